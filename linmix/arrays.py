@@ -1,0 +1,56 @@
+"""Rows of a model as plain arrays: what the design layer hands to the engine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A model matrix X, n × p, kept so that a factor with many levels never becomes dense dummies.
+
+    X = [denseᵀ, wide] @ coding. Without a wide factor, `wide` and `coding` are None and X = denseᵀ.
+    """
+
+    dense: Floats  # (d, n): one row per column of X
+    wide: sparse.csr_array | None = None  # (n, s): indicators of cells, times any covariates
+    coding: sparse.csr_array | None = None  # (d + s, p)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.dense.shape[1], self.dense.shape[0] if self.coding is None else self.coding.shape[1]
+
+    def __matmul__(self, coefficients: Floats) -> Floats:
+        """X @ coefficients, for a vector or a p × c matrix."""
+        if self.wide is None:
+            return self.dense.T @ coefficients
+        raw = self.coding @ coefficients
+        return self.dense.T @ raw[: len(self.dense)] + self.wide @ raw[len(self.dense) :]
+
+    def project(self, values: Floats) -> Floats:
+        """Xᵀ @ values, for a vector or an n × c matrix."""
+        if self.wide is None or self.coding is None:
+            return self.dense @ values
+        return self.coding.T @ np.concatenate([self.dense @ values, self.wide.T @ values])
+
+    def toarray(self) -> Floats:
+        return self.dense.T if self.wide is None else self @ np.eye(self.shape[1])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some consecutive rows of a model, all finite. The arrays may be views: nobody writes to them."""
+
+    X: Columns
+    y: Floats  # (n,): the response less any offset; zeros where the formula or the data has no response
+    weights: Floats | None  # (n,): positive
+    codes: tuple[Ints, ...]  # per grouping factor, (n,): each row's level
+    Z: tuple[Floats, ...]  # per random term, (k, n): the columns left of its bar
