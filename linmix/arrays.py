@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,3 +56,18 @@ class Rows:
     weights: Floats | None  # (n,): positive
     codes: tuple[Ints, ...]  # per grouping factor, (n,): each row's level
     Z: tuple[Floats, ...]  # per random term, (k, n): the columns left of its bar
+
+
+class Addable(Protocol):
+    def __add__(self, other: Self, /) -> Self: ...
+
+
+Sum = TypeVar("Sum", bound=Addable)
+
+
+class Source(Protocol):
+    """All the rows of a model, wherever they are kept."""
+
+    def fold(self, summarise: Callable[[Iterable[Rows]], Sum]) -> Sum:
+        """Summarise the rows. A source may split them into parts, summarise each one elsewhere and add up."""
+        ...
