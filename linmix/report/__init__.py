@@ -1,0 +1,1 @@
+"""What linmix shows: summaries and tables as text, HTML and LaTeX, and plots."""

@@ -1,0 +1,73 @@
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+from linmix.report.side_by_side import side_by_side
+from tests.report.examples import PLANTS, SLOPES, example, varcorr
+
+AWKWARD = r"""[*<script>alert("x")</script> & $a_1^2$ 50% #1 {\input} ~`'|-- σ² é"""
+
+
+def reports(text):
+    """Reports with `text` in every place that holds the user's own words."""
+    labelled = pd.DataFrame({text: [1.0, 2.0]}, index=[text, "b"])
+    summary = example(
+        SLOPES,
+        formula=text,
+        settings={"Weights": text},
+        coefficients=example(SLOPES).coefficients.set_axis(["a", text]),
+        varcorr=varcorr(("g", "a", None, 4.0, 2.0), (text, text, None, 4.0, 2.0)),
+        ngroups={text: 2},
+        blups={text: labelled},
+        structures={text: labelled},
+        notes=[text],
+    )
+    return summary, side_by_side([summary, example(PLANTS)], [text, "plants"], [text])
+
+
+def words(html):
+    root = ElementTree.fromstring(html)
+    return " ".join(text for section in root.findall("div") for text in section.itertext()).split()
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_users_text_stays_text_in_html(which):
+    awkward, plain = reports(AWKWARD)[which].as_html(), reports("PLAIN")[which].as_html()
+    assert " ".join(words(awkward)) == " ".join(words(plain)).replace("PLAIN", AWKWARD)
+    tags = [[element.tag for element in ElementTree.fromstring(html).iter()] for html in (awkward, plain)]
+    assert tags[0] == tags[1]
+
+
+def test_users_text_stays_text_in_latex():
+    escaped = r"{[}{*}\textbackslash{}x\{\$a\_1\textasciicircum{}2\$\} \& 5\% \#$\sim${-}{-}$\lambda$"
+    for awkward, plain in zip(reports(r"[*\x{$a_1^2$} & 5% #~--λ"), reports("PLAIN"), strict=True):
+        assert awkward.as_latex() == plain.as_latex().replace("PLAIN", escaped)
+
+
+def test_the_formats_hold_the_same_figures():
+    summary = example(SLOPES)
+    assert [word.rstrip(":") for word in words(summary.as_html())] == [w.rstrip(":") for w in str(summary).split()]
+    assert r"Days & $10.467$ & $1.546$ & $17.000$ & $6.771$ & $3.26 \times 10^{-6}$" in summary.as_latex()
+
+
+def test_html_names_no_colour_of_its_own():
+    assert set(re.findall(r"(?:color|background): (\w+)", example(SLOPES).as_html())) == {"inherit", "none"}
+
+
+def test_text_columns_line_up_whatever_the_labels():
+    blups = pd.DataFrame({"x": [1.0, 2.0, 3.0]}, index=["東京", "a\nb", "e\u0301"])
+    assert str(example(SLOPES, blups={"g": blups})).splitlines()[-3:] == [" 東京  1", r" a\nb  2", " e\u0301     3"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles(tmp_path):
+    body = "\n".join(report.as_latex() for report in reports(AWKWARD))
+    source = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + body + r"\end{document}"
+    (tmp_path / "report.tex").write_text(source, encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
