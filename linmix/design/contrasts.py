@@ -1,0 +1,123 @@
+"""The coding of a factor's levels as columns. The matrices and their labels are formulaic's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from linmix.arrays import Floats
+from linmix.design.columns import some
+from linmix.design.levels import match, spell
+from linmix.errors import InputError
+
+NAMES = ("treatment", "sum", "helmert", "poly", "diff", "SAS")
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """Columns for a factor of m levels."""
+
+    suffixes: tuple[str, ...]  # per column, what follows the factor's name: `[T.b]`
+    matrix: Floats | sparse.csr_array | None = None  # (m, c); None for the indicators of the last c levels
+    is_treatment: bool = False
+
+    def to_sparse(self, size: int) -> sparse.csr_array:
+        if self.matrix is not None:
+            return sparse.csr_array(self.matrix)
+        return sparse.eye_array(size, len(self.suffixes), k=len(self.suffixes) - size, format="csr")
+
+    def to_dense(self, size: int) -> Floats:
+        if self.matrix is None:
+            return np.eye(size, len(self.suffixes), k=len(self.suffixes) - size)
+        return self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()
+
+
+@dataclass(frozen=True)
+class Named:
+    """A contrast as a formula names it: `contr.sum`, or with arguments, `contr.treatment(base = "b")`."""
+
+    name: str
+    base: Any = None
+
+    def __call__(self, *args: Any, base: Any = None, reference: Any = None, **options: Any) -> Any:
+        if self.name in ("treatment", "SAS") and not options and len(args) + (reference is not None) <= 1:
+            return Named(self.name, next((given for given in (base, reference, *args) if given is not None), None))
+        # R's first argument is the number of levels, which the data tells.
+        return _formulaic(self.name)(**options)
+
+
+def _formulaic(name: str) -> Any:
+    from formulaic.transforms.contrasts import ContrastsRegistry
+
+    return getattr(ContrastsRegistry, name)
+
+
+def indicators(levels: pd.Index) -> Coding:
+    return Coding(tuple(f"[{label}]" for label in spell(levels)))
+
+
+def find_level(levels: pd.Index, wanted: Any) -> int:
+    """The position of a reference level. As in R, a number may also count the levels from 1."""
+    position = int(match(levels, pd.Index([wanted]))[0])
+    if isinstance(wanted, int) and not isinstance(wanted, bool) and 1 <= wanted <= len(levels):
+        if position not in (-1, wanted - 1):
+            raise InputError(
+                f"{wanted} could mean the level labelled {wanted} or, as in R, level number {wanted}. "
+                f'Put the label in quotes, as in "{wanted}"'
+            )
+        return wanted - 1
+    if position < 0:
+        raise InputError(f"{wanted!r} is not among its levels: {some(levels.tolist(), 10)}")
+    return position
+
+
+def code_levels(levels: pd.Index, contrast: Any) -> Coding:
+    """The reduced coding that a name, a formulaic contrast or a matrix gives. None is treatment coding."""
+    labels = spell(levels)
+    if contrast is None:
+        return Coding(tuple(f"[T.{label}]" for label in labels[1:]), is_treatment=True)
+    from formulaic.transforms import contrasts
+
+    if isinstance(contrast, str):
+        names = {name.lower(): name for name in NAMES}
+        if (name := names.get(contrast.lower().removeprefix("contr."))) is None:
+            raise InputError(f"{contrast!r} is no contrast. Choose from {some(NAMES, len(NAMES))}, or give a matrix")
+        contrast = Named(name)
+    if isinstance(contrast, Named):
+        kind = _formulaic(contrast.name)
+        contrast = kind if contrast.base is None else kind(labels[find_level(levels, contrast.base)])
+    if isinstance(contrast, type) and issubclass(contrast, contrasts.Contrasts):
+        contrast = contrast()
+    if isinstance(contrast, contrasts.CustomContrasts):
+        contrast = pd.DataFrame(contrast.contrasts, columns=contrast.get_coding_column_names(labels))
+    if not isinstance(contrast, contrasts.Contrasts):
+        return _custom(levels, contrast)
+    is_treatment = isinstance(contrast, contrasts.TreatmentContrasts)
+    if isinstance(contrast, contrasts.TreatmentContrasts) and contrast.base is not contrasts.UNSET:
+        contrast = contrasts.TreatmentContrasts(labels[find_level(levels, str(contrast.base))])
+    template = contrast.get_factor_format(labels, reduced_rank=True)
+    suffixes = tuple(template.format(name="", field=field) for field in contrast.get_coding_column_names(labels))
+    return Coding(suffixes, sparse.csr_array(contrast.get_coding_matrix(labels, sparse=True)), is_treatment)
+
+
+def _custom(levels: pd.Index, contrast: Any) -> Coding:
+    """A matrix with a row per level. A frame's own index says which level each row is for."""
+    if isinstance(contrast, Mapping):
+        contrast = pd.DataFrame(dict(contrast))
+    names = spell(contrast.columns) if isinstance(contrast, pd.DataFrame) else None
+    if isinstance(contrast, pd.DataFrame | pd.Series) and not isinstance(contrast.index, pd.RangeIndex):
+        if ((rows := match(contrast.index, levels)) < 0).any():
+            raise InputError(f"its contrast matrix has no row for {some(levels[rows < 0].tolist())}")
+        contrast = contrast.iloc[rows]
+    matrix = np.array(contrast, dtype=float)
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if matrix.ndim != 2 or len(matrix) != len(levels) or not matrix.size or not np.isfinite(matrix).all():
+        raise InputError(f"a contrast matrix needs a row of finite numbers for each of its {len(levels)} levels")
+    if np.linalg.matrix_rank(np.column_stack([np.ones(len(levels)), matrix])) <= matrix.shape[1]:
+        raise InputError("the columns of a contrast matrix must be independent of each other and of a constant")
+    return Coding(tuple(f"[{name}]" for name in names or range(1, matrix.shape[1] + 1)), matrix)

@@ -1,0 +1,223 @@
+"""A formula applied to data: the source of rows that the engine reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Columns, Floats, Ints, Rows, Sum
+from linmix.design.columns import to_series
+from linmix.design.frames import Frame, is_partitioned
+from linmix.design.learning import make_recipe, write_notes
+from linmix.design.plan import Plan, make_plan, missing_column
+from linmix.design.recipe import CHUNK_ROWS, Encoded, Recipe
+from linmix.design.survey import Survey, evaluate
+from linmix.design.table import Table, all_finite, no_rows, read_table
+from linmix.errors import InputError
+
+if TYPE_CHECKING:
+    from linmix.design.partitions import Partitions
+
+
+@dataclass(frozen=True, eq=False)
+class _Held:
+    """Rows in memory, with what it takes to learn from some of them again."""
+
+    table: Table
+    encoded: Encoded
+    plan: Plan  # before anything was learnt
+    contrasts: Mapping[str, Any] | None
+    has_own_response: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A recipe and its own copy of the rows that it was learnt from. Made by `build`."""
+
+    recipe: Recipe
+    n_dropped: int  # rows with missing values
+    n_zero_weight: int
+    _survey: Survey = field(repr=False)
+    _store: _Held | Partitions = field(repr=False)
+
+    @property
+    def nobs(self) -> int:
+        return self._survey.nobs
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self._store, _Held)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(write_notes(self.recipe, self._survey))
+
+    def fold(self, summarise: Callable[[Iterable[Rows]], Sum]) -> Sum:
+        """Summarise the rows, which are built a chunk at a time."""
+        if self.in_memory and self.nobs <= CHUNK_ROWS and len(list(self.recipe.chunks(self.nobs))) == 1:
+            return summarise([self.rows])
+        recipe = self.recipe
+        return self._total(lambda encoded: summarise(recipe.rows(encoded, r) for r in recipe.chunks(encoded.size)))
+
+    def fold_pair(self, other: Recipe, summarise: Callable[[Iterable[tuple[Rows, Columns]]], Sum]) -> Sum:
+        """As `fold`, with each chunk beside its X under `other`, which is `recipe.recoded()`."""
+        recipe = self.recipe
+
+        def pairs(encoded: Encoded) -> Iterator[tuple[Rows, Columns]]:
+            return ((recipe.rows(encoded, rows), other.x(encoded, rows)) for rows in recipe.chunks(encoded.size))
+
+        return self._total(lambda encoded: summarise(pairs(encoded)))
+
+    def _total(self, summarise: Callable[[Encoded], Sum]) -> Sum:
+        if isinstance(self._store, _Held):
+            return summarise(self._store.encoded)
+        recipe = self.recipe
+        return self._store.total(lambda table: summarise(recipe.encode(evaluate(recipe.plan, table))))
+
+    @property
+    def _held(self) -> _Held:
+        if not isinstance(self._store, _Held):
+            raise InputError(
+                "This needs the rows, and those of a Dask frame are not at hand. Fit data.compute() if it fits in memory."
+            )
+        return self._store
+
+    @cached_property
+    def rows(self) -> Rows:
+        """All the kept rows at once."""
+        return self.recipe.all_rows(self._held.encoded)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The columns that the model reads, on the kept rows."""
+        columns = {name: to_series(column) for name, column in self._held.table.columns.items()}
+        return pd.DataFrame(columns, index=pd.RangeIndex(self.nobs))
+
+    @property
+    def index(self) -> pd.Index:
+        """The input's index, with the rows that were dropped."""
+        return self._held.table.index
+
+    @property
+    def kept(self) -> Ints | None:
+        """The positions of the rows used, or None if all were."""
+        return self._held.table.kept
+
+    @property
+    def response(self) -> Floats:
+        """The response on the kept rows, with any offset still in it; zeros if the formula has none."""
+        response = self._held.encoded.response
+        return np.zeros(self.nobs) if response is None else response
+
+    @property
+    def offset(self) -> Floats | None:
+        return self._held.encoded.offset
+
+    @property
+    def weights(self) -> Floats | None:
+        return self._held.encoded.weights
+
+    def align(self, values: Any) -> pd.Series:
+        """Values of the kept rows on the input's index, with NaN for the others."""
+        return self._held.table.align(values)
+
+    def with_response(self, y: Any) -> Design:
+        """The same design with another response: a finite number per kept row, on the scale of the formula's."""
+        held = self._held
+        try:
+            response = np.array(y, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The new response must be numbers: {error}.") from error
+        if response.shape != (self.nobs,):
+            raise InputError(f"The new response has shape {response.shape}, but the model uses {self.nobs:,} rows.")
+        if not all_finite(response):
+            raise InputError(f"The new response is missing or infinite in {held.table.where(~np.isfinite(response))}.")
+        encoded = replace(held.encoded, response=response)
+        design = replace(self, _store=replace(held, encoded=encoded, has_own_response=True))
+        if "rows" in vars(self):  # share X and Z, which are already built
+            vars(design)["rows"] = replace(self.rows, y=self.recipe.y(encoded, slice(0, self.nobs)))
+        return design
+
+    def subset(self, positions: Any, *, keep_transforms: bool = False) -> Design:
+        """The design of some of the kept rows, as if the others had missing values.
+
+        Levels are learnt again. So are transforms such as `scale`, unless `keep_transforms` asks for coefficients
+        that can be compared with the whole's.
+        """
+        held = self._held
+        positions = np.arange(self.nobs)[positions]
+        if not len(positions):
+            raise no_rows(self.nobs, {})
+        design = _in_memory(
+            self.recipe.plan if keep_transforms else held.plan, held.table.take(positions), held.contrasts
+        )
+        return design.with_response(self.response[positions]) if held.has_own_response else design
+
+
+def build(
+    formula: str,
+    data: Any,
+    *,
+    weights: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    context: Mapping[str, Any] | None = None,
+    extra: Sequence[str] = (),
+) -> Design:
+    """Apply a formula to data.
+
+    Parameters
+    ----------
+    formula : str
+        In R's language. It need not have a response.
+    data : frame
+        pandas, polars, Arrow or Dask, or a dict of columns.
+    weights : str or array, optional
+        A column's name, or a weight per row.
+    contrasts : dict, optional
+        Per factor, a name such as "sum", a formulaic contrast or a matrix.
+    context : mapping, optional
+        The caller's names. Only those that the formula uses are kept.
+    extra : sequence of str
+        Further columns that the model uses: their missing values drop rows too, and they appear in `Design.frame`.
+
+    Examples
+    --------
+    >>> data = {"y": [1.0, 3.0, 2.0, None], "dose": ["low", "high", "low", "high"], "id": [7, 7, 9, 9]}
+    >>> design = build("y ~ dose + (1 | id)", data)
+    >>> design.recipe.x_names, design.nobs, design.rows.codes
+    (('Intercept', 'dose[T.low]'), 3, (array([0, 0, 1]),))
+    """
+    frame = Frame(data)
+    plan, vectors = make_plan(formula, frame, context)
+    for name in (*extra, weights) if isinstance(weights, str) else extra:
+        if name not in frame.keys:
+            raise InputError(missing_column(name, frame))
+    names = list(dict.fromkeys((*plan.columns(), *extra)))
+    if is_partitioned(data):
+        from linmix.design.partitions import Partitions
+
+        parts = Partitions.of(frame, names, weights, plan.grouping_columns())
+        learnt = plan.learn(parts)
+        survey, n_dropped, n_zero_weight = parts.count(lambda table: evaluate(learnt, table).survey())
+        return Design(make_recipe(learnt, survey, contrasts), n_dropped, n_zero_weight, survey, parts)
+    series = {name: vectors[name] if name in vectors else frame[name] for name in names}
+    if weights is not None:
+        weights = frame[weights] if isinstance(weights, str) else frame.line_up(weights, "weights").rename("weights")
+    table = read_table(series, frame.index, weights, plan.grouping_columns())
+    if not len(table):
+        raise no_rows(len(frame.index), {name: int(values.isna().sum()) for name, values in series.items()})
+    return _in_memory(plan, table, contrasts)
+
+
+def _in_memory(plan: Plan, table: Table, contrasts: Mapping[str, Any] | None) -> Design:
+    learnt = plan.learn(table)
+    evaluated = evaluate(learnt, table)
+    survey = evaluated.survey()
+    recipe = make_recipe(learnt, survey, contrasts)
+    held = _Held(table, recipe.encode(evaluated), plan, contrasts)
+    return Design(recipe, table.n_dropped, table.n_zero_weight, survey, held)

@@ -1,0 +1,78 @@
+"""The kinds of frame that users have, behind one small interface."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.errors import InputError
+
+
+def is_partitioned(data: object) -> bool:
+    """Whether this is a Dask frame. If Dask was never imported, it cannot be."""
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and isinstance(data, module.DataFrame)
+
+
+class Frame:
+    """The user's data, read a column at a time so that unused columns cost nothing."""
+
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, Mapping):
+            try:
+                data = pd.DataFrame(dict(data), copy=False)
+            except (ValueError, TypeError) as error:
+                raise InputError(f"The dict of columns does not make a frame: {error}") from error
+        self.is_pandas = isinstance(data, pd.DataFrame)
+        if self.is_pandas or is_partitioned(data):
+            self.data, keys = data, data.columns.tolist()
+            self.index: pd.Index = data.index if self.is_pandas else pd.RangeIndex(0)
+        else:
+            import narwhals
+
+            try:
+                self.data = narwhals.from_native(data, eager_only=True)
+            except TypeError as error:
+                raise InputError(
+                    f"The data must be a pandas, polars, Arrow or Dask frame or a dict of columns, not "
+                    f"{type(data).__name__}. Read a file, or collect a lazy frame, first."
+                ) from error
+            keys, self.index = self.data.columns, pd.RangeIndex(len(self.data))
+        self.keys: dict[str, Any] = dict(zip(map(str, keys), keys, strict=True))
+
+    def __getitem__(self, name: str) -> pd.Series:
+        column = self.data[self.keys[name]]
+        if isinstance(column, pd.DataFrame):
+            raise InputError(f"The data has {column.shape[1]} columns named {name!r}. Rename all but one.")
+        return column if self.is_pandas else _from_narwhals(column)
+
+    def line_up(self, values: Any, name: str) -> pd.Series:
+        """A value per row from outside the frame. A Series is matched by its index, anything else by position."""
+        if isinstance(values, pd.Series) and self.is_pandas and not values.index.equals(self.index):
+            if not values.index.is_unique or not self.index.isin(values.index).all():
+                raise InputError(
+                    f"The index of {name} does not match the data's. Pass an array to match rows by position."
+                )
+            return values.reindex(self.index)
+        if np.shape(values) != self.index.shape:
+            raise InputError(f"{name} has shape {np.shape(values)}, but the data has {len(self.index):,} rows.")
+        return pd.Series(values if isinstance(values, pd.Series | pd.Categorical | list) else np.asarray(values))
+
+
+def _from_narwhals(column: Any) -> pd.Series:
+    # Not `to_pandas`, which needs pyarrow for polars and rounds large integers that have nulls among them.
+    import narwhals
+
+    # polars sorts a Categorical as text; its Enum and Arrow's dictionary have an order of their own.
+    if column.dtype == narwhals.Enum:
+        return pd.Series(pd.Categorical(column.to_numpy(), categories=column.dtype.categories, ordered=True))
+    if column.implementation.is_pyarrow():
+        return pd.Series(pd.arrays.ArrowExtensionArray(column.to_native()))
+    if column.dtype.is_integer() and column.null_count():
+        return pd.Series(pd.array(column.to_list()))
+    values = column.to_numpy()
+    return pd.Series(values if values.ndim == 1 else list(values), copy=False)

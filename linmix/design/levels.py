@@ -1,0 +1,135 @@
+"""Categories as integer codes: finding levels, crossing factors, merging parts and matching new labels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from linmix.arrays import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """A column kept as positions among its distinct values."""
+
+    codes: Ints  # (n,); -1 is a missing value, until such rows are dropped
+    levels: pd.Index  # those that occur, sorted or in the declared order
+    is_factor: bool = True  # False for numbers and times, which are categories only where the formula says so
+    declared: pd.CategoricalDtype | None = None
+    contrast: Any = None  # as asked for by C()
+    reference: Any = None  # as asked for by relevel()
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Ints) -> Coded:
+        codes, used = renumber(self.codes[rows], len(self.levels))
+        return replace(self, codes=codes, levels=self.levels if len(used) == len(self.levels) else self.levels[used])
+
+
+def renumber(keys: Ints, size: int) -> tuple[Ints, Ints]:
+    """Each key's rank among those of 0, ..., size - 1 that occur, and those keys."""
+    if size > 4 * len(keys) + 1024:  # a table would be mostly empty
+        return pd.factorize(keys, sort=True)
+    seen = np.zeros(size, dtype=bool)
+    seen[keys] = True
+    used = seen.nonzero()[0]
+    return keys if len(used) == size else (seen.cumsum() - 1).take(keys), used
+
+
+def factorise(values: NDArray[Any]) -> Coded:
+    """Code numbers or booleans that have no missing values."""
+    if values.dtype.kind in "iu" and len(values):
+        low, high = int(values.min()), int(values.max())
+        if abs(low) + abs(high) < 2**62:
+            codes, used = renumber(np.subtract(values, low, dtype=np.intp, casting="unsafe"), high - low + 1)
+            return Coded(codes, pd.Index(used + low, copy=False), is_factor=False)
+    codes, levels = pd.factorize(values, sort=True)
+    return Coded(codes, pd.Index(levels), is_factor=values.dtype.kind == "b")
+
+
+def spell(levels: pd.Index, *, trim: bool = False) -> list[str]:
+    """Levels as text. With `trim`, 2.0 is spelled 2, as R spells it."""
+    if levels.dtype.kind == "f":
+        return [str(level).removesuffix(".0" * trim) for level in levels.to_numpy()]
+    return levels.astype(str).tolist() if levels.dtype.kind == "M" else [str(level) for level in levels.tolist()]
+
+
+def match(levels: pd.Index, labels: pd.Index) -> Ints:
+    """The position of each label among the levels, or -1. Across types, 1, 1.0 and "1" are one label."""
+    if levels.dtype == labels.dtype or {levels.dtype.kind, labels.dtype.kind} in ({"M"}, {"m"}):
+        return levels.get_indexer(labels)
+    if {levels.dtype.kind, labels.dtype.kind} in ({"b", "i"}, {"b", "u"}, {"b", "f"}):
+        return levels.astype(float).get_indexer(labels.astype(float))
+    found = np.full(len(labels), -1)
+    for trim in (True, False):
+        known = {text: position for position, text in enumerate(spell(levels, trim=trim))}
+        found = np.where(found < 0, [known.get(text, -1) for text in spell(labels, trim=trim)], found)
+    return found.astype(np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The combinations of some factors' levels that occur, the first factor varying slowest."""
+
+    parts: tuple[Coded, ...]  # per factor, its level in each cell
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    @cached_property
+    def labels(self) -> pd.Index:
+        """The original values for one factor; text such as `a:A` for several."""
+        if len(self.parts) == 1:
+            return self.parts[0].levels
+        words = [spell(part.levels, trim=True) for part in self.parts]
+        labels = self._join(words)
+        if labels.is_unique:
+            return labels
+        return self._join([[repr(word) if ":" in word else word for word in part] for part in words])
+
+    def _join(self, words: list[list[str]]) -> pd.Index:
+        columns = (np.array(text, dtype=object)[part.codes] for text, part in zip(words, self.parts, strict=True))
+        return pd.Index([":".join(cell) for cell in zip(*columns, strict=True)])
+
+    def __add__(self, other: Cells) -> Cells:
+        return cross([_stack(*pair) for pair in zip(self.parts, other.parts, strict=True)])[1]
+
+    def find(self, other: Cells) -> Ints:
+        """The position of each of the other's cells among these, or -1."""
+        theirs = [match(a.levels, b.levels)[b.codes] for a, b in zip(self.parts, other.parts, strict=True)]
+        if len(theirs) == 1:
+            return theirs[0]
+        ours = pd.MultiIndex.from_arrays([part.codes for part in self.parts])
+        return ours.get_indexer(pd.MultiIndex.from_arrays(theirs))
+
+
+def cross(factors: Sequence[Coded]) -> tuple[Ints, Cells]:
+    """Each row's cell, and the cells. Codes are crossed, never labels, which might join alike."""
+    codes = factors[0].codes
+    parts = [np.arange(len(factors[0].levels))]
+    for factor in factors[1:]:
+        size = len(factor.levels)
+        codes, used = renumber(codes * size + factor.codes, len(parts[0]) * size)
+        before, last = np.divmod(used, max(size, 1))
+        parts = [*(part[before] for part in parts), last]
+    return codes, Cells(tuple(replace(factor, codes=part) for factor, part in zip(factors, parts, strict=True)))
+
+
+def _stack(top: Coded, bottom: Coded) -> Coded:
+    """Two parts of one column, end to end."""
+    declared = top.declared
+    levels = top.levels.append(bottom.levels).unique()
+    if declared is not None and bottom.declared is not None:
+        order = declared.categories.append(bottom.declared.categories).unique()
+        declared, levels = pd.CategoricalDtype(order, declared.ordered), order[order.isin(levels)]
+    else:
+        levels = levels.sort_values()
+    codes = np.concatenate([levels.get_indexer(part.levels)[part.codes] for part in (top, bottom)])
+    return replace(top, codes=codes, levels=levels, declared=declared)

@@ -1,0 +1,198 @@
+"""From terms to the columns of a model matrix, in R's order and with R's choice of codings."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from linmix.arrays import Columns, Floats
+from linmix.design.contrasts import Coding, indicators
+from linmix.formula import Term, Terms
+
+WIDE = 12  # a term with more columns than this from its factors is kept sparse
+
+# Per variable, (n,) codes if it is categorical and (k, n) numbers if not.
+Values = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """Something that terms multiply: a column, or a call such as `factor(k)` or `poly(x, 2)`."""
+
+    name: str
+    columns: tuple[str, ...]  # of the data
+    levels: pd.Index | None = None  # None if it is numeric
+    coding: Coding | None = None  # its contrasts, if it is categorical
+    suffixes: tuple[str, ...] = ("",)  # of its columns, if it is numeric
+
+    @property
+    def categorical(self) -> bool:
+        return self.levels is not None
+
+
+@dataclass(frozen=True)
+class FixedTerm:
+    """A term and its columns."""
+
+    name: str
+    columns: slice
+    variables: tuple[str, ...]
+    numeric: tuple[str, ...]  # those of `variables` that are numeric
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """A variable as one term uses it."""
+
+    name: str
+    suffixes: tuple[str, ...]  # one per column
+    size: int  # its levels, or its columns if it is numeric
+    coding: Coding | None
+
+    @cached_property
+    def table(self) -> Floats:
+        """(columns, levels)"""
+        assert self.coding is not None
+        return np.ascontiguousarray(self.coding.to_dense(self.size).T)
+
+    def dense(self, values: Values, rows: slice) -> Floats:
+        own = values[self.name][..., rows]
+        return own if self.coding is None else self.table.take(own, axis=1)
+
+    def sparse_coding(self) -> sparse.csr_array:
+        return sparse.eye_array(self.size, format="csr") if self.coding is None else self.coding.to_sparse(self.size)
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """The columns of one term: every product of its parts' columns, the first part varying fastest."""
+
+    term: Term
+    parts: tuple[_Part, ...]
+    width: int
+    is_wide: bool
+
+    def names(self) -> list[str]:
+        if not self.parts:
+            return ["Intercept"]
+        slowest_first = [part.name for part in reversed(self.parts)]
+        typed = [slowest_first.index(name) for name in self.term]
+        labels = [[part.name + suffix for suffix in part.suffixes] for part in reversed(self.parts)]
+        return [":".join(chosen[i] for i in typed) for chosen in itertools.product(*labels)]
+
+    def fill(self, out: Floats, values: Values, rows: slice) -> None:
+        out[:] = reduce(_products, (part.dense(values, rows) for part in self.parts)) if self.parts else 1.0
+
+    def cells(self, values: Values, rows: slice, size: int) -> tuple[NDArray[np.intp], Floats]:
+        """Per row, the columns of the uncoded term that are not zero and their entries, both (r, n)."""
+        places, entries, stride = np.zeros((1, size), dtype=np.intp), np.ones((1, size)), 1
+        for part in self.parts:
+            own = values[part.name][..., rows]
+            if part.coding is None:
+                places = np.concatenate([places + j * stride for j in range(part.size)])
+                entries = _products(entries, own)
+            else:
+                places += stride * own
+            stride *= part.size
+        return places, entries
+
+    def coding(self) -> sparse.csr_array:
+        return reduce(lambda fast, slow: sparse.kron(slow, fast, "csr"), (part.sparse_coding() for part in self.parts))
+
+
+def _products(fast: Floats, slow: Floats) -> Floats:
+    return (slow[:, None] * fast).reshape(len(slow) * len(fast), fast.shape[1])
+
+
+class Layout:
+    """How to build the columns of some terms from the values of their variables."""
+
+    def __init__(self, terms: Terms, variables: Mapping[str, Variable], *, may_be_wide: bool) -> None:
+        self.blocks = [_Block((), (), 1, False)] if terms.intercept else []
+        order = {name: position for position, name in enumerate(terms.variables)}
+        numeric = {name for name in terms.variables if not variables[name].categorical}
+        earlier: list[set[str]] = [set()]
+        lacks_constant = not terms.intercept
+        for term in terms.terms:
+            parts = []
+            for name in sorted(term, key=order.__getitem__):
+                variable = variables[name]
+                if variable.levels is None or variable.coding is None:
+                    parts.append(_Part(name, variable.suffixes, len(variable.suffixes), None))
+                    continue
+                # Contrasts do where an earlier term spans this one without the factor. R also counts earlier terms
+                # that have further numeric variables; those do not span it, and the model would depend on the coding.
+                margin = set(term) - {name}
+                is_spanned = any(margin <= other and not (other - margin) & numeric for other in earlier)
+                if is_spanned and lacks_constant:
+                    is_spanned = lacks_constant = False
+                coding = variable.coding if is_spanned else indicators(variable.levels)
+                parts.append(_Part(name, coding.suffixes, len(variable.levels), coding))
+            earlier.append(set(term))
+            from_factors = math.prod(len(part.suffixes) for part in parts if part.coding is not None)
+            width = math.prod(len(part.suffixes) for part in parts)
+            self.blocks.append(_Block(term, tuple(parts), width, may_be_wide and from_factors > WIDE))
+        self.numeric = numeric
+        self.width = sum(block.width for block in self.blocks)
+        self.dense_width = sum(block.width for block in self.blocks if not block.is_wide)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for block in self.blocks for name in block.names())
+
+    @cached_property
+    def terms(self) -> tuple[FixedTerm, ...]:
+        found, start = [], 0
+        for block in self.blocks:
+            numeric = tuple(name for name in block.term if name in self.numeric)
+            found.append(
+                FixedTerm(":".join(block.term) or "Intercept", slice(start, start + block.width), block.term, numeric)
+            )
+            start += block.width
+        return tuple(found)
+
+    def treatment_coded(self) -> list[str]:
+        parts = (part for block in self.blocks for part in block.parts)
+        return list(dict.fromkeys(part.name for part in parts if part.coding and part.coding.is_treatment))
+
+    def dense(self, values: Values, rows: slice, size: int) -> Floats:
+        """The columns that are not wide, (d, n)."""
+        out, start = np.empty((self.dense_width, size)), 0
+        for block in self.blocks:
+            if not block.is_wide:
+                block.fill(out[start : start + block.width], values, rows)
+                start += block.width
+        return out
+
+    def columns(self, values: Values, rows: slice, size: int) -> Columns:
+        dense = self.dense(values, rows, size)
+        if self.dense_width == self.width:
+            return Columns(dense)
+        places, entries, start = [], [], 0
+        for block in self.blocks:
+            if block.is_wide:
+                place, entry = block.cells(values, rows, size)
+                places.append(place + start)
+                entries.append(entry)
+                start += math.prod(part.size for part in block.parts)
+        data, indices = (np.concatenate(arrays).T for arrays in (entries, places))
+        pointers = np.arange(size + 1) * data.shape[1]
+        wide = sparse.csr_array((data.ravel(), indices.ravel(), pointers), shape=(size, start))
+        return Columns(dense, wide, self._coding)
+
+    @cached_property
+    def _coding(self) -> sparse.csr_array:
+        codings = [block.coding() if block.is_wide else sparse.eye_array(block.width) for block in self.blocks]
+        is_wide = np.repeat([block.is_wide for block in self.blocks], [coding.shape[0] for coding in codings])
+        coding = sparse.csr_array(sparse.block_diag(codings, format="csr"))[is_wide.argsort(kind="stable")]
+        coding.eliminate_zeros()
+        return coding

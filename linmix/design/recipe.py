@@ -1,0 +1,257 @@
+"""What was learnt from the data, and how it turns any rows, old or new, into arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Columns, Floats, Ints, Rows
+from linmix.design.columns import Basis, some
+from linmix.design.contrasts import Coding, code_levels
+from linmix.design.expressions import check_by_row
+from linmix.design.frames import Frame
+from linmix.design.levels import Cells, match
+from linmix.design.matrix import FixedTerm, Layout, Values, Variable
+from linmix.design.plan import Plan, columns_of, missing_column
+from linmix.design.survey import Evaluated, evaluate
+from linmix.design.table import Table, read_table
+from linmix.errors import InputError
+
+CHUNK_ROWS = 2**16
+CHUNK_VALUES = 2**22  # fewer rows go in a chunk of very many columns
+MAX_VALUES = 2**30  # in the dense columns of all rows at once: 8 GiB
+_RESPONSE_TRANSFORMS = ("log", "log2", "log10", "log1p", "sqrt", "exp")
+
+
+@dataclass(frozen=True, eq=False)
+class GroupingFactor:
+    """What stands right of a bar."""
+
+    name: str
+    columns: tuple[str, ...]  # of the data
+    cells: Cells = field(repr=False)
+
+    @property
+    def size(self) -> int:
+        return len(self.cells)
+
+    @property
+    def levels(self) -> pd.Index:
+        return self.cells.labels
+
+
+@dataclass(frozen=True, eq=False)
+class RandomTerm:
+    """A bar, on one grouping factor."""
+
+    text: str
+    factor: int  # its position in `Recipe.factors`
+    structure: str  # us, diag, cs or ar1
+    hom: bool  # whether its columns share one variance
+    variables: tuple[str, ...]  # left of the bar
+    layout: Layout = field(repr=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.layout.names
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A table's variables, coded by a recipe's levels: all that is needed to build any of its rows."""
+
+    size: int
+    values: Values
+    codes: tuple[Ints, ...]
+    response: Floats | None
+    offset: Floats | None
+    weights: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """The arrays of rows to predict. Rows with missing values are left out, and `align` puts NaN in their place."""
+
+    rows: Rows
+    offset: Floats | None
+    table: Table = field(repr=False)
+
+    @property
+    def index(self) -> pd.Index:
+        return self.table.index
+
+    @property
+    def kept(self) -> Ints | None:
+        return self.table.kept
+
+    def align(self, values: Any) -> pd.Series:
+        return self.table.align(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A formula with its levels, contrasts and transforms fixed. It holds no rows."""
+
+    plan: Plan = field(repr=False)
+    variables: Mapping[str, Variable]  # those in X or Z, by name
+    factors: tuple[GroupingFactor, ...]
+    random: tuple[RandomTerm, ...]
+    layout: Layout = field(repr=False)  # of X
+
+    @property
+    def formula(self) -> str:
+        return self.plan.formula.text
+
+    @property
+    def response(self) -> str | None:
+        return None if self.plan.response is None else self.plan.response.node.label
+
+    @property
+    def response_transform(self) -> str | None:
+        """The function's name, if the response is `log(y)` or the like."""
+        node = self.plan.formula.response
+        if node is None or node.kind != "call" or [arg.kind for arg in node.args] != ["name"]:
+            return None
+        name = node.value.removeprefix("np.")
+        return name if name in _RESPONSE_TRANSFORMS else None
+
+    @property
+    def x_names(self) -> tuple[str, ...]:
+        return self.layout.names
+
+    @property
+    def terms(self) -> tuple[FixedTerm, ...]:
+        return self.layout.terms
+
+    @property
+    def offset_columns(self) -> tuple[str, ...]:
+        return columns_of(self.plan.offsets)
+
+    def recoded(self) -> Recipe:
+        """The same span of X with sum-to-zero contrasts, and an intercept if a term of factors alone implies one."""
+        return self._recoded
+
+    @cached_property
+    def _recoded(self) -> Recipe:
+        terms, variables = self.plan.formula.fixed, dict(self.variables)
+        partial = set()
+        for name in terms.variables:
+            variable = variables[name]
+            if variable.levels is None or variable.coding is None:
+                continue
+            if len(variable.coding.suffixes) == len(variable.levels) - 1:
+                coding = code_levels(variable.levels, "sum")
+            else:  # the user's few contrasts are the model, and can only be centred
+                matrix = variable.coding.to_dense(len(variable.levels))
+                coding = Coding(variable.coding.suffixes, matrix - matrix.mean(axis=0))
+                partial.add(name)
+            variables[name] = replace(variable, coding=coding)
+        if not partial and any(not term.numeric for term in self.terms):
+            terms = replace(terms, intercept=True)
+        return replace(self, variables=variables, layout=Layout(terms, variables, may_be_wide=True))
+
+    def apply(self, new: Any, *, factors: Iterable[int] | None = None, allow_new_levels: bool = False) -> NewRows:
+        """The arrays of new rows, under the transforms and levels of the fit.
+
+        Parameters
+        ----------
+        new : frame
+            It needs no response.
+        factors : iterable of int, optional
+            The grouping factors whose codes are wanted; all by default. The others get the code -1, and their
+            columns may be absent. So may the columns left of their bars, whose Z is then zero.
+        allow_new_levels : bool
+            Whether an unseen level of a grouping factor gets the code -1, in place of an error.
+        """
+        frame, plan = Frame(new), self.plan
+        wanted = list(range(len(self.factors)) if factors is None else factors)
+        names = dict.fromkeys(plan.formula.fixed.variables)
+        for term in self.random:
+            needs = (column for name in term.variables for column in self.variables[name].columns)
+            if term.factor in wanted or all(column in frame.keys for column in needs):
+                names.update(dict.fromkeys(term.variables))
+        groups = [name for i in wanted for name in plan.factors[i]]
+        needed = [*(plan.variables[name] for name in (*names, *groups)), *plan.offsets]
+        for expression in needed:
+            check_by_row(expression)
+            for column in expression.columns:
+                if column not in frame.keys:
+                    raise expression.node.error(missing_column(column, frame, "The new data"))
+        table = read_table({name: frame[name] for name in columns_of(needed)}, frame.index, groups=groups)
+        kinds = {name: self.variables[name].categorical for name in names}
+        evaluated = evaluate(plan, table, categorical=kinds, factors=wanted, response=False)
+        encoded = self.encode(evaluated, allow_new_levels=allow_new_levels)
+        return NewRows(self.all_rows(encoded), encoded.offset, table)
+
+    def encode(self, evaluated: Evaluated, *, allow_new_levels: bool = False) -> Encoded:
+        """Translate a table's own codes into this recipe's."""
+        size, values, codes = len(evaluated.table), {}, []
+        for name, value in evaluated.predictors.items():
+            levels = self.variables[name].levels
+            if isinstance(value, Basis):
+                values[name] = value.values
+            elif levels is None or value.levels is levels:
+                values[name] = value.codes
+            else:
+                if ((found := match(levels, value.levels)) < 0).any():
+                    raise InputError(
+                        f"{name!r} has levels that the model was not fitted on: "
+                        f"{some(value.levels[found < 0].tolist())}. It knows {some(levels.tolist(), 10)}."
+                    )
+                values[name] = found[value.codes]
+        for i, factor in enumerate(self.factors):
+            if i not in evaluated.groups:
+                codes.append(np.full(size, -1, dtype=np.intp))
+                continue
+            own, cells = evaluated.groups[i]
+            if cells is not factor.cells:
+                if ((found := factor.cells.find(cells)) < 0).any() and not allow_new_levels:
+                    raise InputError(
+                        f"{factor.name!r} has levels that the model was not fitted on: "
+                        f"{some(cells.labels[found < 0].tolist())}. Pass allow_new_levels=True to give them the "
+                        "population's mean."
+                    )
+                own = found[own]
+            codes.append(own)
+        return Encoded(size, values, tuple(codes), evaluated.response, evaluated.offset, evaluated.table.weights)
+
+    @property
+    def _dense_width(self) -> int:
+        return self.layout.dense_width + sum(term.layout.width for term in self.random)
+
+    def chunks(self, size: int) -> Iterator[slice]:
+        step = min(CHUNK_ROWS, CHUNK_VALUES // max(self._dense_width, 1))
+        return (slice(start, min(start + step, size)) for start in range(0, size, step))
+
+    def all_rows(self, encoded: Encoded) -> Rows:
+        if (count := encoded.size * self._dense_width) > MAX_VALUES:
+            raise InputError(
+                f"This needs {self._dense_width:,} columns of {encoded.size:,} rows at once, {count / 2**27:,.0f} GiB. "
+                f"The limit is {MAX_VALUES // 2**27} GiB."
+            )
+        return self.rows(encoded, slice(0, encoded.size))
+
+    def x(self, encoded: Encoded, rows: slice) -> Columns:
+        return self.layout.columns(encoded.values, rows, rows.stop - rows.start)
+
+    def rows(self, encoded: Encoded, rows: slice) -> Rows:
+        size = rows.stop - rows.start
+        Z = tuple(
+            term.layout.dense(encoded.values, rows, size)
+            if all(name in encoded.values for name in term.variables)
+            else np.zeros((term.layout.width, size))
+            for term in self.random
+        )
+        weights = None if encoded.weights is None else encoded.weights[rows]
+        return Rows(self.x(encoded, rows), self.y(encoded, rows), weights, tuple(c[rows] for c in encoded.codes), Z)
+
+    @staticmethod
+    def y(encoded: Encoded, rows: slice) -> Floats:
+        if encoded.response is None:
+            return np.zeros(rows.stop - rows.start)
+        return encoded.response[rows] if encoded.offset is None else encoded.response[rows] - encoded.offset[rows]

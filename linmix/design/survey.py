@@ -1,0 +1,105 @@
+"""The values of a plan on one table, and the summary of them that adds over partitions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from linmix.arrays import Floats, Ints
+from linmix.design.columns import Basis, as_factor
+from linmix.design.expressions import finite, located, numbers
+from linmix.design.levels import Cells, Coded, cross
+from linmix.design.plan import Plan
+from linmix.design.table import Table
+from linmix.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What a recipe needs to know of the rows."""
+
+    nobs: int
+    kinds: Mapping[str, Cells | tuple[str, ...]]  # per predictor, its levels or the suffixes of its numeric columns
+    groups: Mapping[int, Cells]
+    times: frozenset[str]  # the predictors that count days
+
+    def __add__(self, other: Survey) -> Survey:
+        kinds: dict[str, Cells | tuple[str, ...]] = {}
+        for name, kind in self.kinds.items():
+            if isinstance(kind, Cells) and isinstance(theirs := other.kinds[name], Cells):
+                kinds[name] = kind + theirs
+            elif kind == other.kinds[name]:
+                kinds[name] = kind
+            else:
+                raise InputError(f"{name!r} holds numbers in some partitions and something else in others.")
+        groups = {i: cells + other.groups[i] for i, cells in self.groups.items()}
+        return Survey(self.nobs + other.nobs, kinds, groups, self.times | other.times)
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluated:
+    """Variables on a table's rows, with codes that refer to that table's own levels."""
+
+    table: Table
+    predictors: Mapping[str, Basis | Coded]
+    groups: Mapping[int, tuple[Ints, Cells]]  # by the factor's position in the plan
+    response: Floats | None
+    offset: Floats | None
+
+    def survey(self) -> Survey:
+        kinds = {
+            name: cross([value])[1] if isinstance(value, Coded) else value.labels
+            for name, value in self.predictors.items()
+        }
+        times = frozenset(
+            name
+            for name, column in self.table.columns.items()
+            if isinstance(column, Coded) and isinstance(kinds.get(name), tuple) and column.levels.dtype.kind in "Mm"
+        )
+        return Survey(len(self.table), kinds, {i: cells for i, (_, cells) in self.groups.items()}, times)
+
+
+def evaluate(
+    plan: Plan,
+    table: Table,
+    *,
+    categorical: Mapping[str, bool] | None = None,
+    factors: Iterable[int] | None = None,
+    response: bool = True,
+) -> Evaluated:
+    """Run a plan. `categorical` names the predictors wanted and their kinds; by default the data decides."""
+    predictors: dict[str, Basis | Coded] = {}
+    for name in plan.predictors if categorical is None else categorical:
+        expression = plan.variables[name]
+        value = finite(expression, table)
+        if categorical is None:
+            is_factor = value.is_factor if isinstance(value, Coded) else getattr(value, "dtype", None) == np.bool_
+        else:
+            is_factor = categorical[name]
+        if is_factor:
+            predictors[name] = as_factor(value)
+        elif isinstance(value, Basis):
+            predictors[name] = Basis(value.values, tuple(f"[{label}]" for label in value.labels))
+        else:
+            column = (
+                value.astype(np.float64, copy=False) if isinstance(value, np.ndarray) else numbers(expression, table)
+            )
+            predictors[name] = Basis(column[None], ("",))
+    groups = {
+        i: cross([_grouping(plan, name, table) for name in plan.factors[i]])
+        for i in (range(len(plan.factors)) if factors is None else factors)
+    }
+    offsets = [numbers(offset, table) for offset in plan.offsets]
+    y = numbers(plan.response, table) if response and plan.response is not None else None
+    return Evaluated(table, predictors, groups, y, sum(offsets[1:], offsets[0]) if offsets else None)
+
+
+def _grouping(plan: Plan, name: str, table: Table) -> Coded:
+    expression = plan.variables[name]
+    value = finite(expression, table)
+    if isinstance(value, Coded):
+        return value
+    with located(expression.node, "group by"):
+        return as_factor(value)

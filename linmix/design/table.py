@@ -1,0 +1,114 @@
+"""The model frame: a snapshot of the used columns on the rows that are complete."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Flags, Floats, Ints
+from linmix.design.columns import Column, as_numbers, read_column, some
+from linmix.errors import InputError
+
+T = TypeVar("T")
+
+
+class Parts(Protocol):
+    """The rows that a recipe is learnt from: one table, or one per partition."""
+
+    def total(self, summarise: Callable[[Table], T], combine: Callable[[T, T], T] = ...) -> T:
+        """Summarise each table that has rows, and add up the results."""
+        ...
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns on the kept rows, and where those rows stood in the input."""
+
+    columns: Mapping[str, Column]
+    index: pd.Index  # of the input
+    kept: Ints | None = None  # positions in the input; None for all
+    weights: Floats | None = None
+    n_zero_weight: int = 0
+
+    def __len__(self) -> int:
+        return len(self.index if self.kept is None else self.kept)
+
+    @property
+    def n_dropped(self) -> int:
+        return len(self.index) - len(self) - self.n_zero_weight
+
+    def total(self, summarise: Callable[[Table], T], combine: Any = None) -> T:
+        return summarise(self)
+
+    def take(self, rows: Ints) -> Table:
+        return replace(
+            self,
+            columns={name: column[rows] for name, column in self.columns.items()},
+            kept=rows if self.kept is None else self.kept[rows],
+            weights=None if self.weights is None else self.weights[rows],
+        )
+
+    def where(self, flags: Flags) -> str:
+        """Some rows by the user's labels, for a message."""
+        rows = flags.nonzero()[0]
+        labels = self.index[rows if self.kept is None else self.kept[rows]]
+        return f"row{'s' * (len(rows) > 1)} {some(labels.tolist())}"
+
+    def align(self, values: Any) -> pd.Series:
+        """Values of the kept rows on the input's index, with NaN for the others."""
+        full = np.full(len(self.index), np.nan)
+        full[slice(None) if self.kept is None else self.kept] = values
+        return pd.Series(full, index=self.index, copy=False)
+
+
+def all_finite(values: Floats) -> bool:
+    return bool(np.isfinite(values).all())
+
+
+def read_table(
+    series: Mapping[str, pd.Series], index: pd.Index, weights: pd.Series | None = None, groups: Collection[str] = ()
+) -> Table:
+    """Copy the columns, and drop every row that has a missing value or a weight of zero."""
+    columns: dict[str, Column] = {}
+    gaps: list[Flags | None] = []
+    weight = None
+    try:
+        for name, values in series.items():
+            columns[name], missing = read_column(values, grouping=name in groups)
+            gaps.append(missing)
+        if weights is not None:
+            name = str(weights.name)
+            column, missing = read_column(weights)
+            weight = np.full(len(index), np.nan) if missing is not None and missing.all() else as_numbers(column)
+            gaps.append(missing)
+    except InputError as error:
+        raise InputError(f"Cannot use {name!r}: {error}.") from error
+    # A view, since renaming the user's index would otherwise rename this one.
+    table = Table(columns, index.view(), weights=weight)
+    if masks := [missing for missing in gaps if missing is not None and missing.any()]:
+        table = table.take((~np.logical_or.reduce(masks)).nonzero()[0])
+    if table.weights is not None:
+        if (bad := (table.weights < 0) | np.isinf(table.weights)).any():
+            raise InputError(f"Weights must be finite and not negative, but {name!r} is not, in {table.where(bad)}.")
+        if len(positive := table.weights.nonzero()[0]) < len(table):
+            table = replace(table.take(positive), n_zero_weight=len(table) - len(positive))
+    for name, column in table.columns.items():
+        if isinstance(column, np.ndarray) and column.dtype.kind == "f" and not all_finite(column):
+            raise InputError(
+                f"{name!r} is infinite in {table.where(np.isinf(column))}. Correct those values, or set them to NaN "
+                "to leave the rows out."
+            )
+    return table
+
+
+def no_rows(size: int, missing: Mapping[str, int]) -> InputError:
+    """The error for data of which no row is left; `missing` counts each column's missing values."""
+    if not size:
+        return InputError("The data has no rows.")
+    counts = ", ".join(f"{count:,} in {name!r}" for name, count in missing.items() if count)
+    detail = f" Missing values: {counts}." if counts else ""
+    return InputError(f"None of the {size:,} rows is left: each has a missing value or a weight of zero.{detail}")

@@ -1,0 +1,163 @@
+"""Transforms that learn from the rows: `scale`, `poly`, `bs` and `ns`, with R's arguments and R's values.
+
+Each takes a `Sample` of its column and returns a function that gives the same transform of any other rows.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from linmix.arrays import Floats
+from linmix.design.columns import Basis
+from linmix.design.table import Parts, Table
+from linmix.errors import InputError
+
+MAX_BASIS = 100
+
+Transform = Callable[[Floats], Floats | Basis]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A numeric column on the kept rows, which may lie in many partitions."""
+
+    parts: Parts
+    read: Callable[[Table], Floats]
+
+    def total(self, summarise: Callable[[Floats], Any], combine: Any = operator.add) -> Floats:
+        read = self.read
+        return self.parts.total(lambda table: np.array(summarise(read(table))), combine)
+
+    def count_and_mean(self) -> tuple[float, float]:
+        count, total = self.total(lambda x: (len(x), x.sum()))
+        return count, total / count
+
+
+def _numbered(values: Floats) -> Basis:
+    return Basis(np.ascontiguousarray(values), tuple(str(j + 1) for j in range(len(values))))
+
+
+def _count(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, int | float | np.number) or value % 1 != 0 or not least <= value <= MAX_BASIS:
+        raise InputError(f"{name} must be a whole number from {least} to {MAX_BASIS}")
+    return int(value)
+
+
+def scale(x: Sample, center: bool | float = True, scale: bool | float = True) -> Transform:
+    count, mean = x.count_and_mean()
+    origin = mean if center is True else float(center)
+    unit = float(scale) or 1.0
+    if scale is True:
+        unit = np.sqrt(x.total(lambda x: np.square(x - origin).sum()) / max(count - 1, 1))
+        if not unit > 1e-15 * abs(origin):
+            raise InputError("a constant cannot be scaled")
+    return partial(_standardise, origin, unit)
+
+
+def center(x: Sample) -> Transform:
+    return scale(x, scale=False)
+
+
+def _standardise(origin: float, unit: float, x: Floats) -> Floats:
+    return (x - origin) / unit
+
+
+def poly(x: Sample, degree: int = 1, raw: bool = False) -> Transform:
+    """Orthonormal polynomials, by the three-term recurrence: its coefficients are sums, which add over partitions."""
+    degree = _count("the degree", degree)
+    if raw:
+        return partial(_powers, degree)
+    mean = x.count_and_mean()[1]
+    steps: tuple[tuple[float, float], ...] = ()
+    for k in range(degree + 1):
+        square, moment = x.total(partial(_next_moments, mean, steps))
+        norm = np.sqrt(square)
+        if k and not norm > (1e-7 * steps[1][1] if k > 1 else 1e-15 * abs(mean)):
+            raise InputError(f"a polynomial of degree {degree} needs at least {degree + 1} distinct values")
+        steps = (*steps, (moment / square, norm))
+    return partial(_orthonormal, mean, steps)
+
+
+def _recur(u: Floats, steps: tuple[tuple[float, float], ...]) -> list[Floats]:
+    """The polynomials that `steps` (each one's centre and norm) define, then the next one before it is normalised."""
+    found = [np.zeros_like(u), np.ones_like(u)]
+    for centre, norm in steps:
+        found[-1] /= norm
+        found.append((u - centre) * found[-1] - norm * found[-2])
+    return found[1:]
+
+
+def _next_moments(mean: float, steps: tuple[tuple[float, float], ...], x: Floats) -> tuple[float, float]:
+    squares = np.square(_recur(x - mean, steps)[-1])
+    return squares.sum(), (squares * (x - mean)).sum()
+
+
+def _orthonormal(mean: float, steps: tuple[tuple[float, float], ...], x: Floats) -> Basis:
+    return _numbered(np.array(_recur(x - mean, steps)[1:-1]))
+
+
+def _powers(degree: int, x: Floats) -> Basis:
+    return _numbered(x ** np.arange(1, degree + 1)[:, None])
+
+
+def bs(
+    x: Sample, df: Any = None, knots: Any = None, degree: int = 3, intercept: bool = False, boundary_knots: Any = None
+) -> Transform:
+    """B-splines, continued beyond the boundary knots as polynomials."""
+    degree = _count("the degree", degree)
+    grid = _knots(x, df, degree + bool(intercept), knots, boundary_knots, degree)
+    return partial(_spline, grid, np.eye(len(grid) - degree - 1)[:, not intercept :], degree)
+
+
+def ns(x: Sample, df: Any = None, knots: Any = None, intercept: bool = False, boundary_knots: Any = None) -> Transform:
+    """Natural cubic splines: the B-splines' combinations that have no curvature at the boundary knots."""
+    from scipy.interpolate import BSpline
+
+    grid = _knots(x, df, 1 + bool(intercept), knots, boundary_knots, 3)
+    splines = np.eye(len(grid) - 4)[:, not intercept :]
+    curvature = BSpline(grid, splines, 3)(grid[[0, -1]], nu=2)
+    return partial(_natural_spline, grid, splines @ np.linalg.qr(curvature.T, mode="complete").Q[:, 2:])
+
+
+def _spline(grid: Floats, coefficients: Floats, degree: int, x: Floats, derivative: int = 0) -> Basis:
+    from scipy.interpolate import BSpline
+
+    return _numbered(BSpline(grid, coefficients, degree)(x, nu=derivative).T)
+
+
+def _natural_spline(grid: Floats, coefficients: Floats, x: Floats) -> Basis:
+    inside = x.clip(grid[0], grid[-1])
+    value, slope = (_spline(grid, coefficients, 3, inside, derivative).values for derivative in (0, 1))
+    return _numbered(value + slope * (x - inside))
+
+
+def _knots(x: Sample, df: Any, least_df: int, knots: Any, boundary: Any, degree: int) -> Floats:
+    """All the knots in order, with each boundary knot `degree` + 1 times."""
+    if boundary is None:
+        boundary = x.total(lambda x: (-x.min(), x.max()), np.maximum) * [-1, 1]
+    ends = np.sort(np.array(boundary, dtype=float, ndmin=1))
+    if ends.shape != (2,) or not ends[0] < ends[1]:
+        raise InputError("a spline needs two distinct boundary knots")
+    low, high = ends
+    if knots is None and df is not None and (count := _count("df", df, least_df) - least_df):
+        if not isinstance(x.parts, Table):
+            raise InputError("on a Dask frame, give the knots, as in knots = c(10, 20), in place of df")
+        values = x.read(x.parts)
+        knots = np.quantile(values[(low <= values) & (values <= high)], np.linspace(0, 1, count + 2)[1:-1])
+        # Where ties put a quantile on the boundary, R moves it an eighth of the way to the next knot.
+        for end in ends:
+            if len(others := knots[knots != end]):
+                knots[knots == end] += (others[np.abs(others - end).argmin()] - end) / 8
+    inner = np.sort(np.array([] if knots is None else knots, dtype=float, ndmin=1))
+    if len(inner) > MAX_BASIS or not ((low < inner) & (inner < high)).all():
+        raise InputError(f"there can be up to {MAX_BASIS} knots, all strictly between {low:g} and {high:g}")
+    return np.pad(np.concatenate([[low], inner, [high]]), degree, mode="edge")
+
+
+LEARNERS: dict[str, Callable[..., Transform]] = {"scale": scale, "center": center, "poly": poly, "bs": bs, "ns": ns}

@@ -1,0 +1,57 @@
+"""A lone structure call, as `residual=` takes it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from linmix.formula.syntax import Node, parse, suggestion
+
+
+@dataclass(frozen=True)
+class StructureCall:
+    """`name(variables | groups)`."""
+
+    name: str
+    variables: tuple[str, ...]  # the columns left of the bar
+    groups: tuple[str, ...]  # the columns right of it, as typed; together they identify a group
+    outer: tuple[str, ...]  # those of `groups` before the last slash: `arm` in `arm/id`
+    node: Node  # `node.error(message)` puts carets under the call
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.variables + self.groups
+
+
+def parse_structure(
+    text: str, names: Collection[str] | None = None, columns: Collection[str] | None = None
+) -> StructureCall:
+    """Read a call such as `ar1(time | subject)`, checking it against the known `names` and `columns` if given.
+
+    Examples
+    --------
+    >>> call = parse_structure("us(visit | arm/id)")
+    >>> call.name, call.variables, call.groups, call.outer
+    ('us', ('visit',), ('arm', 'id'), ('arm',))
+    """
+    call = parse(text)
+    if call.kind != "call" or not call.args or call.args[-1].kind != "|":
+        raise call.error("A structure is written as in 'ar1(time | subject)'.")
+    if names is not None and call.value not in names:
+        raise call.error(f"The structure must be one of {', '.join(names)}.{suggestion(call.value, names)}")
+
+    def column(node: Node) -> str:
+        if node.kind != "name":
+            raise node.error("Only the name of a column can stand here.")
+        if columns is not None and node.value not in columns:
+            raise node.error(f"The data has no column {node.value!r}.{suggestion(node.value, columns)}")
+        return node.value
+
+    def chain(node: Node) -> tuple[str, ...]:
+        if node.kind in (":", "/", "brackets"):
+            return tuple(name for arg in node.args for name in chain(arg))
+        return (column(node),)
+
+    last, right = call.args[-1].args
+    variables = tuple(column(node) for node in (*call.args[:-1], last))
+    return StructureCall(call.value, variables, chain(right), chain(right.args[0]) if right.kind == "/" else (), call)

@@ -1,0 +1,220 @@
+"""R's expression grammar, as a tree whose nodes remember where they were typed.
+
+One grammar serves the formula and the insides of its calls, so `^`, `&`, `%in%` and dotted names bind as they do in R
+wherever they stand.
+"""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from linmix.errors import InputError
+
+MAX_LENGTH = 50_000
+MAX_DEPTH = 50
+
+_TOKEN = re.compile(
+    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
+      | (?P<name>(?:[^\W0-9]|\.)[\w.]*)
+      | (?P<quoted>`[^`]+`)
+      | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
+      | (?P<sign>%in%|%%|%/%|\*\*|//|\|\||[<>=!]=|[-+*/^:~|&!<>=%,()\[\]])
+      | (?P<space>\s+)
+      | (?P<stray>.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_PYTHON_SIGNS = {"**": "^", "//": "%/%", "%": "%%"}
+_LADDER = ("~", "| ||", "&", "!", "== != < <= > >=", "+ -", "* /", "%in% %% %/%", ":", "unary", "^")  # loosest first
+_RANK = {sign: rank for rank, signs in enumerate(_LADDER, 1) for sign in signs.split()}
+_PREFIX_RANK = {"~": _RANK["~"], "!": _RANK["!"], "+": _RANK["unary"], "-": _RANK["unary"]}
+
+
+@dataclass(frozen=True)
+class Node:
+    """A piece of a formula. Nodes that differ only in spacing or place are equal.
+
+    `kind` is an operator, or one of `name`, `number`, `text`, `call`, `keyword`, `list`, `brackets` and `sum`. A `sum`
+    holds a whole chain of `+` and `-`, with what is subtracted under a one-armed `-`.
+    """
+
+    kind: str
+    value: Any = None  # the name, number or text; the function of a call; the key of a keyword argument
+    args: tuple[Node, ...] = ()
+    source: str = field(default="", compare=False, repr=False)
+    start: int = field(default=0, compare=False)
+    stop: int = field(default=0, compare=False)
+    depth: int = field(default=0, compare=False, repr=False)
+
+    @property
+    def text(self) -> str:
+        """As typed."""
+        return self.source[self.start : self.stop]
+
+    @property
+    def label(self) -> str:
+        """As shown in tables: on one line, and a bare name without its backticks."""
+        return self.value if self.kind == "name" else re.sub(r"\s*\n\s*", " ", self.text)
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
+    def error(self, message: str) -> InputError:
+        """An error that shows the formula with carets under this node."""
+        left, stop = max(0, self.start - 60), min(self.stop, self.start + 80)
+        lead, tail = "..." * (left > 0), "..." * (stop + 40 < len(self.source))
+        line = re.sub(r"\s", " ", self.source[left : stop + 40])
+        carets = " " * (len(lead) + self.start - left) + "^" * max(1, stop - self.start)
+        return InputError(f"{message}\n    {lead}{line}{tail}\n    {carets}")
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a misspelt word, if one is near."""
+    folded = {choice.casefold(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.casefold(), folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def parse(source: object) -> Node:
+    """The tree of a formula or of any other R expression."""
+    if not isinstance(source, str):
+        raise InputError(f"A formula is text such as 'y ~ x + (1 | g)', not {type(source).__name__}.")
+    return _parse(source)
+
+
+@lru_cache(maxsize=256)
+def _parse(source: str) -> Node:
+    if len(source) > MAX_LENGTH:
+        place = Node("end", source=source, start=MAX_LENGTH, stop=MAX_LENGTH + 1)
+        raise place.error(f"The formula is longer than {MAX_LENGTH:,} characters.")
+    parser = _Parser(source)
+    tree = parser.expression(0)
+    if parser.next.kind != "end":
+        raise parser.unexpected()
+    return tree
+
+
+class _Token(NamedTuple):
+    kind: str  # a sign is its own kind
+    text: str
+    start: int
+    stop: int
+
+
+class _Parser:
+    """Precedence climbing over the tokens."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.nesting = 0
+        self.pending = [_Token("end", "", len(source), len(source))]  # the next token is last
+        for match in reversed(list(_TOKEN.finditer(source))):
+            kind, text = str(match.lastgroup), match.group()
+            if kind != "space":
+                self.pending.append(
+                    _Token(_PYTHON_SIGNS.get(text, text) if kind == "sign" else kind, text, *match.span())
+                )
+
+    @property
+    def next(self) -> _Token:
+        return self.pending[-1]
+
+    def node(self, kind: str, start: int, stop: int, *args: Node, value: Any = None) -> Node:
+        node = Node(kind, value, args, self.source, start, stop, 1 + max((arg.depth for arg in args), default=0))
+        if max(node.depth, self.nesting) > MAX_DEPTH:
+            raise node.error(f"The formula is nested more than {MAX_DEPTH} deep.")
+        return node
+
+    def error(self, token: _Token, message: str) -> InputError:
+        return self.node(token.kind, token.start, token.stop).error(message)
+
+    def unexpected(self) -> InputError:
+        token = self.next
+        if token.kind == "end":
+            message = "The formula ends too early." if self.source.strip() else "The formula is empty."
+        elif token.kind == "stray" and token.text in "`'\"":
+            message = f"This {token.text} is never closed."
+        elif token.kind in ("name", "quoted", "number", "stray"):
+            message = (
+                f"Unexpected {token.text!r}. Put an operator between terms, and backticks around a column name "
+                "that has spaces or signs in it or starts with a digit."
+            )
+        else:
+            message = f"Unexpected {token.text!r}."
+        return self.error(token, message)
+
+    def expression(self, floor: int) -> Node:
+        """The longest expression whose operators all bind more tightly than rank `floor`."""
+        self.nesting += 1
+        if self.nesting > MAX_DEPTH:
+            raise self.error(self.next, "")  # `node` words the refusal
+        left = self.operand()
+        while (sign := self.next.kind) != "!" and (rank := _RANK.get(sign, 0)) > floor:
+            if sign in ("+", "-"):
+                left = self.sum(left)
+            else:
+                self.pending.pop()
+                right = self.expression(rank - (sign == "^"))  # powers group to the right
+                left = self.node(sign, left.start, right.stop, left, right)
+        self.nesting -= 1
+        return left
+
+    def sum(self, first: Node) -> Node:
+        parts = [first]
+        while self.next.kind in ("+", "-"):
+            sign = self.pending.pop()
+            part = self.expression(_RANK["+"])
+            parts.append(part if sign.kind == "+" else self.node("-", sign.start, part.stop, part))
+        return self.node("sum", first.start, parts[-1].stop, *parts)
+
+    def operand(self) -> Node:
+        if self.next.kind not in ("number", "name", "quoted", "text", "(", "[", *_PREFIX_RANK):
+            raise self.unexpected()
+        kind, text, start, stop = token = self.pending.pop()
+        if kind == "number":
+            digits = text.removesuffix("L")
+            return self.node(
+                kind, start, stop, value=int(digits) if digits.isdigit() and len(digits) < 19 else float(digits)
+            )
+        if kind == "text":
+            return self.node(kind, start, stop, value=re.sub(r"\\([\\'\"])", r"\1", text[1:-1]))
+        if kind == "name" and self.next.kind == "(":
+            arguments, stop = self.arguments(self.pending.pop(), ")")
+            return self.node("call", start, stop, *arguments, value=text)
+        if kind in ("name", "quoted"):
+            return self.node("name", start, stop, value=text.strip("`"))
+        if kind == "[":
+            items, stop = self.arguments(token, "]")
+            return self.node("list", start, stop, *items)
+        if kind == "(":
+            inner = self.expression(0)
+            return self.node("brackets", start, self.close(token, ")"), inner)
+        inner = self.expression(_PREFIX_RANK[kind])
+        return self.node(kind, start, inner.stop, inner)
+
+    def arguments(self, opening: _Token, closing: str) -> tuple[list[Node], int]:
+        found = []
+        while self.next.kind not in (closing, "end"):
+            argument = self.expression(0)
+            if self.next.kind == "=" and argument.kind == "name":
+                self.pending.pop()
+                value = self.expression(0)
+                argument = self.node("keyword", argument.start, value.stop, value, value=argument.value)
+            found.append(argument)
+            if self.next.kind != ",":
+                break
+            self.pending.pop()
+        return found, self.close(opening, closing)
+
+    def close(self, opening: _Token, closing: str) -> int:
+        if self.next.kind == "end":
+            raise self.error(opening, "This bracket is never closed.")
+        if self.next.kind != closing:
+            raise self.unexpected()
+        return self.pending.pop().stop
