@@ -1,0 +1,65 @@
+"""How linmix's time and memory grow with the rows, and what importing it costs.
+
+uv run --all-extras python -m benchmarks.scaling --write
+"""
+
+import argparse
+
+from benchmarks import contenders, pages, workloads
+from benchmarks.pages import figure
+from benchmarks.timing import Job, Timing, measure
+
+NAMES = ("intercepts", "slopes", "nested", "districts")
+IMPORTS = 5
+
+
+def finished(timing: Timing) -> Timing:
+    if timing.outcome != "done":
+        raise SystemExit(f"linmix {timing.outcome}: {timing.error or f'over {timing.seconds:g} s'}")
+    return timing
+
+
+def growth(name: str, seed: int, scale: float) -> list[str]:
+    """A row of the table: a workload, and the same with ten times the rows and levels."""
+    cells, timings = [name], []
+    for size in (scale, 10 * scale):
+        workload = workloads.make(name, seed, size)
+        timings.append(finished(measure(contenders.linmix(workload.formula), workload.data, limit=300, repeat_for=2)))
+        cells += [f"{len(workload.data):,}", figure(timings[-1].seconds, 3)]
+    small, large = timings
+    frame = workload.data.memory_usage(deep=True).sum()
+    cells += [f"{large.seconds / small.seconds:.1f}×", figure(frame / 2**20), figure(large.memory / 2**20)]
+    print(*cells, sep="\t", flush=True)
+    return [*cells, f"{large.memory / frame:.2f}×"]
+
+
+def import_seconds() -> float:
+    job = Job("import pandas, formulaic, scipy.linalg", "import linmix")
+    return min(finished(measure(job, repeat_for=0)).seconds for _ in range(IMPORTS))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--scale", type=float, default=1, help="the size of the smaller of each pair")
+    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
+    args = parser.parse_args()
+
+    header = ["workload", "rows", "seconds", "rows", "seconds", "growth", "frame, MiB", "extra, MiB", "extra / frame"]
+    paragraphs = [
+        "Each workload, and then the same with ten times the rows and levels. Memory is of the larger: the frame's "
+        "own, and the peak that the fit adds to it.",
+        pages.table(header, [growth(name, args.seed, args.scale) for name in args.workloads]),
+        f"`import linmix` adds {figure(import_seconds())} s to importing pandas, formulaic and `scipy.linalg` "
+        f"(the best of {IMPORTS} fresh processes).",
+        pages.measured_by("scaling", args.seed, args.scale),
+    ]
+    text = "\n\n".join(paragraphs)
+    print("", text, sep="\n")
+    if args.write:
+        pages.write_between("scaling", text)
+
+
+if __name__ == "__main__":
+    main()
