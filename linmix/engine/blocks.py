@@ -1,0 +1,81 @@
+"""Many small matrices at once, stored (B, k, l, n): batch first, and the long axis last where NumPy is fast."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from linmix.arrays import Floats, Ints
+
+
+def sandwich(left: Floats, blocks: Floats, right: Floats) -> Floats:
+    """left @ block @ rightᵀ for each block, with `left` (B, k', k) and `right` (B, l', l)."""
+    if left.shape[1:] == right.shape[1:] == (1, 1):
+        return blocks * (left * right)[..., None]
+    half = left @ blocks.reshape(len(blocks), blocks.shape[1], -1)
+    return right[:, None] @ half.reshape(*half.shape[:2], *blocks.shape[2:])
+
+
+def times(blocks: Floats, vectors: Floats) -> Floats:
+    """block @ vector at each of the n places, for `vectors` (B, c, l, n); returns (B, c, k, n)."""
+    if blocks.shape[1:3] == (1, 1):
+        return blocks * vectors
+    return np.einsum("bkln,bcln->bckn", blocks, vectors)
+
+
+def product(first: Floats, second: Floats) -> Floats:
+    """first @ second at each of the n places."""
+    return np.einsum("bijn,bjkn->bikn", first, second)
+
+
+def outer_sum(first: Floats, second: Floats) -> Floats:
+    """The sum over the n places of first @ secondᵀ; returns (B, k, k')."""
+    return first.reshape(*first.shape[:2], -1) @ second.reshape(*second.shape[:2], -1).mT
+
+
+def invert_roots(blocks: Floats) -> Floats:
+    """Overwrite each positive definite block LLᵀ, of which the lower triangle is read, with L⁻¹.
+
+    A block that is not positive definite turns into NaN and leaves the others alone.
+    """
+    for i in range(blocks.shape[1]):
+        scale = 1 / np.sqrt(blocks[:, i, i, None])
+        row, column = blocks[:, i, : i + 1], blocks[:, i + 1 :, i]
+        row[:, i] = 1
+        row *= scale
+        if column.size:
+            below = column * scale
+            column[...] = blocks[:, i, i + 1 :] = 0
+            blocks[:, i + 1 :, i + 1 :] -= below[:, :, None] * below[:, None]
+            blocks[:, i + 1 :, : i + 1] -= below[:, :, None] * row[:, None]
+    return blocks
+
+
+def add_at(totals: Floats, places: Ints, values: Floats) -> None:
+    """totals[..., places] += values, counting repeated places. NumPy's own is only fast in one dimension."""
+    for index in np.ndindex(totals.shape[:-1]):
+        np.add.at(totals[index], places, values[index])
+
+
+def compress(keys: Ints, size: int) -> tuple[Ints, Ints]:
+    """The sorted distinct `keys`, all below `size`, and each key's place among them: a faster `np.unique`."""
+    if size <= 16 * len(keys):
+        seen = np.zeros(size, dtype=bool)
+        seen[keys] = True
+        distinct = np.flatnonzero(seen)
+        table = np.empty(size, dtype=np.int32)
+        table[distinct] = np.arange(len(distinct))
+        return distinct, table[keys]
+    bits = len(keys).bit_length()
+    if size.bit_length() + bits > 63:
+        return np.unique(keys, return_inverse=True)
+    # Sorting keys that carry their own position is several times as fast as argsort.
+    packed = keys << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    ordered = packed >> bits
+    first = np.ones(len(keys), dtype=bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+    packed &= (1 << bits) - 1
+    places = np.empty(len(keys), dtype=np.intp)
+    places[packed] = np.cumsum(first) - 1
+    return ordered[first], places

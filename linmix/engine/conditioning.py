@@ -1,0 +1,67 @@
+"""An orthonormal basis for some columns, found from their cross-products and as accurate as a QR of the rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from linmix.arrays import Flags, Floats
+from linmix.engine.dense import inverse_root
+
+# A column whose orthogonalisation magnifies rounding by more than this is computed again on the rows.
+MAGNIFICATION = 1e4
+ROUNDING = 2e-15
+
+
+class Conditioner:
+    """Gram-Schmidt in the columns' own order, repeated on the rows for those that cross-products cannot resolve.
+
+    The working columns are columns @ mix, which differ from the given ones only where `redone`.
+    A column that the earlier ones explain is no longer `alive`. Once settled, both working columns @ root and
+    given columns @ basis are orthonormal, or zero where not alive. All three matrices are upper triangular.
+
+    Parameters
+    ----------
+    gram
+        (c, c): the cross-products of the given columns.
+    spread
+        (c,): the norm of each column about its mean, or zero for a column to be kept unless only rounding is left of it.
+    """
+
+    def __init__(self, gram: Floats, spread: Floats) -> None:
+        self._given = gram
+        self._norms = np.sqrt(gram.diagonal())
+        # R drops what is below 1e-7 of the column's norm. The second bound spares a timestamp or a year.
+        self._floor = np.minimum(1e-7 * self._norms, 1e-5 * spread)
+        self.alive: Flags = self._norms > 0
+        self._restart()
+
+    def _restart(self) -> None:
+        self.mix = np.eye(len(self._norms))
+        self.redone: Flags = np.zeros(len(self._norms), dtype=bool)
+
+    def settle(self, gram: Floats) -> bool:
+        """Take the cross-products of the working columns. If they will not do, change `mix` and return False."""
+        if self.redone.any():
+            left = np.sqrt(gram.diagonal())
+            spent = self.alive & (left <= np.maximum(self._floor, ROUNDING * self._norms @ np.abs(self.mix)))
+            if spent.any():
+                self.alive = self.alive & ~spent
+                self._restart()
+                gram = self._given
+        # The ridge carries the factorisation past a column that the earlier ones explain.
+        for ridge in (0.0, 1e-14 * len(gram)):
+            shaky = self._orthogonalise(gram, ridge)
+            if not shaky.any():
+                return True
+        self.mix[:, shaky] = self.mix @ self.root[:, shaky] / self.root.diagonal()[shaky]
+        self.redone = self.redone | shaky
+        return False
+
+    def _orthogonalise(self, gram: Floats, ridge: float) -> Flags:
+        scale = self.alive / np.sqrt(np.where(self.alive, gram.diagonal(), 1))
+        scaled = gram * scale * scale[:, None]
+        scaled.flat[:: len(gram) + 1] = 1 + ridge
+        inverse = inverse_root(scaled[None])[0]
+        self.root = (inverse * scale).T
+        self.basis = self.mix @ self.root if self.redone.any() else self.root
+        return ~((inverse * inverse).sum(1) <= MAGNIFICATION)

@@ -1,0 +1,87 @@
+"""Cholesky factors of a batch of dense matrices (B, n, n), of which only the lower triangles are read.
+
+A member that is not positive definite turns into NaN and leaves the others alone.
+LAPACK is handed transposed views, so that its upper triangle is our lower one and nothing is copied.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from linmix.arrays import Floats
+from linmix.engine.blocks import invert_roots
+
+LARGE = 256
+
+
+def _factor(matrix: Floats) -> None:
+    if lapack.dpotrf(matrix.T, overwrite_a=True)[1]:
+        matrix[...] = np.nan
+
+
+def inverse_root(matrices: Floats) -> Floats:
+    """L⁻¹ for each LLᵀ. The input may be overwritten."""
+    count, size, _ = matrices.shape
+    if count > 4 * size and size <= 12:
+        return np.ascontiguousarray(invert_roots(matrices.transpose(1, 2, 0).copy()[None])[0].transpose(2, 0, 1))
+    matrices = np.ascontiguousarray(matrices)
+    for matrix in matrices:
+        _factor(matrix)
+        lapack.dtrtri(matrix.T, overwrite_c=True)
+    return matrices
+
+
+def log_diagonal(matrices: Floats) -> Floats:
+    return np.log(matrices.diagonal(0, 1, 2))
+
+
+class SmallRoot:
+    """Holds L⁻¹, so that every use is one batched product."""
+
+    def __init__(self, matrices: Floats) -> None:
+        self._inverse = inverse_root(matrices)
+        self.logdet = -2 * log_diagonal(self._inverse).sum(1)
+
+    def forward(self, rows: Floats) -> Floats:
+        """rows @ L⁻ᵀ"""
+        return rows @ self._inverse.mT
+
+    def backward(self, rows: Floats) -> Floats:
+        """rows @ L⁻¹"""
+        return rows @ self._inverse
+
+    def inverse(self, whole: bool) -> Floats:
+        """(LLᵀ)⁻¹; unless `whole`, only its lower triangle can be relied on."""
+        return self._inverse.mT @ self._inverse
+
+
+class LargeRoot:
+    """The same from L itself, which is a third of the work where the inverse is not asked for."""
+
+    def __init__(self, matrices: Floats) -> None:
+        self._roots = np.ascontiguousarray(matrices)
+        for matrix in self._roots:
+            _factor(matrix)
+        self.logdet = 2 * log_diagonal(self._roots).sum(1)
+
+    def _solve(self, rows: Floats, transposed: bool) -> Floats:
+        pairs = zip(self._roots, rows, strict=True)
+        return np.stack([blas.dtrsm(1.0, root.T, row.T, trans_a=transposed).T for root, row in pairs])
+
+    def forward(self, rows: Floats) -> Floats:
+        return self._solve(rows, True)
+
+    def backward(self, rows: Floats) -> Floats:
+        return self._solve(rows, False)
+
+    def inverse(self, whole: bool) -> Floats:
+        inverses = self._roots.copy()
+        for matrix in inverses:
+            lapack.dpotri(matrix.T, overwrite_c=True)
+        return inverses + np.tril(inverses, -1).mT if whole else inverses
+
+
+def cholesky(matrices: Floats) -> SmallRoot | LargeRoot:
+    """Factor each matrix. The input may be overwritten."""
+    return (SmallRoot if matrices.shape[1] <= LARGE else LargeRoot)(matrices)

@@ -1,0 +1,113 @@
+"""Newton's method in a trust region, for a batch of independent problems."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from linmix.arrays import Flags, Floats, Ints
+
+STEPS = 300
+OPT = dict(secant=1, flat=1e-2, r0=0.5, rmax=4.0, slow=0.003)
+
+
+class Local(NamedTuple):
+    """A function near a point. Where the value is not finite the point is refused."""
+
+    value: Floats  # (B,)
+    gradient: Floats  # (B, P)
+    hessian: Floats  # (B, P, P): an approximation, which may be indefinite
+    units: Floats  # (B, P): a large but sensible step in each parameter
+    information: Floats  # (B, P, P): the part of `hessian` that comes from the data and not from the parametrisation
+
+
+class Minimum(NamedTuple):
+    phi: Floats  # (B, P)
+    step: Floats  # (B, P): a last step, too small to have been tried
+    value: Floats  # (B,): infinite where the start was refused
+    units: Floats  # (B, P)
+    converged: Flags  # (B,)
+
+
+def minimise(
+    function: Callable[[Floats, Ints], Local],
+    start: Floats,
+    here: Local,
+    members: Ints,
+    tolerance: float,
+    tick: Callable[[], object] = lambda: None,
+) -> Minimum:
+    """Descend from each row of `start` until a step promises less than `tolerance`.
+
+    `function` is called with the points that are still moving, and with their entries of `members`.
+    `here` is its result at the start.
+    """
+    count, size = start.shape
+    found = Minimum(
+        start.copy(), np.zeros(start.shape), np.full(count, np.inf), np.ones(start.shape), np.zeros(count, dtype=bool)
+    )
+    usable = _finite(here)
+    index, phi, here = np.flatnonzero(usable), start[usable], Local(*(each[usable] for each in here))
+    radius, secant = np.full(len(index), OPT["r0"]), np.zeros((len(index), size, size))
+    for remaining in reversed(range(STEPS if len(index) else 0)):
+        tick()
+        step, gain, length = _propose(here, secant, radius)
+        moving = (gain > tolerance) & (remaining > 0)
+        if not moving.all():
+            done = index[~moving]
+            for kept, values in zip(found, (phi, step, here.value, here.units), strict=False):
+                kept[done] = values[~moving]
+            # A region that has shrunk to nothing promises nothing either: that is only an optimum if rounding shrank it.
+            promised = gain if radius.min() > 0.1 else _propose(here, secant, np.maximum(radius, 0.1))[1]
+            found.converged[done] = promised[~moving] < 1e-3
+        if not moving.any():
+            break
+        if not moving.all():
+            index, phi, radius, secant = index[moving], phi[moving], radius[moving], secant[moving]
+            step, gain, length, here = step[moving], gain[moving], length[moving], Local(*(x[moving] for x in here))
+        there = function(phi + step, members[index])
+        rounding = 1e-13 * np.abs(here.value) + 1e-11
+        ratio = np.where(_finite(there), (here.value - there.value + rounding) / (gain + rounding), -1)
+        radius = np.where(ratio < 0.25, length / 3, np.where(ratio > 0.7, np.maximum(radius, 2 * length), radius))
+        radius = np.minimum(radius, OPT["rmax"])
+        better = ratio > 0
+        if OPT["secant"]:
+            secant = _correct(secant, here, there, step, gain, better)
+        if better.all():
+            phi, here = phi + step, there
+        else:
+            phi = phi + step * better[:, None]
+            here = Local(*(np.where(better, new.T, old.T).T for new, old in zip(there, here, strict=True)))
+    return found
+
+
+def _finite(local: Local) -> Flags:
+    return np.isfinite(local.value + local.gradient.sum(1) + local.hessian.sum((1, 2)) + local.units.sum(1))
+
+
+def _propose(here: Local, secant: Floats, radius: Floats) -> tuple[Floats, Floats, Floats]:
+    """The best step of the quadratic model within a box on its own axes; what it promises; and its length."""
+    units = here.units
+    curvatures, axes = np.linalg.eigh((here.hessian + secant) * units[:, None] * units[:, :, None])
+    slopes = ((here.gradient * units)[:, None] @ axes)[:, 0]
+    # Along an axis that the data do not inform, the sign of the curvature is noise.
+    flat = OPT["flat"] * np.abs(slopes).max(1, keepdims=True) + 1e-11 * np.abs(curvatures[:, -1:]) + 1e-12
+    reach = np.where(curvatures > -flat, np.abs(slopes) / np.maximum(curvatures, flat), np.inf)
+    sizes = np.minimum(reach, radius[:, None])
+    gain = (sizes * (np.abs(slopes) - curvatures * sizes / 2)).sum(1)
+    return (axes @ np.copysign(sizes, -slopes)[..., None])[..., 0] * units, gain, sizes.max(1)
+
+
+def _correct(secant: Floats, here: Local, there: Local, step: Floats, gain: Floats, better: Flags) -> Floats:
+    """Learn the Hessian's error from the change of the gradient, by a symmetric update of rank two."""
+    model = (here.hessian + there.hessian) / 2 + secant
+    miss = there.gradient - here.gradient - (model @ step[..., None])[..., 0]
+    if OPT["secant"] == 1:
+        toward = step / (there.units * there.units)
+    else:
+        toward = (model @ step[..., None])[..., 0]
+    toward /= (toward * step).sum(1, keepdims=True)
+    half = (miss - toward * (miss * step).sum(1, keepdims=True) / 2)[:, :, None] * toward[:, None]
+    return np.where((better & (gain < OPT.get("near", 0.3)))[:, None, None], secant + half + half.mT, 0.0)

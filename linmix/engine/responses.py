@@ -1,0 +1,113 @@
+"""Further passes over the rows, for other responses of the same model or for more digits of the same one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from linmix.arrays import Floats, Rows, Source
+from linmix.engine.blocks import add_at
+from linmix.engine.layout import Layout
+from linmix.engine.products import Basis, Border, Products
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Arrays that add over chunks of rows. There are none before the first chunk."""
+
+    arrays: tuple[Floats, ...] = ()
+
+    def __add__(self, other: Totals) -> Totals:
+        if not (self.arrays and other.arrays):
+            return self if self.arrays else other
+        return Totals(tuple(mine + theirs for mine, theirs in zip(self.arrays, other.arrays, strict=True)))
+
+
+def weigh(rows: Rows, values: Floats) -> Floats:
+    """`values` (..., n) times the rows' weights."""
+    return values if rows.weights is None else values * rows.weights
+
+
+def z_times(layout: Layout, basis: Basis, rows: Rows, vectors: Floats) -> Floats:
+    """(c, n): Z applied to `vectors` (c, q). A row whose code is −1 gets nothing from that factor."""
+    total = np.zeros((len(vectors), len(rows.y)))
+    for f, (codes, z) in enumerate(zip(rows.codes, basis.columns(layout, rows), strict=True)):
+        part = np.einsum("ckn,kn->cn", layout.part(vectors, f).take(codes, 2), z)
+        total += part if codes.min(initial=0) >= 0 else part * (codes >= 0)
+    return total
+
+
+def z_project(layout: Layout, basis: Basis, rows: Rows, values: Floats) -> Floats:
+    """(c, q): Zᵀ applied to `values` (c, n)."""
+    total = np.zeros((len(values), layout.size))
+    for f, (codes, z) in enumerate(zip(rows.codes, basis.columns(layout, rows), strict=True)):
+        add_at(layout.part(total, f), codes, values[:, None] * z)
+    return total
+
+
+def _response_sums(chunks: Iterable[Rows], layout: Layout, basis: Basis, make: Callable[[Rows], Floats]) -> Totals:
+    total = Totals()
+    for rows in chunks:
+        values = make(rows)
+        weighted = weigh(rows, values)
+        on_Q = rows.X.project(weighted.T).T @ basis.fixed
+        total += Totals((on_Q, z_project(layout, basis, rows, weighted), np.einsum("cn,cn->c", weighted, values)))
+    return total
+
+
+def _border(products: Products, sums: Totals, level: Floats, effects: Floats) -> Border:
+    on_Q, on_Z, squares = sums.arrays
+    p, shared = products.p, products.border
+    gram, cross = np.empty((len(squares), p + 1, p + 1)), np.empty((len(squares), p + 1, products.layout.size))
+    gram[:], cross[:, :p] = np.eye(p + 1), shared.cross[0, :p]
+    gram[:, p, p], cross[:, p] = squares - (on_Q * on_Q).sum(1), on_Z - on_Q @ shared.cross[0, :p]
+    return Border(gram, cross, level, effects + on_Q)
+
+
+def border_of(products: Products, rows: Rows, responses: Floats) -> Border:
+    """The border for `responses` (B, n) on all the rows, less any offset."""
+    basis = products.basis
+    level = responses.mean(1) * basis.constant.any()
+    left = responses - level[:, None] * (rows.X @ basis.constant)
+    effects = rows.X.project(weigh(rows, left).T).T @ basis.fixed
+    left -= (rows.X @ (basis.fixed @ effects.T)).T
+    return _border(products, _response_sums([rows], products.layout, basis, lambda _: left), level, effects)
+
+
+def _noise(rows: Rows, count: int) -> Floats:
+    noise = np.random.default_rng(0).standard_normal((count, len(rows.y)))
+    return noise if rows.weights is None else noise / np.sqrt(rows.weights)
+
+
+def noise_border(products: Products, source: Source, count: int) -> Border:
+    """The border for responses that are pure noise, and the same in every call."""
+    make = partial(_noise, count=count)
+    sums = source.fold(partial(_response_sums, layout=products.layout, basis=products.basis, make=make))
+    return _border(products, sums, np.zeros(count), np.zeros((count, products.p)))
+
+
+def _anchored_sums(
+    chunks: Iterable[Rows], layout: Layout, basis: Basis, level: float, effects: Floats, anchor: Floats
+) -> Totals:
+    total = Totals()
+    for rows in chunks:
+        Q = (rows.X @ basis.fixed).T
+        left = np.vstack([Q, rows.y - level * (rows.X @ basis.constant) - effects @ Q])
+        left -= z_times(layout, basis, rows, anchor)
+        weighted = weigh(rows, left)
+        total += Totals((weighted @ left.T, z_project(layout, basis, rows, weighted)))
+    return total
+
+
+def anchored_border(products: Products, source: Source, anchor: Floats) -> Border:
+    """The border of the one response, with Z @ `anchor` (p + 1, q) taken from W on the rows.
+
+    WᵀH⁻¹W is WᵀW less nearly all of it when σ is tiny. From the BLUPs of a nearby fit, the difference is small.
+    """
+    border = products.border
+    known = {"level": float(border.level[0]), "effects": border.effects[0], "anchor": anchor}
+    gram, anchored = source.fold(partial(_anchored_sums, layout=products.layout, basis=products.basis, **known)).arrays
+    return replace(border, gram=gram[None], anchor=anchor[None], anchored=anchored[None])

@@ -1,0 +1,134 @@
+"""One pass over the rows: the cross-products of [Z X y], which add over chunks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import sparse
+
+from linmix.arrays import Floats, Ints, Rows
+from linmix.engine.blocks import add_at, compress
+from linmix.engine.layout import Layout
+from linmix.engine.limits import reserve
+
+
+@dataclass(frozen=True)
+class Links:
+    """The blocks of ZᵀZ that join a level of one factor to a level of another, sorted by row and then column.
+
+    Where a factor is linked with itself, only the pairs with row > column are held.
+    """
+
+    rows: Ints  # (n,): levels of the factor that is eliminated first
+    columns: Ints  # (n,): levels of the other
+    values: Floats  # (k, l, n)
+
+    @classmethod
+    def gather(cls, pieces: Sequence[Links]) -> Links:
+        """Add up pieces, which may be unsorted and repeat pairs."""
+        rows = np.concatenate([piece.rows for piece in pieces], dtype=np.intp)
+        columns = np.concatenate([piece.columns for piece in pieces])
+        width = int(columns.max(initial=0)) + 1
+        keys, places = compress(rows * width + columns, (int(rows.max(initial=0)) + 1) * width)
+        values = np.zeros((*pieces[0].values.shape[:2], len(keys)))
+        start = 0
+        for piece in pieces:
+            add_at(values, places[start : start + len(piece.rows)], piece.values)
+            start += len(piece.rows)
+        rows = keys // width
+        return cls(rows, keys - rows * width, values)
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Weighted cross-products of Z and of c further columns W."""
+
+    n: int
+    log_weights: float
+    gram: Floats  # (c + 1, c + 1): of [W 1]
+    cross: Floats  # (c, q): WᵀZ
+    own: list[Floats]  # per factor, (k, k, m): each level's block of ZᵀZ
+    links: dict[tuple[int, int], Links]
+
+    def __add__(self, other: Sums) -> Sums:
+        if not (self.n and other.n):
+            return self if self.n else other
+        return Sums(
+            self.n + other.n,
+            self.log_weights + other.log_weights,
+            self.gram + other.gram,
+            self.cross + other.cross,
+            [mine + theirs for mine, theirs in zip(self.own, other.own, strict=True)],
+            {pair: Links.gather([links, other.links[pair]]) for pair, links in self.links.items()},
+        )
+
+
+NOTHING = Sums(0, 0.0, np.empty((0, 0)), np.empty((0, 0)), [], {})
+
+
+def factor_columns(layout: Layout, terms: Sequence[Floats]) -> list[Floats]:
+    """Per factor, (k, n): the columns of its terms, side by side."""
+    grouped = ([terms[t] for t in layout.terms_of(f)] for f in range(len(layout.levels)))
+    return [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in grouped]
+
+
+def accumulate(chunks: Iterable[tuple[Rows, Floats]], layout: Layout) -> Sums:
+    """The sums for W = [X, extra], from chunks of rows, each with its extra columns (e, n). `Rows.y` is not read."""
+    n, log_weights = 0, 0.0
+    own = [np.zeros((k, k, m)) for k, m in zip(layout.widths, layout.levels, strict=True)]
+    pieces: dict[tuple[int, int], list[Links]] = {pair: [] for pair in combinations(layout.order, 2)}
+    for rows, extra in chunks:
+        if not len(rows.y):
+            continue
+        X = rows.X
+        dense = np.concatenate([X.dense, extra, np.ones((1, len(rows.y)))])
+        d = len(dense)
+        if not n:
+            size = d + (0 if X.wide is None else X.wide.shape[1])
+            reserve(6 * size * (size + layout.size), [])
+            gram, cross = np.zeros((size, size)), np.zeros((size, layout.size))
+        n += len(rows.y)
+        Z = factor_columns(layout, rows.Z)
+        weighted_Z = Z if rows.weights is None else [z * rows.weights for z in Z]
+        weighted = dense if rows.weights is None else dense * rows.weights
+        log_weights += 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
+        gram[:d, :d] += weighted @ dense.T
+        for f, (codes, z) in enumerate(zip(rows.codes, weighted_Z, strict=True)):
+            totals = layout.part(cross, f)
+            for r, column in enumerate(z):
+                ones = column[0] == 1 and (column == 1).all()
+                add_at(totals[: d - 1, r], codes, dense[:-1] if ones else dense[:-1] * column)
+                add_at(own[f][r, r:], codes, Z[f][r:] if ones else Z[f][r:] * column)
+        for (f, g), found in pieces.items():
+            found.append(Links(rows.codes[f], rows.codes[g], weighted_Z[f][:, None] * Z[g]))
+        if X.wide is not None:
+            _add_wide(X.wide, rows, weighted, weighted_Z, layout, gram[d:], cross[d:])
+    if not n:
+        return NOTHING
+    for blocks in own:
+        for r in range(1, len(blocks)):
+            blocks[r, :r] = blocks[:r, r]
+    if X.coding is not None:
+        gram[:d, d:] = gram[d:, :d].T
+        held = len(X.dense)
+        order = np.r_[:held, d:size, held:d]
+        coding = sparse.block_diag([X.coding, sparse.eye_array(d - held)], format="csr")[np.argsort(order)].T
+        gram, cross = coding @ (coding @ gram).T, coding @ cross
+    return Sums(n, log_weights, gram, cross[:-1], own, {pair: Links.gather(found) for pair, found in pieces.items()})
+
+
+def _add_wide(
+    wide: sparse.csr_array, rows: Rows, weighted: Floats, Z: list[Floats], layout: Layout, gram: Floats, cross: Floats
+) -> None:
+    """Add the sparse columns' rows of `gram` and `cross`. `weighted` and `Z` carry the weights."""
+    row = np.repeat(np.arange(wide.shape[0]), np.diff(wide.indptr))
+    gram[:, : len(weighted)] += wide.T @ weighted.T
+    square = (wide.T @ (wide if rows.weights is None else wide * rows.weights[:, None])).tocoo()
+    gram[square.row, len(weighted) + square.col] += square.data
+    for f, (codes, z) in enumerate(zip(rows.codes, Z, strict=True)):
+        places = wide.indices.astype(np.intp) * layout.size + layout.spans[f].start + codes[row]
+        for r, column in enumerate(z):
+            np.add.at(cross.reshape(-1), places + r * layout.levels[f], wide.data * column[row])

@@ -1,0 +1,145 @@
+"""A fit, with its estimates back in the model's own columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from linmix.arrays import Floats, Rows
+from linmix.design import Design, Recipe
+from linmix.engine.criterion import Criterion
+from linmix.engine.layout import Layout
+from linmix.engine.products import Basis
+from linmix.engine.responses import z_times
+from linmix.engine.search import Optimum
+from linmix.engine.state import State
+from linmix.inference.problem import Problem
+
+
+def coefficients(basis: Basis, level: Floats, gamma: Floats) -> Floats:
+    """(B, columns of X): β from the engine's coefficients, with zeros for the columns that were dropped."""
+    return level[:, None] * basis.constant + gamma @ basis.fixed.T
+
+
+def covariances(criterion: Criterion, phi: Floats, scale: Floats) -> list[Floats]:
+    """Per random term, (B, k, k): the covariance of a level's effects, in the term's own columns and units."""
+    pairs = zip(criterion.products.basis.random, criterion.term_covs(phi), strict=True)
+    return [change @ cov @ change.T * scale[:, None, None] for change, cov in pairs]
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """What every method of inference starts from. The engine's arrays in `state` have a batch axis of length one."""
+
+    problem: Problem
+    optimum: Optimum
+    reml: bool  # as asked for; see `Problem.criterion`
+
+    @classmethod
+    def of(cls, problem: Problem, reml: bool, progress: bool | None = False) -> Fitted:
+        return cls(problem, problem.optimum(reml, progress), reml)
+
+    @property
+    def design(self) -> Design:
+        return self.problem.design
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.problem.design.recipe
+
+    @property
+    def criterion(self) -> Criterion:
+        return self.optimum.criterion
+
+    @property
+    def state(self) -> State:
+        return self.optimum.state
+
+    @property
+    def layout(self) -> Layout:
+        return self.criterion.products.layout
+
+    @property
+    def basis(self) -> Basis:
+        return self.criterion.products.basis
+
+    @property
+    def p(self) -> int:
+        return len(self.basis.kept)
+
+    @property
+    def npar(self) -> int:
+        """The number of estimated parameters, σ among them."""
+        return self.p + self.criterion.count + (self.problem.sigma is None)
+
+    @property
+    def scale(self) -> float:
+        """σ² as the tests use it."""
+        return float(self.state.scale[0])
+
+    @property
+    def deviance(self) -> float:
+        """−2 log-likelihood, which for least squares is never the restricted one."""
+        if not self.problem.least_squares:
+            return float(self.state.value[0])
+        n = self.design.nobs
+        return float(self.criterion.products.logdet + n * (1 + np.log(2 * np.pi * self.state.rss[0] / n)))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the columns of X that were kept."""
+        return [self.recipe.x_names[i] for i in self.basis.kept.tolist()]
+
+    @cached_property
+    def beta(self) -> Floats:
+        """(columns of X,), with zeros for the columns that were dropped."""
+        return coefficients(self.basis, self.state.border.level, self.state.gamma)[0]
+
+    @cached_property
+    def beta_root(self) -> Floats:
+        """(p, p): its rows' inner products are the covariances of the kept coefficients."""
+        return self.basis.fixed[self.basis.kept] @ self.state.cov_root[0].T * self.scale**0.5
+
+    @cached_property
+    def covs(self) -> list[Floats]:
+        """Per random term, (k, k)."""
+        return [cov[0] for cov in covariances(self.criterion, self.optimum.phi, self.state.scale)]
+
+    @cached_property
+    def ranks(self) -> list[int]:
+        """Of each random term's covariance."""
+        pairs = zip(self.layout.terms, self.criterion.spans, strict=True)
+        return [int(term.structure.rank(self.optimum.phi[:, span])[0]) for term, span in pairs]
+
+    @property
+    def is_singular(self) -> bool:
+        return self.optimum.noiseless or any(rank < len(cov) for rank, cov in zip(self.ranks, self.covs, strict=True))
+
+    def term_part(self, t: int, vectors: Floats) -> Floats:
+        """(..., k, m): one term's part of the engine's `vectors` (..., q) of effects, in the term's own columns."""
+        part = self.layout.part(vectors, self.layout.terms[t].factor)[..., self.layout.columns[t], :]
+        return (self.basis.random[t] * (self.covs[t].diagonal() > 0)[:, None]) @ part + 0.0
+
+    def predict(self, rows: Rows) -> Floats:
+        """Xβ + Zb, without any offset. A row whose code is −1 gets nothing from that factor."""
+        return rows.X @ self.beta + z_times(self.layout, self.basis, rows, self.state.b)[0]
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """y − Xβ − Zb on the kept rows."""
+        return self.design.rows.y - self.predict(self.design.rows)
+
+    def draw_errors(self, rng: np.random.Generator, count: int) -> Floats:
+        """(count, n): new residual errors for the kept rows."""
+        weights = self.design.weights
+        return rng.standard_normal((count, self.design.nobs)) * np.sqrt(
+            self.scale / (1 if weights is None else weights)
+        )
+
+    @property
+    def scaled_residuals(self) -> Floats:
+        """The residuals made independent with unit variance, were they the true errors."""
+        weights = self.design.weights
+        return self.residuals * np.sqrt((1 if weights is None else weights) / self.scale)

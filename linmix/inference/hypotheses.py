@@ -1,0 +1,89 @@
+"""What each row of an ANOVA table tests: a subspace of X's span, which no coding of the factors changes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+
+from linmix.arrays import Columns, Floats, Rows
+from linmix.design import Design, FixedTerm
+from linmix.engine.products import Basis
+from linmix.engine.responses import Totals, weigh
+
+_BLOCK = 64  # columns of Q that are formed at once
+
+
+def _coordinates(pairs: Iterable[tuple[Rows, Columns]], fixed: Floats) -> Totals:
+    total = Totals()
+    for rows, other in pairs:
+        blocks = (rows.X @ fixed[:, i : i + _BLOCK] for i in range(0, max(fixed.shape[1], 1), _BLOCK))
+        total += Totals((np.hstack([other.project(weigh(rows, Q.T).T) for Q in blocks]),))
+    return total
+
+
+def _beyond(known: Floats, vectors: Floats) -> Floats:
+    """Orthonormal rows for what `vectors` add to the orthonormal rows `known`. A length below one is rounding."""
+    for _ in range(2):
+        vectors = vectors - vectors @ known.T @ known
+    if not vectors.size:
+        return vectors[:0]
+    _, lengths, rows = np.linalg.svd(vectors, full_matrices=False)
+    return rows[lengths > 1]
+
+
+class TermSpaces:
+    """The span of each fixed term's indicator columns, in the coordinates of the orthonormal Q."""
+
+    def __init__(self, design: Design, basis: Basis) -> None:
+        recipe = design.recipe.recoded()
+        (columns,) = design.fold_pair(recipe, partial(_coordinates, fixed=basis.fixed)).arrays
+        self._terms, self._p = recipe.terms, len(basis.kept)
+        self._columns = columns
+        # The same bounds as decide which columns of X are collinear.
+        norms, ones = np.linalg.norm(columns, axis=1), basis.ones
+        spread = (
+            norms if ones is None else np.linalg.norm(columns - np.outer(columns @ ones, ones) / (ones @ ones), axis=1)
+        )
+        floors = np.where(spread > 1e-13 * norms, np.clip(1e-5 * spread, 1e-14 * norms, 1e-7 * norms), 1e-7 * norms)
+        self._scaled = columns / np.where(norms > 0, floors, 1)[:, None]
+
+    def _span(self, terms: Iterable[FixedTerm]) -> Floats:
+        known = np.empty((0, self._p))
+        for term in terms:
+            known = np.vstack([known, _beyond(known, self._scaled[term.columns])])
+        return known
+
+    def hypotheses(self, type: int) -> dict[str, Floats]:
+        """Per term but the intercept, (df, p): orthonormal rows L of the hypothesis Lγ = 0. There may be none."""
+        test = {1: self._sequential, 2: self._hierarchical, 3: self._marginal}[type]
+        return {term.name: test(term) for term in self._terms if term.variables}
+
+    def _sequential(self, term: FixedTerm) -> Floats:
+        return _beyond(self._span(self._terms[: self._terms.index(term)]), self._scaled[term.columns])
+
+    def _hierarchical(self, term: FixedTerm) -> Floats:
+        others = (other for other in self._terms if not set(term.variables) <= set(other.variables))
+        return _beyond(self._span(others), self._scaled[term.columns])
+
+    def _marginal(self, term: FixedTerm) -> Floats:
+        """The term after all others, where those that contain it give only their interaction contrasts.
+
+        This is SAS's type III, which is defined with empty cells too, and otherwise the test under sum coding.
+        """
+        containing = [
+            other
+            for other in self._terms
+            if set(term.variables) < set(other.variables) and set(term.numeric) == set(other.numeric)
+        ]
+        known = self._span(other for other in self._terms if other is not term and other not in containing)
+        own = _beyond(known, self._scaled[term.columns])
+        if not containing or not len(own):
+            return own
+        cells = np.vstack([self._columns[other.columns] for other in containing])
+        further = _beyond(np.vstack([known, own]), np.vstack([self._scaled[other.columns] for other in containing]))
+        contrasts = np.linalg.qr(cells @ further.T)[0].T @ cells
+        # The hypothesis lies among `own` and `further`, at right angles to the contrasts.
+        space = np.vstack([own, further])
+        return np.linalg.qr(space @ contrasts.T, mode="complete")[0][:, len(further) :].T @ space

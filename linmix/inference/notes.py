@@ -1,0 +1,58 @@
+"""What the user should know about a fit, in plain sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from linmix.arrays import Floats
+from linmix.design import RandomTerm
+from linmix.design.columns import some
+from linmix.inference.fitted import Fitted
+
+
+def notes(fit: Fitted) -> Iterator[str]:
+    recipe, optimum = fit.recipe, fit.optimum
+    if not optimum.converged:
+        yield "The fit did not converge: these numbers may not be the optimum."
+    yield from fit.design.notes
+    if dropped := [name for name in recipe.x_names if name not in set(fit.names)]:
+        yield f"Dropped from the fixed effects, being empty or collinear with earlier columns: {some(dropped, 20)}."
+    for t, term in enumerate(recipe.random):
+        if t in optimum.flat:
+            yield _flat(term, fit.basis.random[t], optimum.flat[t])
+        if fit.ranks[t] < len(term.names):
+            yield _singular(term, fit.covs[t], fit.ranks[t])
+    if optimum.noiseless:
+        yield "The fit is singular: the residual variance is estimated as zero, and the figure shown is only near it."
+
+
+def _singular(term: RandomTerm, cov: Floats, rank: int) -> str:
+    zero = [name for name, variance in zip(term.names, cov.diagonal(), strict=True) if variance == 0]
+    if not rank:
+        cause = (
+            f"the variance{'s' * (len(zero) > 1)} of {term.text} {'are' if len(zero) > 1 else 'is'} estimated as zero"
+        )
+    elif len(zero) + rank == len(cov):
+        cause = f"in {term.text}, the variance of {' and of '.join(zero)} is estimated as zero"
+    else:
+        cause = f"the covariance of {term.text} has rank {rank}, not {len(cov)}"
+        cause += ", so the correlation is ±1" if len(cov) == 2 else ""
+    return f"The fit is singular: {cause}."
+
+
+def _flat(term: RandomTerm, change: Floats, directions: Floats) -> str:
+    size = np.linalg.norm(change, axis=1)
+    scaled = change / np.where(size > 0, size, 1)[:, None]
+    moved = np.abs(scaled @ directions @ scaled.T).max(0) > 1e-6 * np.abs(directions).max()
+    moved |= (size == 0) | (size == 0)[:, None]
+    entries = [
+        f"the variance of {term.names[i]}" if i == j else f"the covariance of {term.names[j]} with {term.names[i]}"
+        for i, j in zip(*np.nonzero(np.tril(moved)), strict=True)
+    ]
+    listed = "; ".join(entries[:6]) + (f"; and {len(entries) - 6} more" if len(entries) > 6 else "")
+    return (
+        f"The data determine only part of {term.text}, as when a slope is on something constant within each level. "
+        f"Other values fit equally well, so these mean nothing alone: {listed}."
+    )

@@ -1,0 +1,125 @@
+"""`Model` and `fit`: where a formula, data and options come in."""
+
+from __future__ import annotations
+
+import sys
+from collections import ChainMap
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from linmix.arrays import Floats
+from linmix.design import build
+from linmix.errors import InputError
+from linmix.inference.fitted import Fitted
+from linmix.inference.problem import Problem
+from linmix.results import Results
+
+
+def callers_names() -> Mapping[str, Any]:
+    """The names of the nearest caller outside linmix, which a formula's function calls may use."""
+    frame = sys._getframe(1)
+    while (
+        frame.f_back is not None
+        and frame.f_globals.get("__package__") == "linmix"
+        and frame.f_code.co_name != "<module>"
+    ):
+        frame = frame.f_back
+    return ChainMap(frame.f_locals, frame.f_globals)
+
+
+class Model:
+    """A formula applied to data, not yet fitted. The arguments are those of `fit`."""
+
+    def __init__(
+        self,
+        formula: str,
+        data: Any,
+        *,
+        weights: Any = None,
+        contrasts: Mapping[str, Any] | None = None,
+        sigma: float | None = None,
+    ) -> None:
+        if sigma is not None and (isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 < sigma < np.inf):
+            raise InputError(
+                f"sigma must be a positive number, not {sigma!r}. For an SD per row, use weights=1/variance."
+            )
+        design = build(formula, data, weights=weights, contrasts=contrasts, context=callers_names())
+        self._problem = Problem(design, None if sigma is None else float(sigma))
+
+    @property
+    def X(self) -> Floats:
+        """The fixed effects' matrix on the rows used, with any collinear columns still in it."""
+        return self._problem.design.rows.X.toarray().copy()
+
+    @property
+    def Z(self) -> sparse.csr_array:
+        """The random effects' matrix: term by term, and within a term level by level, as in lme4."""
+        design = self._problem.design
+        parts = [sparse.csr_array((design.nobs, 0))]
+        for term, z in zip(design.recipe.random, design.rows.Z, strict=True):
+            k, n = z.shape
+            columns = design.rows.codes[term.factor][:, None] * k + np.arange(k)
+            shape = n, k * design.recipe.factors[term.factor].size
+            parts.append(sparse.csr_array((z.T.ravel(), columns.ravel(), k * np.arange(n + 1)), shape=shape))
+        return sparse.hstack(parts, format="csr")
+
+    @property
+    def y(self) -> Floats:
+        """The response on the rows used."""
+        return self._problem.design.response.copy()
+
+    def fit(self, reml: bool = True, *, progress: bool | None = None) -> Results:
+        """Fit the model. It can be fitted again, and by the other method."""
+        if not isinstance(reml, bool | np.bool_):
+            raise InputError(f"reml must be True or False, not {reml!r}.")
+        if self._problem.design.recipe.response is None:
+            raise InputError(f"The formula {self._problem.design.recipe.formula!r} needs a response, left of the ~.")
+        return Results(Fitted.of(self._problem, bool(reml), progress))
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    reml: bool = True,
+    weights: Any = None,
+    contrasts: Mapping[str, Any] | None = None,
+    sigma: float | None = None,
+    progress: bool | None = None,
+) -> Results:
+    """Fit a linear or linear mixed model.
+
+    Parameters
+    ----------
+    formula : str
+        In R's language, such as ``"y ~ x + (1 | group)"``. With no random term the fit is by least squares.
+    data : frame
+        pandas, polars, Arrow or Dask, or a dict of columns. Rows with missing values are dropped.
+    reml : bool
+        Restricted maximum likelihood, or with False maximum likelihood.
+    weights : str or array, optional
+        Var(eᵢ) = σ²/wᵢ. A zero weight leaves the row out.
+    contrasts : dict, optional
+        Per factor, a name such as ``"sum"``, a formulaic contrast or a matrix.
+    sigma : float, optional
+        A known residual SD. With ``sigma=1, weights=1/v`` the fit is a meta-analysis.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after two seconds in a terminal or a notebook.
+
+    Raises
+    ------
+    InputError
+        For any formula, data or argument that cannot be fitted.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+    >>> res.params.round(2).to_dict()
+    {'Intercept': 251.41, 'Days': 10.47}
+    """
+    return Model(formula, data, weights=weights, contrasts=contrasts, sigma=sigma).fit(reml, progress=progress)

@@ -1,0 +1,202 @@
+"""The estimates of a fit."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from linmix.errors import InputError
+from linmix.inference import blups, components, least_squares
+from linmix.inference.fitted import Fitted
+
+
+class _OnlyLeastSquaresError(InputError, AttributeError):
+    """An `AttributeError` too, so that `hasattr` and tab completion work on a mixed fit."""
+
+
+class Estimates:
+    """Estimates, fit statistics and rows. Every pandas object handed out is the caller's own."""
+
+    _fit: Fitted
+
+    def __init__(self, fit: Fitted) -> None:
+        vars(self)["_fit"] = fit
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"A fit is immutable: {name} cannot be set.")
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was typed."""
+        return self._fit.recipe.formula
+
+    @property
+    def reml(self) -> bool:
+        """Whether `llf` is a restricted likelihood."""
+        return self._fit.reml and not self._fit.problem.least_squares
+
+    @cached_property
+    def _labels(self) -> pd.Index:
+        return pd.Index(self._fit.names)
+
+    def _by_coefficient(self, values: Any) -> pd.Series:
+        return pd.Series(values, index=self._labels.view())
+
+    @property
+    def params(self) -> pd.Series:
+        """The fixed effects. A column that was dropped as collinear has no entry."""
+        return self._by_coefficient(self._fit.beta[self._fit.basis.kept])
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors of the fixed effects."""
+        return self._by_coefficient(np.linalg.norm(self._fit.beta_root, axis=1))
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """`params / bse`."""
+        return self.params / self.bse
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of the fixed effects."""
+        root = self._fit.beta_root
+        return pd.DataFrame(root @ root.T, index=self._labels.view(), columns=self._labels.view())
+
+    @property
+    def deviance(self) -> float:
+        """−2 `llf`, which under REML is the REML criterion."""
+        return self._fit.deviance
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood: restricted under REML, and the ML value for least squares."""
+        return -self.deviance / 2
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. It counts σ as a parameter, as R does."""
+        return self.deviance + 2 * self._fit.npar
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with the log of `nobs`."""
+        return self.deviance + float(np.log(self.nobs)) * self._fit.npar
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._fit.design.nobs
+
+    @property
+    def df_resid(self) -> int:
+        """n − p for least squares; otherwise n less all parameters."""
+        return self.nobs - (self._fit.p if self._fit.problem.least_squares else self._fit.npar)
+
+    @property
+    def scale(self) -> float:
+        """The residual variance σ²."""
+        fit = self._fit
+        return fit.scale * self.df_resid / self.nobs if fit.problem.least_squares and not fit.reml else fit.scale
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation."""
+        return self.scale**0.5
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended at an optimum, which may be on the boundary."""
+        return self._fit.optimum.converged
+
+    @property
+    def is_singular(self) -> bool:
+        """Whether a variance is zero, a correlation ±1, or a term's covariance otherwise short of full rank."""
+        return self._fit.is_singular
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """Xβ + Zb and any offset, on the input's index, with NaN where a row was dropped."""
+        return self._fit.design.align(self._fit.design.response - self._fit.residuals)
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less `fittedvalues`, not weighted."""
+        return self._fit.design.align(self._fit.residuals.copy())
+
+    @property
+    def varcorr(self) -> pd.DataFrame:
+        """A row per variance and covariance: `group`, `term1`, `term2`, `vcov`, and `sdcor` (an SD or a correlation)."""
+        return components.varcorr(self._fit, self.scale)
+
+    def marginal_cov(self, level: Any, group: str | None = None) -> pd.DataFrame:
+        """Var(y) among the rows of one level. Name the `group` if several factors have that level."""
+        return components.marginal_cov(self._fit, level, group)
+
+    @property
+    def ngroups(self) -> dict[str, int]:
+        """The number of levels of each grouping factor."""
+        return {factor.name: factor.size for factor in self._fit.recipe.factors}
+
+    def group_sizes(self) -> pd.DataFrame:
+        """Per grouping factor: its `levels`, their `smallest` and `largest` numbers of rows, and Demidenko's `rule`.
+
+        The rule of thumb is "fixed" with fewer levels than any has rows, "random" with more levels than any has rows,
+        and otherwise "either". It is "random" whenever fixing the levels would absorb a predictor.
+        """
+        return components.group_sizes(self._fit)
+
+    def ranef(self) -> dict[str, pd.DataFrame]:
+        """The BLUPs: for each grouping factor a frame of levels by terms."""
+        return blups.ranef(self._fit)
+
+    def coef(self) -> dict[str, pd.DataFrame]:
+        """Each level's own coefficients, fixed plus random: for each grouping factor a frame of levels by terms."""
+        return blups.coef(self._fit)
+
+    @property
+    def _squares(self) -> least_squares.Squares:
+        if not self._fit.problem.least_squares:
+            raise _OnlyLeastSquaresError("Only a least-squares fit has sums of squares. See r2() and anova().")
+        return least_squares.squares(self._fit)
+
+    @property
+    def rsquared(self) -> float:
+        """R², about the mean whenever the model can fit a constant. Least squares only, as are the next six."""
+        return self._squares.rsquared
+
+    @property
+    def rsquared_adj(self) -> float:
+        """R², adjusted for the degrees of freedom."""
+        return self._squares.rsquared_adj
+
+    @property
+    def fvalue(self) -> float:
+        """The F statistic of all terms together; NaN if there are none."""
+        return self._squares.fvalue
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return self._squares.f_pvalue
+
+    @property
+    def ess(self) -> float:
+        """The explained sum of squares."""
+        return self._squares.ess
+
+    @property
+    def ssr(self) -> float:
+        """The residual sum of squares."""
+        return self._squares.ssr
+
+    @property
+    def centered_tss(self) -> float:
+        """The total sum of squares about the mean."""
+        return (
+            self.ess + self.ssr
+            if self._squares and self._fit.basis.ones is not None
+            else least_squares.centered_tss(self._fit)
+        )
