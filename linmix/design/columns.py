@@ -54,7 +54,9 @@ def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, F
             plain = {"i": np.int64, "u": np.uint64, "f": getattr(dtype, "numpy_dtype", np.float64)}[dtype.kind]
             values, missing = series.to_numpy(dtype=plain, na_value=0), series.isna().to_numpy()
         if dtype.kind != "f":
-            return factorise(values) if grouping and missing is None else values.copy(), missing
+            if grouping and missing is None:
+                return factorise(values), None
+            return values.astype(np.int64 if values.itemsize < 8 else values.dtype), missing
         values = values.astype(np.float32 if values.itemsize <= 4 else np.float64)
         if len(values) and np.isnan(values.min()):
             missing = np.isnan(values) if missing is None else missing | np.isnan(values)
@@ -70,7 +72,7 @@ def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, F
 
 def _code(series: pd.Series) -> Coded:
     if isinstance(series.dtype, pd.ArrowDtype) and str(series.dtype).startswith("dictionary"):
-        series = series.array.__arrow_array__().to_pandas()  # type: ignore[attr-defined]
+        series = series.array.__arrow_array__().to_pandas()
     if isinstance(series.dtype, pd.CategoricalDtype):
         declared = pd.CategoricalDtype(_plain(series.dtype.categories), series.dtype.ordered)
         return Coded(series.cat.codes.to_numpy().astype(np.intp), declared.categories, declared=declared)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -43,18 +44,22 @@ class Named:
 
     name: str
     base: Any = None
+    size: int | None = None  # the number of levels, if the formula states it
+    counts: bool = True  # whether a number is R's count or position, or patsy's label
 
-    def __call__(self, *args: Any, base: Any = None, reference: Any = None, **options: Any) -> Any:
-        if self.name in ("treatment", "SAS") and not options and len(args) + (reference is not None) <= 1:
-            return Named(self.name, next((given for given in (base, reference, *args) if given is not None), None))
-        # R's first argument is the number of levels, which the data tells.
-        return _formulaic(self.name)(**options)
+    def __call__(self, first: Any = None, *, base: Any = None, reference: Any = None, **options: Any) -> Any:
+        size = first if self.counts and isinstance(first, int) else None
+        label = reference if first is None or size is not None else first
+        if options:
+            return getattr(_formulaic().ContrastsRegistry, self.name)(**options)
+        if (base, label) != (None, None) and self.name not in ("treatment", "SAS"):
+            raise InputError("only treatment coding has a base level")
+        return Named(self.name, base if label is None else str(label), size)
 
 
-def _formulaic(name: str) -> Any:
-    from formulaic.transforms.contrasts import ContrastsRegistry
-
-    return getattr(ContrastsRegistry, name)
+def _formulaic() -> Any:
+    """Its contrasts, imported late: treatment coding, the default, does without them."""
+    return importlib.import_module("formulaic.transforms.contrasts")
 
 
 def indicators(levels: pd.Index) -> Coding:
@@ -81,15 +86,16 @@ def code_levels(levels: pd.Index, contrast: Any) -> Coding:
     labels = spell(levels)
     if contrast is None:
         return Coding(tuple(f"[T.{label}]" for label in labels[1:]), is_treatment=True)
-    from formulaic.transforms import contrasts
-
+    contrasts = _formulaic()
     if isinstance(contrast, str):
         names = {name.lower(): name for name in NAMES}
         if (name := names.get(contrast.lower().removeprefix("contr."))) is None:
             raise InputError(f"{contrast!r} is no contrast. Choose from {some(NAMES, len(NAMES))}, or give a matrix")
         contrast = Named(name)
     if isinstance(contrast, Named):
-        kind = _formulaic(contrast.name)
+        if contrast.size not in (None, len(levels)):
+            raise InputError(f"it has {len(levels)} levels, not {contrast.size}. Name a reference level with base =")
+        kind = getattr(contrasts.ContrastsRegistry, contrast.name)
         contrast = kind if contrast.base is None else kind(labels[find_level(levels, contrast.base)])
     if isinstance(contrast, type) and issubclass(contrast, contrasts.Contrasts):
         contrast = contrast()
@@ -109,6 +115,8 @@ def _custom(levels: pd.Index, contrast: Any) -> Coding:
     """A matrix with a row per level. A frame's own index says which level each row is for."""
     if isinstance(contrast, Mapping):
         contrast = pd.DataFrame(dict(contrast))
+    if not np.ndim(contrast):
+        raise InputError(f"a contrast is one of {some(NAMES, len(NAMES))}, a formulaic contrast or a matrix")
     names = spell(contrast.columns) if isinstance(contrast, pd.DataFrame) else None
     if isinstance(contrast, pd.DataFrame | pd.Series) and not isinstance(contrast.index, pd.RangeIndex):
         if ((rows := match(contrast.index, levels)) < 0).any():

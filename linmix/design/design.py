@@ -15,7 +15,7 @@ from linmix.design.columns import to_series
 from linmix.design.frames import Frame, is_partitioned
 from linmix.design.learning import make_recipe, write_notes
 from linmix.design.plan import Plan, make_plan, missing_column
-from linmix.design.recipe import CHUNK_ROWS, Encoded, Recipe
+from linmix.design.recipe import Encoded, Recipe
 from linmix.design.survey import Survey, evaluate
 from linmix.design.table import Table, all_finite, no_rows, read_table
 from linmix.errors import InputError
@@ -59,7 +59,7 @@ class Design:
 
     def fold(self, summarise: Callable[[Iterable[Rows]], Sum]) -> Sum:
         """Summarise the rows, which are built a chunk at a time."""
-        if self.in_memory and self.nobs <= CHUNK_ROWS and len(list(self.recipe.chunks(self.nobs))) == 1:
+        if self.in_memory and self.nobs <= self.recipe.chunk_rows:
             return summarise([self.rows])
         recipe = self.recipe
         return self._total(lambda encoded: summarise(recipe.rows(encoded, r) for r in recipe.chunks(encoded.size)))
@@ -83,7 +83,7 @@ class Design:
     def _held(self) -> _Held:
         if not isinstance(self._store, _Held):
             raise InputError(
-                "This needs the rows, and those of a Dask frame are not at hand. Fit data.compute() if it fits in memory."
+                "The rows of a Dask frame are not at hand, and this needs them. Fit data.compute() if memory allows."
             )
         return self._store
 

@@ -14,12 +14,15 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.design.columns import Basis, Column, as_numbers, to_series
-from linmix.design.functions import Arithmetic, Foreign, imported
+from linmix.design.functions import Arithmetic, Foreign, exported, imported
 from linmix.design.levels import Coded
 from linmix.design.table import Parts, Table, all_finite
 from linmix.design.transforms import LEARNERS, Sample
 from linmix.errors import InputError
 from linmix.formula import Node
+
+_NO_ROWS = Table({}, pd.RangeIndex(0))
+_NOT_ROWS = "it does not give one value for each row"
 
 
 class _Located(InputError):
@@ -45,7 +48,7 @@ class Constant:
     value: Any
     columns: tuple[str, ...] = ()
 
-    def __call__(self, table: Table | None) -> Any:
+    def __call__(self, table: Table) -> Any:
         return self.value
 
 
@@ -75,43 +78,41 @@ class Call:
         return tuple(dict.fromkeys(name for arg in self.inputs for name in arg.columns))
 
     def raw(self, table: Table) -> Any:
-        args, options = [arg(table) for arg in self.args], {key: arg(table) for key, arg in self.options.items()}
+        args = [self._input(arg, table) for arg in self.args]
+        options = {key: self._input(arg, table) for key, arg in self.options.items()}
         with located(self.node):
             return self.function(*args, **options)
+
+    def _input(self, arg: Expression, table: Table) -> Any:
+        if isinstance(self.function, Foreign):
+            return exported(arg(table)) if arg.columns else arg(table)
+        return arg(table) if self.passes_gaps_on else finite(arg, table)
 
     def __call__(self, table: Table) -> Column | Basis:
         result = self.raw(table)
         with located(self.node):
             if not _is_rows(result, len(table)):
-                raise InputError("it does not give one value for each row")
-            if isinstance(self.function, Foreign) or not isinstance(result, np.ndarray | Coded | Basis):
-                result = imported(result)
-        values = result.values if isinstance(result, Basis) else result
-        if isinstance(values, np.ndarray) and not self.tolerates_gaps and not all_finite(values):
-            raise not_finite(self.node, values, table)
-        return result
+                raise InputError(_NOT_ROWS)
+            is_own = isinstance(result, np.ndarray | Coded | Basis) and not isinstance(self.function, Foreign)
+            return result if is_own else imported(result)
 
     @property
-    def tolerates_gaps(self) -> bool:
-        """Arithmetic is checked where it is used, since `ifelse(x > 0, log(x), 0)` is sound."""
+    def passes_gaps_on(self) -> bool:
+        """Undefined values are refused only where they would be used: `ifelse(x > 0, log(x), 0)` is sound."""
         return isinstance(self.function, Arithmetic) or self.node.kind == "brackets"
 
 
 Expression = Constant | Lookup | Call
 
 
-def not_finite(node: Node, values: Floats, table: Table) -> InputError:
-    rows = table.where(~np.isfinite(np.atleast_2d(values)).all(axis=0))
-    message = f"{node.label[:80]} is infinite or undefined in {rows}. Change the expression, or leave those rows out."
-    return _Located(*node.error(message).args)
-
-
 def finite(expression: Expression, table: Table) -> Any:
     """Evaluate, and refuse infinite and undefined values."""
     value = expression(table)
-    if isinstance(expression, Call) and expression.tolerates_gaps and isinstance(value, np.ndarray):
-        if not all_finite(value):
-            raise not_finite(expression.node, value, table)
+    values = value.values if isinstance(value, Basis) else value
+    if isinstance(expression, Call) and isinstance(values, np.ndarray) and not all_finite(values):
+        rows, node = table.where(~np.isfinite(np.atleast_2d(values)).all(axis=0)), expression.node
+        message = f"{node.label[:80]} is infinite or undefined in {rows}. Change it, or leave those rows out."
+        raise _Located(*node.error(message).args)
     return value
 
 
@@ -134,12 +135,15 @@ def fold_constants(call: Call) -> Expression:
     """A call that reads no column is worked out once."""
     if call.columns or call.function in LEARNERS.values():
         return call
-    function = call.function.function if isinstance(call.function, Foreign) else call.function
-    value = replace(call, function=function).raw(Table({}, pd.RangeIndex(0)))
-    # A list, since among evaluated arguments an array is a column.
-    return Constant(
-        call.node, value.tolist() if isinstance(call.function, Arithmetic) and hasattr(value, "tolist") else value
-    )
+    value = call.raw(_NO_ROWS)
+    return Constant(call.node, value.item() if isinstance(value, np.number | np.bool_) else value)
+
+
+def learn_variable(expression: Expression, parts: Parts) -> Expression:
+    learnt = learn(expression, parts)
+    if not learnt.columns:
+        raise learnt.node.error(f"Cannot use {learnt.node.label[:80]}: {_NOT_ROWS}.")
+    return learnt
 
 
 def learn(expression: Expression, parts: Parts) -> Expression:
@@ -153,14 +157,23 @@ def learn(expression: Expression, parts: Parts) -> Expression:
     if not call.columns:
         return fold_constants(call)
     if not isinstance(call.function, Foreign) or call.function.by_row:
+        _check_single_constants(call)
         return call
-    by_row = parts.total(partial(_works_by_row, call), operator.and_)
-    if by_row:
+    if parts.total(partial(_works_by_row, call), operator.and_):
         return call
     if not isinstance(parts, Table):
         raise call.node.error("This needs all the rows at once, which a Dask frame does not give. Compute it first.")
     result = call.raw(parts)
     return replace(call, by_row=False) if _is_rows(result, len(parts)) else Constant(call.node, result)
+
+
+def _check_single_constants(call: Call) -> None:
+    """A vector in arithmetic would be paired with whichever rows happened to be at hand."""
+    if isinstance(call.function, Arithmetic | Foreign):
+        for arg in call.inputs:
+            with located(arg.node, "use"):
+                if isinstance(arg, Constant) and np.ndim(arg.value) and np.size(arg.value) != 1:
+                    raise InputError(f"it has {np.size(arg.value):,} values, which is not one per row of the data")
 
 
 def _learn_transform(call: Call, parts: Parts) -> Call:
@@ -169,9 +182,8 @@ def _learn_transform(call: Call, parts: Parts) -> Call:
             raise InputError("it takes one column, and then constants")
         column, *args = call.args
         sample = Sample(parts, partial(numbers, column))
-        nothing = Table({}, pd.RangeIndex(0))
-        options = {key.lower().replace(".", "_"): arg(nothing) for key, arg in call.options.items()}
-        transform = call.function(sample, *(arg(nothing) for arg in args), **options)
+        options = {key.lower().replace(".", "_"): arg(_NO_ROWS) for key, arg in call.options.items()}
+        transform = call.function(sample, *(arg(_NO_ROWS) for arg in args), **options)
     return Call(call.node, partial(_of_numbers, transform), (column,))
 
 
@@ -195,7 +207,9 @@ def _works_by_row(call: Call, table: Table) -> bool:
         except InputError:
             return False
         is_float = alone.dtype.kind == among.dtype.kind == "f" and alone.shape == among.shape
-        if not (np.allclose(alone, among, rtol=1e-9, atol=0) if is_float else np.array_equal(alone, among)):
+        if not (
+            np.allclose(alone, among, rtol=1e-9, atol=0, equal_nan=True) if is_float else np.array_equal(alone, among)
+        ):
             return False
     return True
 

@@ -58,9 +58,10 @@ class Frame:
                     f"The index of {name} does not match the data's. Pass an array to match rows by position."
                 )
             return values.reindex(self.index)
-        if np.shape(values) != self.index.shape:
-            raise InputError(f"{name} has shape {np.shape(values)}, but the data has {len(self.index):,} rows.")
-        return pd.Series(values if isinstance(values, pd.Series | pd.Categorical | list) else np.asarray(values))
+        shape = (len(values),) if isinstance(values, list | tuple) else np.shape(values)
+        if shape != self.index.shape:
+            raise InputError(f"Expected a value of {name} for each of {len(self.index):,} rows, not the shape {shape}.")
+        return pd.Series(values)
 
 
 def _from_narwhals(column: Any) -> pd.Series:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from linmix.arrays import Floats
 from linmix.design.columns import Basis, Column, as_factor, as_numbers, read_column, some, to_series
 from linmix.design.contrasts import NAMES, Named
 from linmix.design.levels import Coded, cross, match
@@ -26,6 +28,9 @@ class Arithmetic:
     function: Callable[..., Any]
 
     def __call__(self, *args: Any, **options: Any) -> Any:
+        # NumPy would take one argument too many as the place to write its result.
+        if isinstance(self.function, np.ufunc) and (options or len(args) != self.function.nin):
+            raise InputError(f"it takes {self.function.nin} unnamed argument{'s' * (self.function.nin > 1)}")
         return self.function(*map(as_numbers, args), **options)
 
 
@@ -37,15 +42,16 @@ class Foreign:
     by_row: bool = False  # known to work on each row alone
 
     def __call__(self, *args: Any, **options: Any) -> Any:
-        return self.function(*map(_exported, args), **{key: _exported(value) for key, value in options.items()})
+        return self.function(*args, **options)
 
 
-def _exported(value: Any) -> Any:
+def exported(value: Column | Basis) -> pd.Series | Floats:
+    """A copy of a column that a foreign function may do anything with."""
     if isinstance(value, Basis):
         return value.values.T.copy()
-    if isinstance(value, Coded):
-        return to_series(value)
-    return pd.Series(value, copy=True) if isinstance(value, np.ndarray) and value.ndim == 1 else value
+    return to_series(
+        value if isinstance(value, Coded) else value.astype(float if value.dtype.kind == "f" else value.dtype)
+    )
 
 
 def imported(result: Any) -> Column | Basis:
@@ -133,7 +139,7 @@ def _factor(x: Any, levels: Any = None, labels: Any = None, ordered: bool = Fals
 def _with_contrast(x: Any, contrasts: Any = None, *, contr: Any = None, levels: Any = None, base: Any = None) -> Coded:
     contrast = contr if contrasts is None else contrasts
     if base is not None:
-        if contrast not in (None, Named("treatment")):
+        if contrast is not None and getattr(contrast, "name", contrast) != "treatment":
             raise InputError("only treatment coding has a base level")
         contrast = Named("treatment", base)
     return replace(_factor(x, levels), contrast=contrast)
@@ -150,6 +156,18 @@ def _interaction(*factors: Any) -> Coded:
 
 def _sd(x: pd.Series) -> float:
     return x.std()
+
+
+def _compare(sign: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    """Compare as pandas does, which knows dates and ordered categories. Text against a number is a mistake."""
+    sides = [to_series(side) if isinstance(side, Coded | np.ndarray) else side for side in (left, right)]
+    kinds = {
+        side.levels.dtype.kind if isinstance(side, Coded) else np.asarray(side).dtype.kind for side in (left, right)
+    }
+    if kinds & set("OU") and kinds & set("biuf"):
+        raise InputError("it compares text with a number")
+    result = sign(*sides)
+    return result.to_numpy(dtype=bool) if isinstance(result, pd.Series) else result
 
 
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
@@ -169,7 +187,12 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "!": Arithmetic(np.logical_not),
     ":": _range,
     "%in%": _is_in,
-    **{sign: Foreign(getattr(operator, name), by_row=True) for sign, name in _COMPARISONS.items()},
+    **{sign: partial(_compare, getattr(operator, name)) for sign, name in _COMPARISONS.items()},
+}
+
+_CONTRAST_CALLS = {
+    **{f"contr.{name}": Named(name) for name in NAMES},
+    **{name.capitalize(): Named(name, counts=False) for name in NAMES[:-1]},  # as patsy spells them
 }
 
 # These mean the same whatever the caller has imported or defined.
@@ -181,11 +204,7 @@ RESERVED: dict[str, Callable[..., Any]] = {
     "relevel": _relevel,
     "log": Arithmetic(_log),
     **{name: Arithmetic(getattr(np, name)) for name in ("log2", "log10", "exp", "sqrt", "sin", "cos")},
-}
-
-_CONTRASTS = {
-    **{f"contr.{name}": Named(name) for name in NAMES},
-    **{name.capitalize(): Named(name) for name in NAMES[:-1]},
+    **_CONTRAST_CALLS,
 }
 
 # The caller's own names come before these.
@@ -200,16 +219,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ifelse": Foreign(np.where, by_row=True),
     "interaction": _interaction,
     "c": _concatenate,
-    **{name: Foreign(getattr(np, name)) for name in ("mean", "median", "min", "max")},
+    **{name: Foreign(getattr(np, name)) for name in ("mean", "median", "quantile", "min", "max")},
     "sd": Foreign(_sd),
-    **_CONTRASTS,
 }
-CONSTANTS: dict[str, Any] = {
-    **TRUTHS,
-    "NULL": None,
-    "None": None,
-    "pi": np.pi,
-    "np": np,
-    **{name: Named(name) for name in NAMES},
-    **_CONTRASTS,
-}
+CONSTANTS: dict[str, Any] = {**TRUTHS, "NULL": None, "None": None, "pi": np.pi, "np": np}
+CONTRASTS: dict[str, Any] = {**{name: Named(name) for name in NAMES}, **_CONTRAST_CALLS}  # named inside C()

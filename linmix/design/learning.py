@@ -119,7 +119,10 @@ def write_notes(recipe: Recipe, survey: Survey) -> Iterator[str]:
             folded = levels.str.strip().str.lower()
             if (alike := folded.duplicated(keep=False)).any():
                 shown = levels[alike][folded[alike].argsort(kind="stable")].tolist()
-                yield f"Some labels of {name} differ only in case or surrounding spaces, and count as distinct: {some(shown, 6)}."
+                yield (
+                    f"Some labels of {name} differ only in case or surrounding spaces, and count as distinct: "
+                    f"{some(shown, 6)}."
+                )
     for name in sorted(survey.times):
         yield f"{name} is a time, so it is counted in days; dates count from 1970-01-01."
     for term in recipe.random:

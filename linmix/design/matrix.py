@@ -145,6 +145,12 @@ class Layout:
         self.width = sum(block.width for block in self.blocks)
         self.dense_width = sum(block.width for block in self.blocks if not block.is_wide)
 
+    @property
+    def row_width(self) -> int:
+        """How many numbers are stored for each row."""
+        wide = (block.parts for block in self.blocks if block.is_wide)
+        return self.dense_width + sum(math.prod(part.size for part in parts if not part.coding) for parts in wide)
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(name for block in self.blocks for name in block.names())

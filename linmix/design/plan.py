@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linmix.design import expressions
-from linmix.design.expressions import Call, Constant, Expression, Lookup, fold_constants, located
+from linmix.design.expressions import Call, Constant, Expression, Lookup, fold_constants, learn_variable, located
 from linmix.design.frames import Frame
-from linmix.design.functions import CONSTANTS, FUNCTIONS, OPERATORS, RESERVED, Arithmetic, Attribute, Foreign
+from linmix.design.functions import CONSTANTS, CONTRASTS, FUNCTIONS, OPERATORS, RESERVED, Arithmetic, Attribute, Foreign
 from linmix.design.table import Parts
 from linmix.design.transforms import LEARNERS
 from linmix.formula import Formula, Node, Term, parse_formula
@@ -44,9 +43,9 @@ class Plan:
     def learn(self, parts: Parts) -> Plan:
         return replace(
             self,
-            response=None if self.response is None else expressions.learn(self.response, parts),
-            offsets=tuple(expressions.learn(offset, parts) for offset in self.offsets),
-            variables={name: expressions.learn(variable, parts) for name, variable in self.variables.items()},
+            response=None if self.response is None else learn_variable(self.response, parts),
+            offsets=tuple(learn_variable(offset, parts) for offset in self.offsets),
+            variables={name: learn_variable(variable, parts) for name, variable in self.variables.items()},
         )
 
 
@@ -98,8 +97,6 @@ class _Binder:
             if node.value not in self.frame.keys:
                 raise node.error(missing_column(node.value, self.frame))
             return Lookup(node, (node.value,))
-        if node.kind == "sum" and bare and all(arg.kind == "name" for arg in node.args):
-            raise node.error(f"A model has one response. For the sum of these, write I({node.label[:60]}).")
         expression = self.bind(node)
         if not expression.columns:
             raise node.error("This uses no column of the data.")
@@ -128,13 +125,13 @@ class _Binder:
     def name(self, node: Node, setting: bool) -> Expression:
         if node.value in self.frame.keys:
             return Lookup(node, (node.value,))
-        value = self.outside(node, CONSTANTS)
+        value = self.outside(node, {**CONSTANTS, **CONTRASTS} if setting else CONSTANTS)
         if value is _ABSENT:
             if (found := self.attribute(node, called=False)) is None:
                 raise node.error(missing_column(node.value, self.frame))
             return Call(node, found[0], tuple(found[1]))
         is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list) and not setting
-        if is_vector and len(self.frame.index) > 1 and np.shape(value) == self.frame.index.shape:
+        if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.frame.index) > 1:
             self.vectors[node.value] = self.frame.line_up(value, repr(node.value))
             return Lookup(node, (node.value,))
         if isinstance(value, np.ndarray | list | dict | pd.Series | pd.DataFrame):
@@ -171,8 +168,7 @@ class _Binder:
 
     def attribute(self, node: Node, *, called: bool) -> tuple[Foreign, list[Expression]] | None:
         """`x.mean()` or `date.dt.year`, where the start of the name is a column."""
-        names: Collection[str] = self.frame.keys
-        heads = [name for name in names if node.value.startswith(f"{name}.")]
+        heads = [name for name in self.frame.keys if node.value.startswith(f"{name}.")]
         if not heads:
             return None
         head = max(heads, key=len)

@@ -14,17 +14,16 @@ from linmix.arrays import Columns, Floats, Ints, Rows
 from linmix.design.columns import Basis, some
 from linmix.design.contrasts import Coding, code_levels
 from linmix.design.expressions import check_by_row
-from linmix.design.frames import Frame
+from linmix.design.frames import Frame, is_partitioned
 from linmix.design.levels import Cells, match
 from linmix.design.matrix import FixedTerm, Layout, Values, Variable
 from linmix.design.plan import Plan, columns_of, missing_column
 from linmix.design.survey import Evaluated, evaluate
-from linmix.design.table import Table, read_table
+from linmix.design.table import Table, check_room, read_table
 from linmix.errors import InputError
 
 CHUNK_ROWS = 2**16
 CHUNK_VALUES = 2**22  # fewer rows go in a chunk of very many columns
-MAX_VALUES = 2**30  # in the dense columns of all rows at once: 8 GiB
 _RESPONSE_TRANSFORMS = ("log", "log2", "log10", "log1p", "sqrt", "exp")
 
 
@@ -168,6 +167,8 @@ class Recipe:
         allow_new_levels : bool
             Whether an unseen level of a grouping factor gets the code -1, in place of an error.
         """
+        if is_partitioned(new):
+            raise InputError("This needs the new rows at hand, and those of a Dask frame are not. Compute it first.")
         frame, plan = Frame(new), self.plan
         wanted = list(range(len(self.factors)) if factors is None else factors)
         names = dict.fromkeys(plan.formula.fixed.variables)
@@ -190,7 +191,8 @@ class Recipe:
 
     def encode(self, evaluated: Evaluated, *, allow_new_levels: bool = False) -> Encoded:
         """Translate a table's own codes into this recipe's."""
-        size, values, codes = len(evaluated.table), {}, []
+        values: dict[str, Floats | Ints] = {}
+        size, codes = len(evaluated.table), []
         for name, value in evaluated.predictors.items():
             levels = self.variables[name].levels
             if isinstance(value, Basis):
@@ -220,20 +222,19 @@ class Recipe:
             codes.append(own)
         return Encoded(size, values, tuple(codes), evaluated.response, evaluated.offset, evaluated.table.weights)
 
+    @cached_property
+    def _row_width(self) -> int:
+        return self.layout.row_width + sum(term.layout.width for term in self.random)
+
     @property
-    def _dense_width(self) -> int:
-        return self.layout.dense_width + sum(term.layout.width for term in self.random)
+    def chunk_rows(self) -> int:
+        return max(1, min(CHUNK_ROWS, CHUNK_VALUES // max(self._row_width, 1)))
 
     def chunks(self, size: int) -> Iterator[slice]:
-        step = min(CHUNK_ROWS, CHUNK_VALUES // max(self._dense_width, 1))
-        return (slice(start, min(start + step, size)) for start in range(0, size, step))
+        return (slice(start, min(start + self.chunk_rows, size)) for start in range(0, size, self.chunk_rows))
 
     def all_rows(self, encoded: Encoded) -> Rows:
-        if (count := encoded.size * self._dense_width) > MAX_VALUES:
-            raise InputError(
-                f"This needs {self._dense_width:,} columns of {encoded.size:,} rows at once, {count / 2**27:,.0f} GiB. "
-                f"The limit is {MAX_VALUES // 2**27} GiB."
-            )
+        check_room(encoded.size, self._row_width)
         return self.rows(encoded, slice(0, encoded.size))
 
     def x(self, encoded: Encoded, rows: slice) -> Columns:

@@ -8,10 +8,13 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.columns import Column, as_numbers, read_column, some
 from linmix.errors import InputError
+
+MAX_VALUES = 2**30  # in columns that are built for all rows at once: 8 GiB
 
 T = TypeVar("T")
 
@@ -52,9 +55,9 @@ class Table:
             weights=None if self.weights is None else self.weights[rows],
         )
 
-    def where(self, flags: Flags) -> str:
+    def where(self, flags: ArrayLike) -> str:
         """Some rows by the user's labels, for a message."""
-        rows = flags.nonzero()[0]
+        rows = np.flatnonzero(flags)
         labels = self.index[rows if self.kept is None else self.kept[rows]]
         return f"row{'s' * (len(rows) > 1)} {some(labels.tolist())}"
 
@@ -67,6 +70,14 @@ class Table:
 
 def all_finite(values: Floats) -> bool:
     return bool(np.isfinite(values).all())
+
+
+def check_room(rows: int, columns: int) -> None:
+    if rows * columns > MAX_VALUES:
+        raise InputError(
+            f"{columns:,} columns of {rows:,} rows would take {rows * columns / 2**27:,.1f} GiB at once, and the limit "
+            f"is {MAX_VALUES // 2**27} GiB. Use fewer of either."
+        )
 
 
 def read_table(

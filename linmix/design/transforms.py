@@ -5,6 +5,7 @@ Each takes a `Sample` of its column and returns a function that gives the same t
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import numpy as np
 
 from linmix.arrays import Floats
 from linmix.design.columns import Basis
-from linmix.design.table import Parts, Table
+from linmix.design.table import Parts, Table, check_room
 from linmix.errors import InputError
 
 MAX_BASIS = 100
@@ -34,6 +35,10 @@ class Sample:
         read = self.read
         return self.parts.total(lambda table: np.array(summarise(read(table))), combine)
 
+    def reserve(self, columns: int) -> None:
+        if isinstance(self.parts, Table):
+            check_room(len(self.parts), columns)
+
     def count_and_mean(self) -> tuple[float, float]:
         count, total = self.total(lambda x: (len(x), x.sum()))
         return count, total / count
@@ -44,7 +49,7 @@ def _numbered(values: Floats) -> Basis:
 
 
 def _count(name: str, value: Any, least: int = 1) -> int:
-    if not isinstance(value, int | float | np.number) or value % 1 != 0 or not least <= value <= MAX_BASIS:
+    if not isinstance(value, int | float | np.integer) or value % 1 != 0 or not least <= value <= MAX_BASIS:
         raise InputError(f"{name} must be a whole number from {least} to {MAX_BASIS}")
     return int(value)
 
@@ -54,7 +59,7 @@ def scale(x: Sample, center: bool | float = True, scale: bool | float = True) ->
     origin = mean if center is True else float(center)
     unit = float(scale) or 1.0
     if scale is True:
-        unit = np.sqrt(x.total(lambda x: np.square(x - origin).sum()) / max(count - 1, 1))
+        unit = math.sqrt(x.total(lambda x: np.square(x - origin).sum()) / max(count - 1, 1))
         if not unit > 1e-15 * abs(origin):
             raise InputError("a constant cannot be scaled")
     return partial(_standardise, origin, unit)
@@ -71,6 +76,7 @@ def _standardise(origin: float, unit: float, x: Floats) -> Floats:
 def poly(x: Sample, degree: int = 1, raw: bool = False) -> Transform:
     """Orthonormal polynomials, by the three-term recurrence: its coefficients are sums, which add over partitions."""
     degree = _count("the degree", degree)
+    x.reserve(degree)
     if raw:
         return partial(_powers, degree)
     mean = x.count_and_mean()[1]
@@ -157,6 +163,7 @@ def _knots(x: Sample, df: Any, least_df: int, knots: Any, boundary: Any, degree:
     inner = np.sort(np.array([] if knots is None else knots, dtype=float, ndmin=1))
     if len(inner) > MAX_BASIS or not ((low < inner) & (inner < high)).all():
         raise InputError(f"there can be up to {MAX_BASIS} knots, all strictly between {low:g} and {high:g}")
+    x.reserve(len(inner) + degree + 1)
     return np.pad(np.concatenate([[low], inner, [high]]), degree, mode="edge")
 
 

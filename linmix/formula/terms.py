@@ -70,6 +70,9 @@ def _expand(text: str, columns: tuple[str, ...]) -> Formula:
     tree = parse(text)
     if tree.kind != "~":
         raise tree.error("A formula needs a '~' after its response, as in 'y ~ x + (1 | g)'.")
+    for node in tree.walk():
+        if node.kind == "~" and node is not tree:
+            raise node.error("A formula has only one '~'.")
     *left, right = tree.args
     response = left[0] if left else None
     taken = {node.value for side in left for node in side.walk() if node.kind == "name"}
@@ -149,8 +152,6 @@ class _Expander:
             case (("|" | "||"), [left, right]):
                 place = replace(node, start=node.source.index("|", left.stop), stop=right.stop)
                 raise place.error("A random term has one bar and its own brackets, as in 'y ~ x + (1 | g)'.")
-            case "~", _:
-                raise node.error("A formula has only one '~'.")
             case "text", _:
                 raise node.error("Quotes make text. To name a column, use backticks.")
         raise node.error(f"This is not a term. For arithmetic or a comparison, write I({node.label[:60]}).")
@@ -237,11 +238,8 @@ class _Expander:
 
     def groups(self, node: Node) -> list[Term]:
         """The grouping factors right of a bar. As in lme4, `a/b` is `b:a` and then `a`."""
-        if node.kind == "brackets":
-            return self.groups(node.args[0])
-        if node.kind == "/":
-            outer, inner = map(self.groups, node.args)
-            return [*self.extend(node, {}, self.combine("%in%", inner, outer)).values(), *outer]
-        if groups := self.side(node).terms:
-            return list(groups)
-        raise node.error("The right side of a bar names a grouping column.")
+        groups = self.side(node).terms
+        if not groups:
+            raise node.error("The right side of a bar names a grouping column.")
+        is_nested = any(inner.kind == "/" for inner in node.walk())
+        return [group[::-1] for group in reversed(groups)] if is_nested else list(groups)

@@ -1,0 +1,69 @@
+"""The rows of a Dask frame: every summary is taken per partition, on the user's scheduler, and added up."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import pandas as pd
+
+from linmix.design.frames import Frame
+from linmix.design.table import T, Table, no_rows, read_table
+from linmix.errors import InputError
+
+_FAN_IN = 4  # summaries added in one task
+
+
+@dataclass(frozen=True, eq=False)
+class Partitions:
+    """The used columns of a Dask frame, and how to read a table from each partition."""
+
+    data: Any
+    read: Callable[[pd.DataFrame], Table]
+
+    @classmethod
+    def of(cls, frame: Frame, names: Sequence[str], weights: Any, groups: Collection[str]) -> Partitions:
+        if weights is not None and not isinstance(weights, str):
+            raise InputError("With a Dask frame, weights must be the name of one of its columns.")
+        used = dict.fromkeys(names if weights is None else [*names, weights])
+        return cls(frame.data[[frame.keys[name] for name in used]], partial(_read, names, weights, groups))
+
+    def total(self, summarise: Callable[[Table], T], combine: Callable[[T, T], T] = operator.add) -> T:
+        return self.count(summarise, combine)[0]
+
+    def count(self, summarise: Callable[[Table], T], combine: Callable[[T, T], T] = operator.add) -> tuple[T, int, int]:
+        """The total, and how many rows were left out for missing values and for zero weights."""
+        from dask.delayed import delayed
+
+        # The recipe that `summarise` holds may be large: as a task of its own, it is sent to each worker once.
+        work = delayed(partial(_summarise, self.read, summarise), pure=False, traverse=False)
+        tasks = [delayed(operator.call)(work, partition) for partition in self.data.to_delayed()]
+        add = delayed(partial(_add, combine))
+        while len(tasks) > 1:
+            tasks = [add(*tasks[i : i + _FAN_IN]) for i in range(0, len(tasks), _FAN_IN)]
+        total, n_dropped, n_zero_weight = tasks[0].compute()
+        if total is None:
+            raise no_rows(n_dropped + n_zero_weight, {})
+        return total, n_dropped, n_zero_weight
+
+
+def _read(names: Sequence[str], weights: str | None, groups: Collection[str], partition: pd.DataFrame) -> Table:
+    frame = Frame(partition)
+    series = {name: frame[name] for name in names}
+    return read_table(series, frame.index, None if weights is None else frame[weights], groups)
+
+
+def _summarise(
+    read: Callable[[pd.DataFrame], Table], summarise: Callable[[Table], T], partition: pd.DataFrame
+) -> tuple[T | None, int, int]:
+    table = read(partition)
+    return summarise(table) if len(table) else None, table.n_dropped, table.n_zero_weight
+
+
+def _add(combine: Callable[[T, T], T], *parts: tuple[T | None, int, int]) -> tuple[T | None, int, int]:
+    totals, dropped, zero_weight = zip(*parts, strict=True)
+    found = [total for total in totals if total is not None]
+    return reduce(combine, found) if found else None, sum(dropped), sum(zero_weight)

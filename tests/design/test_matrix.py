@@ -1,0 +1,181 @@
+"""The columns of X and Z, against R's and patsy's."""
+
+import json
+from pathlib import Path
+
+import formulaic
+import numpy as np
+import pandas as pd
+import patsy
+import pytest
+from formulaic.transforms.contrasts import HelmertContrasts, SumContrasts, TreatmentContrasts
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from linmix import InputError
+from linmix.design import build, matrix
+
+R = json.loads(Path(__file__).with_name("matrices.json").read_text())
+SMALL = pd.DataFrame(R["data"])
+rng = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {
+        **{
+            name: rng.choice([f"{name}{i}" for i in range(m)], 300)
+            for name, m in {"a": 3, "b": 2, "c": 4, "f": 15}.items()
+        },
+        **{name: rng.normal(size=300) for name in "xyz"},
+    }
+)
+TERMS = st.lists(
+    st.lists(st.sampled_from("abcxz"), min_size=1, max_size=3, unique=True).map(":".join), min_size=1, max_size=5
+)
+FORMULAS = st.tuples(st.sampled_from("01"), TERMS).map(lambda drawn: "y ~ " + " + ".join([drawn[0], *drawn[1]]))
+
+
+def x_of(formula, data=DATA, **options):
+    return build(formula, data, **options).rows.X.toarray()
+
+
+def recoded_x(design):
+    return design.fold_pair(design.recipe.recoded(), lambda pairs: np.vstack([X.toarray() for _, X in pairs]))
+
+
+def assert_same_span(first, second):
+    rank = np.linalg.matrix_rank
+    assert rank(first) == rank(second) == rank(np.hstack([first, second]))
+
+
+@pytest.mark.parametrize("right", R["cases"])
+def test_columns_are_rs_on_fitted_and_new_rows(right):
+    design, want = build(f"y ~ {right}", SMALL), R["cases"][right]
+    assert_allclose(design.rows.X.toarray(), want["fitted"], rtol=1e-9, atol=1e-10)
+    assert_allclose(design.recipe.apply(R["new"]).rows.X.toarray(), want["new"], rtol=1e-9, atol=1e-10)
+    widths = [term.columns.stop - term.columns.start for term in design.recipe.terms]
+    assert widths == np.unique(want["assign"], return_counts=True)[1].tolist()
+
+
+@settings(max_examples=60)
+@given(FORMULAS)
+def test_span_is_patsys_under_any_coding(formula):
+    design = build(formula, DATA)
+    assert_same_span(design.rows.X.toarray(), patsy.dmatrices(formula, DATA)[1])
+    assert_same_span(design.rows.X.toarray(), recoded_x(design))
+
+
+@pytest.mark.parametrize(
+    "right",
+    ["a * b", "0 + a + x:a", "C(a, contr.sum) * x", "C(c, contr.poly) + C(a, contr.helmert)", "poly(x, 2)", "f * x"],
+)
+def test_labels_are_formulaics(right):
+    design, want = build(f"y ~ {right}", DATA), formulaic.model_matrix(right, DATA)
+    assert_allclose(design.rows.X.toarray(), want[list(design.recipe.x_names)], atol=1e-12)
+
+
+def test_terms_keep_their_spelling():
+    terms = build("y ~ b + poly(x,2):b", DATA).recipe.terms
+    assert [term.name for term in terms] == ["Intercept", "b", "poly(x,2):b"]
+    assert (terms[2].columns, terms[2].variables, terms[2].numeric) == (slice(2, 6), ("poly(x,2)", "b"), ("poly(x,2)",))
+
+
+@pytest.mark.parametrize("right", ["x + f + z", "0 + f", "f * poly(x, 2) + a", "C(f, sum) * a + b", "a * b * c * x"])
+def test_wide_terms_give_the_dense_columns(right, monkeypatch):
+    monkeypatch.setattr(matrix, "WIDE", 4)
+    wide = build(f"y ~ {right}", DATA).rows.X
+    monkeypatch.setattr(matrix, "WIDE", 1000)
+    assert wide.wide is not None
+    assert_allclose(wide.toarray(), x_of(f"y ~ {right}"), atol=1e-14)
+
+
+def test_a_factor_of_many_levels_is_never_dense():
+    X = build("y ~ x + f", DATA).rows.X
+    assert (X.shape, X.dense.shape, X.wide.nnz) == ((300, 16), (2, 300), 300)
+
+
+def test_recoding_adds_the_intercept_that_cell_means_imply():
+    assert build("y ~ 0 + a", DATA).recipe.recoded().x_names == ("Intercept", "a[S.a0]", "a[S.a1]")
+    assert build("y ~ 0 + x + x:b", DATA).recipe.recoded().x_names[0] == "x"
+
+
+@pytest.mark.parametrize("formula", ["y ~ a * x", "y ~ 0 + a * x", "y ~ 0 + b * a"])
+def test_recoding_keeps_the_span_of_too_few_contrasts(formula):
+    design = build(formula, DATA, contrasts={"a": [0, 1, 5]})
+    assert_same_span(design.rows.X.toarray(), recoded_x(design))
+
+
+@pytest.mark.parametrize(
+    ("contrast", "rows"),
+    [
+        ("sum", [[1, 0], [0, 1], [-1, -1]]),
+        ("contr.sum", [[1, 0], [0, 1], [-1, -1]]),
+        (SumContrasts, [[1, 0], [0, 1], [-1, -1]]),
+        (HelmertContrasts(), [[-1, -1], [1, -1], [0, 2]]),
+        (TreatmentContrasts("a1"), [[1, 0], [0, 0], [0, 1]]),
+        (np.array([[1, 2], [3, 5], [0, 0]]), [[1, 2], [3, 5], [0, 0]]),
+        ({"trend": [-1, 0, 1]}, [[-1], [0], [1]]),
+        (pd.DataFrame({"trend": [1, -1, 0]}, index=["a2", "a0", "a1"]), [[-1], [0], [1]]),
+    ],
+)
+def test_contrasts_code_x_and_z_alike(contrast, rows):
+    built = build("y ~ a + (a | f)", DATA, contrasts={"a": contrast}).rows
+    assert_array_equal(built.X.toarray()[:, 1:], np.array(rows)[DATA.a.str[1].astype(int)])
+    assert_array_equal(built.Z[0].T, built.X.toarray())
+
+
+def test_contrasts_find_a_factor_by_its_column():
+    assert build("y ~ factor(k)", SMALL, contrasts={"k": "sum"}).recipe.x_names[1] == "factor(k)[S.2]"
+
+
+@pytest.mark.parametrize(
+    ("right", "contrasts", "message"),
+    [
+        ("a", {"A": "sum"}, "Did you mean 'a'"),
+        ("k", {"k": "sum"}, r"write factor\(k\)"),
+        ("a", {"a": "summ"}, "no contrast"),
+        ("a", {"a": np.eye(2)}, "each of its 3 levels"),
+        ("a", {"a": np.eye(3)}, "independent"),
+        ("a", {"a": 3}, "a contrast is one of"),
+        ("a", "sum", "must be a dict"),
+        ("C(a, sum)", {"a": "helmert"}, "both in the formula"),
+        ("relevel(a, 'w')", None, "'w' is not among its levels: 'p', 'q', 'r'"),
+        ("relevel(k, 2)", None, "could mean"),
+        ("C(a, contr.treatment(2))", None, "3 levels, not 2"),
+        ("factor(a, levels = c('p', 'q'))", None, "leave out 'r'"),
+    ],
+)
+def test_bad_codings_are_refused(right, contrasts, message):
+    with pytest.raises(InputError, match=message):
+        build(f"y ~ {right}", SMALL, contrasts=contrasts)
+
+
+def test_random_terms_share_factors():
+    recipe = build("y ~ (1 | a:b) + (0 + x | b:a) + (x + c || f) + ar1(0 + c | a)", DATA).recipe
+    assert [(factor.name, factor.size) for factor in recipe.factors] == [("a:b", 6), ("f", 15), ("a", 3)]
+    assert [(term.factor, term.structure, term.hom) for term in recipe.random] == [
+        (0, "us", False),
+        (0, "us", False),
+        (1, "diag", False),
+        (2, "ar1", True),
+    ]
+    assert recipe.random[2].names == ("Intercept", "x", "c[T.c1]", "c[T.c2]", "c[T.c3]")
+
+
+def test_a_structured_term_notes_treatment_coding():
+    (note,) = build("y ~ (c || f) + (c | a) + cs(0 + c | b)", DATA).notes
+    assert "(c || f)" in note
+
+
+def test_absurd_sizes_are_refused():
+    data = {
+        "y": np.zeros(20_001),
+        "id": np.arange(20_001),
+        "a": np.arange(20_001) % 5000,
+        "b": np.arange(20_001) % 4999,
+    }
+    with pytest.raises(InputError, match="20,001 levels"):
+        build("y ~ factor(id)", data)
+    with pytest.raises(InputError, match=r"factor\(a\):factor\(b\) has 24,995,000 .* MiB"):
+        build("y ~ factor(a):factor(b)", data)
+    with pytest.raises(InputError, match="a random term is 200"):
+        build("y ~ (factor(a) | b)", data)
