@@ -15,6 +15,8 @@ from linmix.engine.ordering import COPIES, analyse, one_front
 from linmix.engine.sums import Links
 
 DENSE = 200  # columns up to which sparsity is not worth finding
+FILLED = 1 / 8  # nor is it once this share of the entries is filled
+TINY = 2e7  # operations within which every level goes through dense BLAS
 # A level of the leading factor is heavy, and goes through dense BLAS, if it is linked to this share of the rest.
 HEAVY = 1 / 16
 
@@ -44,8 +46,9 @@ class Plan:
         levels = 0 if layout.lead is None else layout.levels[layout.lead]
         counts = {g: np.bincount(found.rows, minlength=levels) for g, found in self._links.items()}
         reach = sum((layout.widths[g] * count for g, count in counts.items()), np.zeros(levels))
-        heavy = reach >= (0 if layout.split * size * size < 2e7 else HEAVY * size)
-        full = size <= 32 or (reach[heavy] ** 2).sum() >= size * size
+        tiny = layout.split * size * size < TINY
+        heavy = reach >= (0 if tiny else HEAVY * size)
+        full = (tiny and size <= 32) or (reach[heavy] ** 2).sum() >= size * size
         heavy &= full
         self.heavy = np.flatnonzero(heavy)
         self.light = not heavy.all()
@@ -61,7 +64,7 @@ class Plan:
             for own in [True, False] if f == g else [False]:
                 self._add_patch(f, g, own, links.get((f, g)), full)
         rows, columns = self.coordinates()
-        if size <= DENSE or 8 * self.entries > size * size:
+        if full or size <= DENSE or self.entries > FILLED * size * size:
             reserve(COPIES * size * size, layout.rest)
             self.tree = one_front(rows, columns, size)
         else:

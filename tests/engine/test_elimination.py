@@ -1,0 +1,110 @@
+"""Every path of the elimination against dense algebra on the same ZᵀZ."""
+
+import numpy as np
+import pytest
+
+from linmix.arrays import Columns, Rows
+from linmix.engine import dense, ordering, plan, system
+from linmix.engine.blocks import compress, invert_roots
+from linmix.engine.factor import Factor
+from linmix.engine.layout import Layout, Term
+from linmix.engine.structures import Unstructured
+from linmix.engine.sums import accumulate
+
+N = 400
+
+
+def crossed(rng):
+    return [rng.integers(m, size=N) for m in (60, 25, 4)]
+
+
+def nested(rng):
+    pupil = rng.integers(120, size=N)
+    return [pupil, pupil // 3, pupil // 15]
+
+
+def partly_nested(rng):
+    pupil = rng.integers(150, size=N)
+    return [pupil, (pupil // 3 + rng.integers(2, size=N)) % 50, pupil // 30]
+
+
+def a_few_heavy_levels(rng):
+    return [np.where(rng.random(N) < 0.5, rng.integers(3, size=N), rng.integers(90, size=N)), rng.integers(30, size=N)]
+
+
+def one_factor(rng):
+    return [rng.integers(30, size=N)]
+
+
+PATHS = {
+    "default": {},
+    "sparse": {(plan, "DENSE"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0, (ordering, "PIVOTS"): 5},
+    "large": {(plan, "DENSE"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0, (dense, "LARGE"): 3},
+    "mixed": {(plan, "HEAVY"): 0.4, (plan, "TINY"): 0, (system, "SMALL"): 0, (dense, "LARGE"): 3},
+}
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("widths", [(1, 1, 1), (2, 1, 3), (3, 2, 1)])
+@pytest.mark.parametrize("shape", [crossed, nested, partly_nested, a_few_heavy_levels, one_factor])
+@pytest.mark.parametrize("lead", [True, False])
+def test_factor_agrees_with_dense_algebra(shape, widths, path, lead, monkeypatch):
+    for (module, name), value in PATHS[path].items():
+        monkeypatch.setattr(module, name, value)
+    rng = np.random.default_rng(0)
+    codes = [np.unique(each, return_inverse=True)[1] for each in shape(rng)]
+    levels, widths = [int(each.max()) + 1 for each in codes], widths[: len(codes)]
+    coupled = frozenset() if lead else frozenset(range(len(codes)))
+    layout = Layout(levels, [Term(f, Unstructured(k)) for f, k in enumerate(widths)], coupled)
+    columns = [rng.normal(size=(k, N)) for k in widths]
+    rows = Rows(Columns(np.empty((0, N))), np.zeros(N), None, tuple(codes), tuple(columns))
+    sums = accumulate([(rows, np.empty((0, N)))], layout)
+    Z = np.zeros((N, layout.size))
+    for f, z in enumerate(columns):
+        layout.part(Z, f)[np.arange(N), :, codes[f]] = z.T
+    # A full-rank member, one of rank one, and one that is zero.
+    roots = [rng.normal(size=(3, k, k)) * np.array([np.ones(k), np.eye(k)[0], np.zeros(k)])[:, None] for k in widths]
+    covs = [root @ root.mT for root in roots]
+    factor = Factor(system.System(layout, sums.own, sums.links), covs)
+    vectors = rng.normal(size=(3, 2, layout.size))
+    places = [layout.part(np.arange(layout.size), f) for f in range(len(codes))]
+
+    for member in range(3):
+        G = np.zeros((layout.size,) * 2)
+        for at, cov in zip(places, covs, strict=True):
+            G[at[:, None], at] = cov[member][..., None]
+        E = np.linalg.inv(np.eye(layout.size) + Z.T @ Z @ G)
+        K, projected = G @ E, E @ Z.T @ Z
+
+        def check(got, expected, member=member):
+            np.testing.assert_allclose(got[member], expected, rtol=1e-7, atol=1e-7)
+
+        check(factor.logdet, -np.linalg.slogdet(E)[1])
+        check(factor.solve(vectors)[0], vectors[member] @ K)
+        check(factor.solve(vectors)[1], vectors[member] @ E.T)
+        check(factor.project(vectors), vectors[member] @ projected)
+        for f, at in enumerate(places):
+            check(factor.traces()[f], projected[at[:, None], at].sum(2))
+            check(factor.own_covariance(f), K[at[:, None], at])
+        for (f, g), links in sums.links.items():
+            check(factor.link_covariances()[f, g], K[places[f][:, None, links.rows], places[g][:, links.columns]])
+
+
+@pytest.mark.parametrize("size", [50, 10**6, 2**60])
+def test_compress_is_unique(size):
+    keys = np.random.default_rng(1).choice(np.linspace(0, size - 1, 40).astype(np.int64) // 2, 100)
+    for got, expected in zip(compress(keys, size), np.unique(keys, return_inverse=True), strict=True):
+        np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_one_failure_leaves_the_other_members_alone(count):
+    roots = np.random.default_rng(2).normal(size=(count, 3, 3))
+    matrices = roots @ roots.mT + np.eye(3)
+    matrices[0, 1, 1] = -1
+    expected = np.linalg.inv(np.linalg.cholesky(matrices[1:]))
+    with np.errstate(invalid="ignore"):
+        blocks = invert_roots(matrices.transpose(1, 2, 0)[None].copy())[0].transpose(2, 0, 1)
+        for got in (blocks, dense.inverse_root(matrices)):
+            assert np.isnan(got[0]).any()
+            np.testing.assert_allclose(got[1:], expected, atol=1e-12)
