@@ -44,8 +44,12 @@ def some(items: Sequence[Any], limit: int = 5) -> str:
     return ", ".join(repr(item) if isinstance(item, str) else str(item) for item in items[:limit]) + rest
 
 
+def all_finite(values: Floats) -> bool:
+    return bool(np.isfinite(values).all())
+
+
 def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, Flags | None]:
-    """A private copy of a column, and which of its values are missing, if any may be."""
+    """A private copy of a column, and which of its values are missing. None says that all are there and finite."""
     dtype = series.dtype
     if dtype.kind in "iuf":
         if isinstance(dtype, np.dtype):
@@ -58,7 +62,7 @@ def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, F
                 return factorise(values), None
             return values.astype(np.int64 if values.itemsize < 8 else values.dtype), missing
         values = values.astype(np.float32 if values.itemsize <= 4 else np.float64)
-        if len(values) and np.isnan(values.min()):
+        if not all_finite(values):
             missing = np.isnan(values) if missing is None else missing | np.isnan(values)
         return values, missing
     coded = _code(series)
@@ -74,17 +78,22 @@ def _code(series: pd.Series) -> Coded:
     if isinstance(series.dtype, pd.ArrowDtype) and str(series.dtype).startswith("dictionary"):
         series = series.array.__arrow_array__().to_pandas()
     if isinstance(series.dtype, pd.CategoricalDtype):
-        declared = pd.CategoricalDtype(_plain(series.dtype.categories), series.dtype.ordered)
+        if not (categories := _plain(series.dtype.categories)).is_unique:
+            raise InputError(f"several of its categories are spelled {categories[categories.duplicated()][0]!r}")
+        declared = pd.CategoricalDtype(categories, series.dtype.ordered)
         return Coded(series.cat.codes.to_numpy().astype(np.intp), declared.categories, declared=declared)
     try:
-        codes, distinct = pd.factorize(series)
+        codes, distinct = pd.factorize(series.array)
     except (TypeError, NotImplementedError) as error:
         raise InputError("it holds lists or other compound values") from error
     if distinct.dtype.kind == "c":
         raise InputError("it holds complex numbers")
-    # Making the values plain may merge some, such as 1 and "1".
-    ranks, levels = pd.factorize(_plain(distinct), sort=True)
-    return Coded(np.append(ranks, -1)[codes], levels, is_factor=levels.dtype.kind not in "iufMm")
+    if isinstance(distinct.dtype, pd.StringDtype) and distinct.dtype.na_value is not pd.NA:  # already plain
+        order = distinct.argsort()
+        ranks, levels = order.argsort(), pd.Index(distinct[order], copy=False)
+    else:  # making the values plain may merge some, such as 1 and "1"
+        ranks, levels = pd.factorize(_plain(pd.Index(distinct, dtype=series.dtype)), sort=True)
+    return Coded(np.append(ranks, -1).take(codes), levels, is_factor=levels.dtype.kind not in "iufMm")
 
 
 def _plain(values: pd.Index) -> pd.Index:

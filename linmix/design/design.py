@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Columns, Floats, Ints, Rows, Sum
-from linmix.design.columns import to_series
+from linmix.design.columns import all_finite, to_series
 from linmix.design.frames import Frame, is_partitioned
 from linmix.design.learning import make_recipe, write_notes
 from linmix.design.plan import Plan, make_plan, missing_column
 from linmix.design.recipe import Encoded, Recipe
 from linmix.design.survey import Survey, evaluate
-from linmix.design.table import Table, all_finite, no_rows, read_table
+from linmix.design.table import Table, no_rows, read_table
 from linmix.errors import InputError
 
 if TYPE_CHECKING:
@@ -219,5 +219,5 @@ def _in_memory(plan: Plan, table: Table, contrasts: Mapping[str, Any] | None) ->
     evaluated = evaluate(learnt, table)
     survey = evaluated.survey()
     recipe = make_recipe(learnt, survey, contrasts)
-    held = _Held(table, recipe.encode(evaluated), plan, contrasts)
+    held = _Held(table, recipe.encode(evaluated), plan, dict(contrasts or {}))
     return Design(recipe, table.n_dropped, table.n_zero_weight, survey, held)

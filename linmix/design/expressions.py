@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.design.columns import Basis, Column, as_numbers, to_series
+from linmix.design.columns import Basis, Column, all_finite, as_numbers, to_series
 from linmix.design.functions import Arithmetic, Foreign, exported, imported
 from linmix.design.levels import Coded
-from linmix.design.table import Parts, Table, all_finite
+from linmix.design.table import Parts, Table
 from linmix.design.transforms import LEARNERS, Sample
 from linmix.errors import InputError
 from linmix.formula import Node

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from linmix.design.columns import check_not_measurement, check_time_order, some
 from linmix.design.contrasts import code_levels, find_level
@@ -104,9 +105,17 @@ def _random(plan: Plan, bar: Bar, variables: Mapping[str, Variable], survey: Sur
         for name in bar.left.variables:
             if isinstance(kind := survey.kinds[name], Cells) and kind.parts[0].declared is None:
                 check_time_order(name, kind.labels)
-    factor = [set(names) for names in plan.factors].index(set(bar.group))
     layout = _layout(plan, bar.left, variables, is_fixed=False)
-    return RandomTerm(bar.text, factor, bar.structure, bar.hom, bar.left.variables, layout)
+    return RandomTerm(bar.text, bar.factor, bar.structure, bar.hom, bar.left.variables, layout)
+
+
+def _alike(levels: pd.Index) -> list[str]:
+    if levels.inferred_type != "string":
+        return []
+    labels = levels.tolist()
+    folded = [label.strip().lower() for label in labels]
+    counts = Counter(folded)
+    return [label for _, label in sorted(pair for pair in zip(folded, labels, strict=True) if counts[pair[0]] > 1)]
 
 
 def write_notes(recipe: Recipe, survey: Survey) -> Iterator[str]:
@@ -115,14 +124,11 @@ def write_notes(recipe: Recipe, survey: Survey) -> Iterator[str]:
     for names, factor in zip(recipe.plan.factors, recipe.factors, strict=True):
         labelled.update((name, part.levels) for name, part in zip(names, factor.cells.parts, strict=True))
     for name, levels in labelled.items():
-        if levels.dtype.kind == "O" and levels.inferred_type == "string":
-            folded = levels.str.strip().str.lower()
-            if (alike := folded.duplicated(keep=False)).any():
-                shown = levels[alike][folded[alike].argsort(kind="stable")].tolist()
-                yield (
-                    f"Some labels of {name} differ only in case or surrounding spaces, and count as distinct: "
-                    f"{some(shown, 6)}."
-                )
+        if alike := _alike(levels):
+            yield (
+                f"Some labels of {name} differ only in case or surrounding spaces, and count as distinct: "
+                f"{some(alike, 6)}."
+            )
     for name in sorted(survey.times):
         yield f"{name} is a time, so it is counted in days; dates count from 1970-01-01."
     for term in recipe.random:

@@ -40,7 +40,11 @@ def renumber(keys: Ints, size: int) -> tuple[Ints, Ints]:
     seen = np.zeros(size, dtype=bool)
     seen[keys] = True
     used = seen.nonzero()[0]
-    return keys if len(used) == size else (seen.cumsum() - 1).take(keys), used
+    if len(used) == size:
+        return keys, used
+    ranks = np.empty(size, dtype=np.intp)
+    ranks[used] = np.arange(len(used))
+    return ranks.take(keys), used
 
 
 def factorise(values: NDArray[Any]) -> Coded:

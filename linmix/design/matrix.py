@@ -16,6 +16,7 @@ from scipy import sparse
 
 from linmix.arrays import Columns, Floats
 from linmix.design.contrasts import Coding, indicators
+from linmix.errors import InputError
 from linmix.formula import Term, Terms
 
 WIDE = 12  # a term with more columns than this from its factors is kept sparse
@@ -84,6 +85,8 @@ class _Block:
     def names(self) -> list[str]:
         if not self.parts:
             return ["Intercept"]
+        if len(self.parts) == 1:
+            return [self.term[0] + suffix for suffix in self.parts[0].suffixes]
         slowest_first = [part.name for part in reversed(self.parts)]
         typed = [slowest_first.index(name) for name in self.term]
         labels = [[part.name + suffix for suffix in part.suffixes] for part in reversed(self.parts)]
@@ -110,7 +113,12 @@ class _Block:
 
 
 def _products(fast: Floats, slow: Floats) -> Floats:
-    return (slow[:, None] * fast).reshape(len(slow) * len(fast), fast.shape[1])
+    with np.errstate(over="call", under="ignore", call=_overflow):
+        return (slow[:, None] * fast).reshape(len(slow) * len(fast), fast.shape[1])
+
+
+def _overflow(*_: object) -> None:
+    raise InputError("The product of the variables in an interaction is too large for floating point. Rescale them.")
 
 
 class Layout:

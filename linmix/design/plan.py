@@ -31,7 +31,10 @@ class Plan:
     offsets: tuple[Expression, ...]
     variables: Mapping[str, Expression]  # those in X and Z, and the grouping variables
     predictors: tuple[str, ...]  # the variables in X and Z
-    factors: tuple[Term, ...]  # per grouping factor, its variables
+
+    @property
+    def factors(self) -> tuple[Term, ...]:
+        return self.formula.factors
 
     def columns(self) -> tuple[str, ...]:
         responses = [] if self.response is None else [self.response]
@@ -66,13 +69,10 @@ def make_plan(text: str, frame: Frame, context: Mapping[str, Any] | None) -> tup
     response = None if formula.response is None else binder.variable(formula.response)
     bound = {label: binder.variable(node) for label, node in formula.variables.items()}
     offsets = tuple(binder.variable(node, bare=False) for node in formula.offsets)
-    factors: dict[frozenset[str], Term] = {}
-    predictors = dict.fromkeys(formula.fixed.variables)
-    for bar in formula.bars:
-        factors.setdefault(frozenset(bar.group), bar.group)
-        predictors.update(dict.fromkeys(bar.left.variables))
-    used = {label: bound[label] for labels in (predictors, *factors.values()) for label in labels}
-    return Plan(formula, response, offsets, used, tuple(predictors), tuple(factors.values())), binder.vectors
+    sides = (formula.fixed, *(bar.left for bar in formula.bars))
+    predictors = tuple(dict.fromkeys(label for side in sides for label in side.variables))
+    used = {label: bound[label] for labels in (predictors, *formula.factors) for label in labels}
+    return Plan(formula, response, offsets, used, predictors), binder.vectors
 
 
 def used_columns(formula: str, data: Any, context: Mapping[str, Any] | None = None) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design.columns import Column, as_numbers, read_column, some
+from linmix.design.columns import Column, all_finite, as_numbers, read_column, some
 from linmix.errors import InputError
 
 MAX_VALUES = 2**30  # in columns that are built for all rows at once: 8 GiB
@@ -68,10 +68,6 @@ class Table:
         return pd.Series(full, index=self.index, copy=False)
 
 
-def all_finite(values: Floats) -> bool:
-    return bool(np.isfinite(values).all())
-
-
 def check_room(rows: int, columns: int) -> None:
     if rows * columns > MAX_VALUES:
         raise InputError(
@@ -85,22 +81,21 @@ def read_table(
 ) -> Table:
     """Copy the columns, and drop every row that has a missing value or a weight of zero."""
     columns: dict[str, Column] = {}
-    gaps: list[Flags | None] = []
+    gaps: dict[str | None, Flags | None] = {}
     weight = None
     try:
         for name, values in series.items():
-            columns[name], missing = read_column(values, grouping=name in groups)
-            gaps.append(missing)
+            columns[name], gaps[name] = read_column(values, grouping=name in groups)
         if weights is not None:
             name = str(weights.name)
             column, missing = read_column(weights)
             weight = np.full(len(index), np.nan) if missing is not None and missing.all() else as_numbers(column)
-            gaps.append(missing)
+            gaps[None] = missing
     except InputError as error:
         raise InputError(f"Cannot use {name!r}: {error}.") from error
     # A view, since renaming the user's index would otherwise rename this one.
     table = Table(columns, index.view(), weights=weight)
-    if masks := [missing for missing in gaps if missing is not None and missing.any()]:
+    if masks := [missing for missing in gaps.values() if missing is not None and missing.any()]:
         table = table.take((~np.logical_or.reduce(masks)).nonzero()[0])
     if table.weights is not None:
         if (bad := (table.weights < 0) | np.isinf(table.weights)).any():
@@ -108,7 +103,7 @@ def read_table(
         if len(positive := table.weights.nonzero()[0]) < len(table):
             table = replace(table.take(positive), n_zero_weight=len(table) - len(positive))
     for name, column in table.columns.items():
-        if isinstance(column, np.ndarray) and column.dtype.kind == "f" and not all_finite(column):
+        if gaps[name] is not None and isinstance(column, np.ndarray) and not all_finite(column):
             raise InputError(
                 f"{name!r} is infinite in {table.where(np.isinf(column))}. Correct those values, or set them to NaN "
                 "to leave the rows out."

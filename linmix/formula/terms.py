@@ -32,10 +32,9 @@ class Bar:
 
     text: str
     left: Terms
-    group: Term
+    factor: int  # its position in `Formula.factors`
     structure: str
     hom: bool
-    node: Node
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class Formula:
     fixed: Terms
     offsets: tuple[Node, ...]
     bars: tuple[Bar, ...]
+    factors: tuple[Term, ...]  # per grouping factor, its variables
     variables: dict[str, Node]  # by label, with those that only stand after a minus
 
 
@@ -78,7 +78,8 @@ def _expand(text: str, columns: tuple[str, ...]) -> Formula:
     taken = {node.value for side in left for node in side.walk() if node.kind == "name"}
     expander = _Expander([column for column in columns if column not in taken], response)
     fixed = expander.side(right, top=True)
-    return Formula(text, response, fixed, tuple(expander.offsets), tuple(expander.bars.values()), expander.variables)
+    bars, factors = tuple(expander.bars.values()), tuple(group for _, group in expander.factors.values())
+    return Formula(text, response, fixed, tuple(expander.offsets), bars, factors, expander.variables)
 
 
 def _is_bar(node: Node) -> bool:
@@ -89,6 +90,12 @@ def _is_random(node: Node) -> bool:
     """Whether a node is `(x | g)` or `cs(x | g)`. In any other call, such as `I(a | b)`, the bar means "or"."""
     wraps_bar = bool(node.args) and _is_bar(node.args[0])
     return wraps_bar and (node.kind == "brackets" or (node.kind == "call" and node.value in STRUCTURES))
+
+
+def _unwrapped(node: Node) -> Node:
+    """Right of a bar, `factor(g)` is `g`."""
+    is_wrapped = node.kind == "call" and node.value in ("factor", "as.factor", "C") and len(node.args) == 1
+    return node.args[0] if is_wrapped else node
 
 
 def _merge(*terms: Term) -> Term:
@@ -102,6 +109,7 @@ class _Expander:
         self.variables: dict[str, Node] = {}
         self.offsets: list[Node] = []
         self.bars: dict[object, Bar] = {}
+        self.factors: dict[frozenset[Node], tuple[int, Term]] = {}
         self.products = 0
         # The state of the side being expanded.
         self.intercept = True
@@ -231,8 +239,9 @@ class _Expander:
             if len(groups) > 1:
                 before, after = replace(node, stop=right.start), replace(node, start=right.stop)
                 text = before.label + ":".join(group) + after.label
-            key = left, frozenset(group), structure, hom
-            self.bars.setdefault(key, Bar(text, left, group, structure, hom, node))
+            key = frozenset(_unwrapped(self.variables[label]) for label in group)
+            factor, _ = self.factors.setdefault(key, (len(self.factors), group))
+            self.bars.setdefault((left, factor, structure, hom), Bar(text, left, factor, structure, hom))
         if len(self.bars) > MAX_TERMS:
             raise node.error(f"The formula has more than {MAX_TERMS:,} random terms.")
 

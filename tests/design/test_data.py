@@ -225,12 +225,14 @@ def test_ar1_needs_the_order_of_its_times(data):
         ("y ~ f", {"f": "same"}, None, "one level 'same'"),
         ("y ~ x", {"x": [[1]] * 24}, None, "'x'.*lists"),
         ("y ~ x", {"x": 1j}, None, "'x'.*complex"),
+        ("y ~ f", {"f": pd.Categorical([1, "1"] * 12)}, None, "categories are spelled .1."),
+        ("y ~ x:w", {"x": 1e200, "w": 1e200}, None, "too large"),
         ("y ~ Intercept", {"Intercept": 1.0}, None, "Rename"),
     ],
 )
 def test_bad_values_are_refused_by_name(data, formula, change, weights, message):
     with pytest.raises(InputError, match=message):
-        build(formula, data.assign(**change).set_axis(data.index + 100), weights=weights)
+        build(formula, data.assign(**change).set_axis(data.index + 100), weights=weights).fold(list)
 
 
 def test_frames_of_the_wrong_shape_are_refused(data):

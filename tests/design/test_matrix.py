@@ -150,13 +150,14 @@ def test_bad_codings_are_refused(right, contrasts, message):
 
 
 def test_random_terms_share_factors():
-    recipe = build("y ~ (1 | a:b) + (0 + x | b:a) + (x + c || f) + ar1(0 + c | a)", DATA).recipe
+    recipe = build("y ~ (1 | a:b) + (0 + x | b:a) + (x + c || f) + ar1(0 + c | a) + (1 | factor(f))", DATA).recipe
     assert [(factor.name, factor.size) for factor in recipe.factors] == [("a:b", 6), ("f", 15), ("a", 3)]
     assert [(term.factor, term.structure, term.hom) for term in recipe.random] == [
         (0, "us", False),
         (0, "us", False),
         (1, "diag", False),
         (2, "ar1", True),
+        (1, "us", False),
     ]
     assert recipe.random[2].names == ("Intercept", "x", "c[T.c1]", "c[T.c2]", "c[T.c3]")
 
