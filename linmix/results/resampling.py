@@ -2,8 +2,128 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from linmix.design.responses import read_response
+from linmix.design.table import check_room
+from linmix.errors import InputError
+from linmix.inference import batch
+from linmix.inference.arguments import need_rows
+from linmix.inference.bootstrap import Bootstrap
+from linmix.inference.fitted import Fitted
+from linmix.inference.simulate import Truth, plan_draws
 from linmix.results.tests import Tests
 
 
 class Resampling(Tests):
-    pass
+    def simulate(self, n: int = 1, *, seed: Any = None) -> pd.DataFrame:
+        """New responses from the fitted model, each with new random effects and new errors.
+
+        They are on the scale of the formula's response, so those of ``log(y) ~ x`` are logarithms.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+        seed : int or numpy.random.Generator, optional
+            With the same `n` and seed, `bootstrap` fits these very responses.
+
+        Returns
+        -------
+        DataFrame
+            A column per replicate, on the input's index, with NaN where a row was dropped.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.simulate(3, seed=1).shape
+        (180, 3)
+        """
+        design = self._fit.design
+        need_rows(design, "simulate")
+        truth, chunks = Truth.of(self._fit), plan_draws(self._fit, n, seed)
+        check_room(len(design.index), n)
+        values = np.full((n, len(design.index)), np.nan)
+        for draws in chunks:
+            at = slice(draws.places.start, draws.places.stop)
+            values[at, slice(None) if design.kept is None else design.kept] = truth.draw(draws)
+        return pd.DataFrame(values.T, design.index.view(), pd.RangeIndex(n, name="replicate"), copy=False)
+
+    def refit(self, y: Any, *, progress: bool | None = None) -> Self:
+        """The same model, on the same rows, fitted to another response.
+
+        Parameters
+        ----------
+        y : Series or array
+            On the scale of the formula's response, with a value per row of the input or per row used. A Series is
+            matched by its index. Rows where it is missing are dropped too.
+        progress : bool, optional
+            As in `fit`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> data = linmix.datasets.load("sleepstudy")
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", data)
+        >>> res.refit(data.Reaction / 1000).params.round(4).to_dict()
+        {'Intercept': 0.2514, 'Days': 0.0105}
+        """
+        fit = self._fit
+        need_rows(fit.design, "refit")
+        response = read_response(fit.design, y)
+        observed = ~np.isnan(response)
+        return type(self)(batch.refit(batch.on_rows(fit.problem, observed), fit.reml, response[observed], progress))
+
+    def bootstrap(
+        self,
+        n: int = 1000,
+        *,
+        seed: Any = None,
+        statistic: Callable[[Self], Any] | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """The parametric bootstrap: simulate `n` responses, and fit the model to each.
+
+        Parameters
+        ----------
+        n : int
+            The number of replicates.
+        seed : int or numpy.random.Generator, optional
+            A seed gives the same replicates with any executor and any number of workers.
+        statistic : callable, optional
+            Takes a replicate's result, and returns a number, or a list, dict or Series of numbers.
+        executor : concurrent.futures.Executor or distributed.Client, optional
+            Where chunks of replicates are fitted. By default, in this process.
+        progress : bool, optional
+            As in `fit`.
+
+        Returns
+        -------
+        Bootstrap
+            With `params`, `varcorr` and `statistic`; their intervals `conf_int()`, `varcorr_int()` and
+            `statistic_int()`; `is_singular` and `failures`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> boot = res.bootstrap(200, seed=1)
+        >>> boot.params.shape, list(boot.conf_int().columns)
+        ((200, 2), ['lower', 'upper'])
+        """
+        need_rows(self._fit.design, "bootstrap")
+        if statistic is not None and not callable(statistic):
+            raise InputError(f"statistic must be a function of a fit, not {statistic!r}.")
+        of_fit = None if statistic is None else partial(_on_result, statistic, type(self))
+        return Bootstrap(self._fit, n, seed, of_fit, executor, progress)
+
+
+def _on_result(statistic: Callable[[Any], Any], kind: type[Resampling], fit: Fitted) -> Any:
+    return statistic(kind(fit))

@@ -1,0 +1,102 @@
+"""Responses that come from outside the formula, lined up with the rows of the data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats
+from linmix.design.columns import as_numbers, read_column, some
+from linmix.design.design import Design
+from linmix.design.frames import Frame, is_partitioned
+from linmix.design.plan import missing_column
+from linmix.errors import InputError
+
+
+def _numbers(series: pd.Series) -> Floats:
+    """With NaN for every kind of missing value."""
+    column, missing = read_column(series)
+    if missing is None:
+        return as_numbers(column)
+    return np.full(len(series), np.nan) if missing.all() else np.where(missing, np.nan, as_numbers(column))
+
+
+def read_response(design: Design, y: Any) -> Floats:
+    """(n,): `y` on the design's kept rows, NaN where it is missing. It has a value per input row or per kept row."""
+    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+        y = y.iloc[:, 0]
+    index, kept = design.index, design.kept
+    if kept is not None and np.shape(y) == kept.shape:
+        index, kept = index[kept], None
+    series = Frame(pd.DataFrame(index=index)).line_up(y, "y")
+    try:
+        return _numbers(series if kept is None else series.iloc[kept])
+    except InputError as error:
+        raise InputError(f"Cannot use y: {error}.") from error
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """A private copy of many responses."""
+
+    names: pd.Index  # (B,)
+    values: Floats  # (B, n), on a design's kept rows, with NaN where one is missing
+    unreadable: dict[int, str]  # by place, why a column holds no numbers
+
+
+def read_responses(design: Design, data: Any, Y: Any) -> Responses:
+    """Read Y: a frame or a matrix with a row for each of `data`, or some names of its columns."""
+    frame = Frame(data)
+    table, keys = _as_frame(frame, Y)
+    names = pd.Index(keys, tupleize_cols=False, name="response")
+    if not len(names):
+        raise InputError("Y has no responses.")
+    if not names.is_unique:
+        raise InputError(f"Y has several responses named {some(names[names.duplicated()].unique().tolist())}.")
+    if len(table.index) != len(frame.index) == len(names):
+        raise InputError(
+            f"Y has {len(table.index):,} rows and {len(names):,} columns, and the data has {len(frame.index):,} rows. "
+            "Each response must be a column: pass Y.T."
+        )
+    rows = np.arange(len(table.index))
+    rows = frame.line_up(
+        pd.Series(rows, table.index) if table.is_pandas and table is not frame else rows, "Y"
+    ).to_numpy()
+    rows = rows if design.kept is None else rows[design.kept]
+    if table.is_pandas and table is not frame and all(dtype.kind in "iuf" for dtype in set(table.data.dtypes)):
+        whole = table.data.take(rows).to_numpy(np.float64, na_value=np.nan)
+        return Responses(names, np.ascontiguousarray(whole.T), {})
+    values, unreadable = np.full((len(names), len(rows)), np.nan), {}
+    for i, key in enumerate(keys):
+        try:
+            values[i] = _numbers(table[str(key)])[rows]
+        except InputError as error:
+            unreadable[i] = f"Cannot use {key!r}: {error}."
+    return Responses(names, values, unreadable)
+
+
+def _as_frame(frame: Frame, Y: Any) -> tuple[Frame, list[Any]]:
+    """The frame that holds the responses, and their names in it."""
+    if isinstance(Y, list | tuple | pd.Index | np.ndarray) and all(np.isscalar(name) for name in Y[:1]):
+        for name in Y:
+            if str(name) not in frame.keys:
+                raise InputError(f"{missing_column(str(name), frame)} A list given as Y names columns of the data.")
+        return frame, list(Y)
+    if isinstance(Y, np.ndarray) and Y.ndim == 2:
+        rows = frame.index if len(Y) == len(frame.index) else None
+        Y = pd.DataFrame(Y, index=rows, copy=False)
+        if rows is None and Y.shape[1] != len(frame.index):
+            raise InputError(f"Y has {len(Y):,} rows, and the data has {len(frame.index):,}.")
+    if isinstance(Y, Mapping):
+        Y = Frame({name: frame.line_up(values, repr(name)).array for name, values in Y.items()}).data
+        Y = Y.set_axis(frame.index) if Y.shape[1] else Y
+    if is_partitioned(Y) or not hasattr(Y, "columns"):
+        raise InputError(
+            f"Y must be a frame in memory, a 2-D array or a list of the data's columns, not this {type(Y).__name__}."
+        )
+    table = Frame(Y)
+    return table, Y.columns.tolist() if table.is_pandas else list(table.keys)

@@ -1,0 +1,132 @@
+"""The parametric bootstrap: what is kept of each replicate, and the percentile intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats
+from linmix.errors import InputError
+from linmix.inference.arguments import check_alpha
+from linmix.inference.batch import Fits
+from linmix.inference.components import component_keys
+from linmix.inference.fitted import Fitted
+from linmix.inference.simulate import Truth, replicate
+
+Statistic = Callable[[Fitted], Any]
+
+
+class Bootstrap:
+    """Fits to responses simulated from a fit, as `Results.bootstrap` returns them.
+
+    Replicates are numbered as the columns of `simulate` under the same seed. Singular ones are kept. Those that could
+    not be fitted have no row in the tables, and are listed in `failures`.
+    """
+
+    def __init__(
+        self, fit: Fitted, n: int, seed: Any, statistic: Statistic | None, executor: Any, progress: bool | None
+    ) -> None:
+        self._names, self._keys = fit.names, pd.DataFrame(component_keys(fit.recipe))
+        self._labels = None if statistic is None else _numbers(statistic(fit)).index
+        read = partial(_read, statistic=statistic, labels=self._labels)
+        found = replicate(Truth.of(fit), read, n, seed, executor, progress, "Bootstrap")
+        self._failures = found.refused | dict.fromkeys(
+            found.fitted[~found.converged].tolist(), "The fit did not converge."
+        )
+        if not found.converged.any():
+            raise InputError(f"No replicate could be fitted. {next(iter(self._failures.values()))}")
+        self._replicates = pd.Index(found.fitted[found.converged], name="replicate")
+        self._beta, self._vcov, self._sdcor, self._singular, self._statistic = (
+            values[found.converged] for values in found.values
+        )
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The fixed effects, a row per replicate."""
+        return pd.DataFrame(self._beta, index=self._replicates.view(), columns=self._names, copy=True)
+
+    @property
+    def varcorr(self) -> pd.DataFrame:
+        """The rows of each replicate's `varcorr`, one after another, with the further column `replicate`."""
+        count, rows = self._vcov.shape
+        table = self._keys.take(np.tile(np.arange(rows), count)).reset_index(drop=True)
+        table.insert(0, "replicate", self._replicates.repeat(rows))
+        return table.assign(vcov=self._vcov.flatten(), sdcor=self._sdcor.flatten())
+
+    @property
+    def statistic(self) -> pd.DataFrame | None:
+        """The values of `statistic=`, a row per replicate; None if there was none."""
+        if self._labels is None:
+            return None
+        return pd.DataFrame(self._statistic, index=self._replicates.view(), columns=self._labels.view(), copy=True)
+
+    @property
+    def is_singular(self) -> pd.Series:
+        """Whether each replicate's fit is singular."""
+        return pd.Series(self._singular, index=self._replicates.view(), name="is_singular", copy=True)
+
+    @property
+    def failures(self) -> pd.Series:
+        """The reason for each replicate that could not be fitted."""
+        return pd.Series(self._failures, dtype=object, name="reason").sort_index().rename_axis("replicate")
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Percentile intervals of the fixed effects: `lower`, `upper`."""
+        return _percentiles(self._beta, alpha, self._names)
+
+    def varcorr_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Percentile intervals of the SDs and correlations: the keys of `varcorr` with `lower`, `upper`.
+
+        A correlation has no value in a replicate where one of its variances is zero, and is taken from the others.
+        """
+        return self._keys.join(_percentiles(self._sdcor, alpha, self._keys.index))
+
+    def statistic_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Percentile intervals of the values of `statistic=`: `lower`, `upper`."""
+        if self._labels is None:
+            raise InputError("This bootstrap has no statistic. Pass one, as in bootstrap(1000, statistic=function).")
+        return _percentiles(self._statistic, alpha, self._labels.view())
+
+    def __repr__(self) -> str:
+        count = len(self._replicates) + len(self._failures)
+        return (
+            f"Parametric bootstrap: {count:,} replicates, {self._singular.sum():,} singular, "
+            f"{len(self._failures):,} failed"
+        )
+
+
+def _read(fits: Fits, statistic: Statistic | None, labels: pd.Index | None) -> list[Any]:
+    values = np.empty((len(fits.phi), 0 if labels is None else len(labels)))
+    if statistic is not None and labels is not None:
+        for i in range(len(values)):
+            found = _numbers(statistic(fits.member(i)))
+            if not found.index.equals(labels):
+                raise InputError(
+                    "statistic must return the same number of values, with the same labels, for every fit."
+                )
+            values[i] = found
+    return [fits.beta, *fits.varcorr, fits.is_singular, values]
+
+
+def _numbers(value: Any) -> pd.Series:
+    if isinstance(value, Real | np.bool_) or getattr(value, "ndim", None) == 0:
+        value = {"statistic": value}
+    try:
+        if value is not None:
+            return pd.Series(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(
+        f"statistic must return a number, or a list, dict or Series of numbers, not this {type(value).__name__}."
+    )
+
+
+def _percentiles(values: Floats, alpha: float, index: Any) -> pd.DataFrame:
+    check_alpha(alpha)
+    bounds = pd.DataFrame(values).quantile([alpha / 2, 1 - alpha / 2]).to_numpy()
+    return pd.DataFrame(bounds.T, index=index, columns=["lower", "upper"])

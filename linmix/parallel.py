@@ -1,0 +1,54 @@
+"""Chunks of work, done here or by the user's executor."""
+
+from __future__ import annotations
+
+import operator
+import pickle
+from collections.abc import Callable, Sequence, Sized
+from concurrent import futures
+from itertools import repeat
+from typing import Any, TypeVar
+
+from linmix.errors import InputError
+from linmix.progress import Progress
+
+Chunk = TypeVar("Chunk", bound=Sized)
+Done = TypeVar("Done")
+
+
+def run(
+    work: Callable[[Chunk], Done], chunks: Sequence[Chunk], executor: Any, progress: bool | None, title: str
+) -> list[Done]:
+    """work(chunk) for each chunk, in order. The length of a chunk is its number of fits."""
+    shared: Any = work
+    if isinstance(executor, type) or not (executor is None or hasattr(executor, "submit")):
+        raise InputError(
+            f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}. "
+            "For four processes, pass ProcessPoolExecutor(4)."
+        )
+    if hasattr(executor, "get_executor"):
+        # `work` holds the design. As a task of its own it reaches each Dask worker once, and outlives a lost one.
+        shared, executor = executor.submit(_same, work, pure=False), executor.get_executor(pure=False)
+    elif executor is not None and isinstance(executor, futures.ProcessPoolExecutor):
+        _check_pickles(work)
+    done = []
+    with Progress(progress, title, "fits", sum(map(len, chunks))) as tick:
+        results = (map if executor is None else executor.map)(operator.call, repeat(shared, len(chunks)), chunks)
+        for chunk, result in zip(chunks, results, strict=True):
+            done.append(result)
+            tick(len(chunk))
+    return done
+
+
+def _same(value: Done) -> Done:
+    return value
+
+
+def _check_pickles(work: object) -> None:
+    try:
+        pickle.dumps(work)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise InputError(
+            f"The work cannot be sent to other processes: {error}. Define the statistic, and any function that the "
+            "formula calls, at the top level of a module."
+        ) from error
