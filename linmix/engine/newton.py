@@ -9,8 +9,9 @@ import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
 
-STEPS = 300
-OPT = dict(secant=1, flat=1e-2, r0=0.5, rmax=4.0, slow=0.003)
+STEPS = 500
+FIRST_RADIUS, LARGEST_RADIUS = 0.5, 4.0  # in `Local.units`
+NEAR = 0.3  # a step that promises less than this is near the optimum
 
 
 class Local(NamedTuple):
@@ -50,7 +51,7 @@ def minimise(
     )
     usable = _finite(here)
     index, phi, here = np.flatnonzero(usable), start[usable], Local(*(each[usable] for each in here))
-    radius, secant = np.full(len(index), OPT["r0"]), np.zeros((len(index), size, size))
+    radius, secant = np.full(len(index), FIRST_RADIUS), np.zeros((len(index), size, size))
     for remaining in reversed(range(STEPS if len(index) else 0)):
         tick()
         step, gain, length = _propose(here, secant, radius)
@@ -70,11 +71,10 @@ def minimise(
         there = function(phi + step, members[index])
         rounding = 1e-13 * np.abs(here.value) + 1e-11
         ratio = np.where(_finite(there), (here.value - there.value + rounding) / (gain + rounding), -1)
-        radius = np.where(ratio < 0.25, length / 3, np.where(ratio > 0.7, np.maximum(radius, 2 * length), radius))
-        radius = np.minimum(radius, OPT["rmax"])
+        radius = np.where(ratio < 0.25, length / 3, np.where(ratio > 0.55, np.maximum(radius, 2 * length), radius))
+        radius = np.minimum(radius, LARGEST_RADIUS)
         better = ratio > 0
-        if OPT["secant"]:
-            secant = _correct(secant, here, there, step, gain, better)
+        secant = _correct(secant, here, there, step, better & (gain < NEAR))
         if better.all():
             phi, here = phi + step, there
         else:
@@ -93,21 +93,24 @@ def _propose(here: Local, secant: Floats, radius: Floats) -> tuple[Floats, Float
     curvatures, axes = np.linalg.eigh((here.hessian + secant) * units[:, None] * units[:, :, None])
     slopes = ((here.gradient * units)[:, None] @ axes)[:, 0]
     # Along an axis that the data do not inform, the sign of the curvature is noise.
-    flat = OPT["flat"] * np.abs(slopes).max(1, keepdims=True) + 1e-11 * np.abs(curvatures[:, -1:]) + 1e-12
+    flat = 0.01 * np.abs(slopes).max(1, keepdims=True) + 1e-11 * np.abs(curvatures[:, -1:]) + 1e-12
     reach = np.where(curvatures > -flat, np.abs(slopes) / np.maximum(curvatures, flat), np.inf)
     sizes = np.minimum(reach, radius[:, None])
     gain = (sizes * (np.abs(slopes) - curvatures * sizes / 2)).sum(1)
     return (axes @ np.copysign(sizes, -slopes)[..., None])[..., 0] * units, gain, sizes.max(1)
 
 
-def _correct(secant: Floats, here: Local, there: Local, step: Floats, gain: Floats, better: Flags) -> Floats:
-    """Learn the Hessian's error from the change of the gradient, by a symmetric update of rank two."""
-    model = (here.hessian + there.hessian) / 2 + secant
-    miss = there.gradient - here.gradient - (model @ step[..., None])[..., 0]
-    if OPT["secant"] == 1:
-        toward = step / (there.units * there.units)
-    else:
-        toward = (model @ step[..., None])[..., 0]
-    toward /= (toward * step).sum(1, keepdims=True)
-    half = (miss - toward * (miss * step).sum(1, keepdims=True) / 2)[:, :, None] * toward[:, None]
-    return np.where((better & (gain < OPT.get("near", 0.3)))[:, None, None], secant + half + half.mT, 0.0)
+def _correct(secant: Floats, here: Local, there: Local, step: Floats, near: Flags) -> Floats:
+    """Learn the Hessian's error from the change of the gradient, by the least update in the model's own metric.
+
+    Away from the optimum the error changes too fast to be learnt, and is forgotten.
+    """
+    if not near.any():
+        return np.zeros(secant.shape)
+    column = step[..., None]
+    expected = ((here.hessian + there.hessian) / 2 + secant) @ column
+    miss = (there.gradient - here.gradient)[..., None] - expected
+    curvature = column.mT @ expected
+    toward = expected / np.where(curvature > 0, curvature, np.inf)
+    half = (miss - toward * (column.mT @ miss / 2)) * toward.mT
+    return np.where(near[:, None, None], secant + half + half.mT, 0.0)
