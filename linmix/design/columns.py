@@ -28,7 +28,7 @@ Column = NDArray[Any] | Coded
 class Basis:
     """A variable of several numeric columns, such as `poly(x, 2)`."""
 
-    values: Floats  # (k, n)
+    values: NDArray[Any]  # (k, n), of any numeric dtype
     labels: tuple[str, ...]
 
     def __len__(self) -> int:
@@ -58,9 +58,7 @@ def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, F
             plain = {"i": np.int64, "u": np.uint64, "f": getattr(dtype, "numpy_dtype", np.float64)}[dtype.kind]
             values, missing = series.to_numpy(dtype=plain, na_value=0), series.isna().to_numpy()
         if dtype.kind != "f":
-            if grouping and missing is None:
-                return factorise(values), None
-            return values.astype(np.int64 if values.itemsize < 8 else values.dtype), missing
+            return factorise(values) if grouping and missing is None else values.copy(), missing
         values = values.astype(np.float32 if values.itemsize <= 4 else np.float64)
         if not all_finite(values):
             missing = np.isnan(values) if missing is None else missing | np.isnan(values)
@@ -83,7 +81,7 @@ def _code(series: pd.Series) -> Coded:
         declared = pd.CategoricalDtype(categories, series.dtype.ordered)
         return Coded(series.cat.codes.to_numpy().astype(np.intp), declared.categories, declared=declared)
     try:
-        codes, distinct = pd.factorize(series.array)
+        codes, distinct = series.array.factorize()
     except (TypeError, NotImplementedError) as error:
         raise InputError("it holds lists or other compound values") from error
     if distinct.dtype.kind == "c":
@@ -117,7 +115,10 @@ def _plain(values: pd.Index) -> pd.Index:
 def to_series(column: Column) -> pd.Series:
     """The values that a column was read from."""
     if not isinstance(column, Coded):
-        return pd.Series(column)
+        # Narrow integers would overflow in whatever is done with them next.
+        return pd.Series(
+            column, dtype=np.int64 if column.dtype.kind in "iu" and column.itemsize < 8 else None, copy=True
+        )
     if column.declared is None:
         return pd.Series(column.levels.take(column.codes))
     codes = column.declared.categories.get_indexer(column.levels)[column.codes]

@@ -49,9 +49,8 @@ def exported(value: Column | Basis) -> pd.Series | Floats:
     """A copy of a column that a foreign function may do anything with."""
     if isinstance(value, Basis):
         return value.values.T.copy()
-    return to_series(
-        value if isinstance(value, Coded) else value.astype(float if value.dtype.kind == "f" else value.dtype)
-    )
+    series = to_series(value)
+    return series.astype(np.float64) if series.dtype == np.float32 else series
 
 
 def imported(result: Any) -> Column | Basis:

@@ -13,7 +13,7 @@ from linmix.design.columns import check_not_measurement, check_time_order, some
 from linmix.design.contrasts import code_levels, find_level
 from linmix.design.expressions import Expression, Lookup, located
 from linmix.design.levels import Cells, Coded
-from linmix.design.matrix import Layout, Variable
+from linmix.design.matrix import Layout, Variable, lay_out
 from linmix.design.plan import Plan, columns_of
 from linmix.design.recipe import GroupingFactor, RandomTerm, Recipe
 from linmix.design.survey import Survey
@@ -86,7 +86,7 @@ def _categorical(name: str, expression: Expression, coded: Coded, contrast: Any)
 
 
 def _layout(plan: Plan, terms: Terms, variables: Mapping[str, Variable], *, is_fixed: bool) -> Layout:
-    layout = Layout(terms, variables, may_be_wide=is_fixed)
+    layout = lay_out(terms, variables, may_be_wide=is_fixed)
     limit, what = (MAX_COLUMNS, "the fixed part") if is_fixed else (MAX_RANDOM_COLUMNS, "a random term")
     if layout.width > limit:
         widest = max(layout.blocks, key=lambda block: block.width)

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ class _Part:
 
     def dense(self, values: Values, rows: slice) -> Floats:
         own = values[self.name][..., rows]
-        return own if self.coding is None else self.table.take(own, axis=1)
+        return own.astype(np.float64, copy=False) if self.coding is None else self.table.take(own, axis=1)
 
     def sparse_coding(self) -> sparse.csr_array:
         return sparse.eye_array(self.size, format="csr") if self.coding is None else self.coding.to_sparse(self.size)
@@ -153,7 +153,7 @@ class Layout:
         self.width = sum(block.width for block in self.blocks)
         self.dense_width = sum(block.width for block in self.blocks if not block.is_wide)
 
-    @property
+    @cached_property
     def row_width(self) -> int:
         """How many numbers are stored for each row."""
         wide = (block.parts for block in self.blocks if block.is_wide)
@@ -210,3 +210,17 @@ class Layout:
         coding = sparse.csr_array(sparse.block_diag(codings, format="csr"))[is_wide.argsort(kind="stable")]
         coding.eliminate_zeros()
         return coding
+
+
+def lay_out(terms: Terms, variables: Mapping[str, Variable], *, may_be_wide: bool) -> Layout:
+    """The layout of some terms. Without factors it does not depend on the data, so small fits need not remake it."""
+    used = [variables[name] for name in terms.variables]
+    if any(variable.categorical for variable in used):
+        return Layout(terms, variables, may_be_wide=may_be_wide)
+    return _numeric_layout(terms, tuple(variable.suffixes for variable in used))
+
+
+@lru_cache(maxsize=256)
+def _numeric_layout(terms: Terms, suffixes: tuple[tuple[str, ...], ...]) -> Layout:
+    variables = {name: Variable(name, (), suffixes=own) for name, own in zip(terms.variables, suffixes, strict=True)}
+    return Layout(terms, variables, may_be_wide=False)

@@ -83,9 +83,7 @@ def evaluate(
         elif isinstance(value, Basis):
             predictors[name] = Basis(value.values, tuple(f"[{label}]" for label in value.labels))
         else:
-            column = (
-                value.astype(np.float64, copy=False) if isinstance(value, np.ndarray) else numbers(expression, table)
-            )
+            column = value if isinstance(value, np.ndarray) else numbers(expression, table)
             predictors[name] = Basis(column[None], ("",))
     groups = {
         i: cross([_grouping(plan, name, table) for name in plan.factors[i]])

@@ -81,34 +81,54 @@ def read_table(
 ) -> Table:
     """Copy the columns, and drop every row that has a missing value or a weight of zero."""
     columns: dict[str, Column] = {}
-    gaps: dict[str | None, Flags | None] = {}
-    weight = None
-    try:
-        for name, values in series.items():
-            columns[name], gaps[name] = read_column(values, grouping=name in groups)
-        if weights is not None:
-            name = str(weights.name)
-            column, missing = read_column(weights)
-            weight = np.full(len(index), np.nan) if missing is not None and missing.all() else as_numbers(column)
-            gaps[None] = missing
-    except InputError as error:
-        raise InputError(f"Cannot use {name!r}: {error}.") from error
-    # A view, since renaming the user's index would otherwise rename this one.
-    table = Table(columns, index.view(), weights=weight)
-    if masks := [missing for missing in gaps.values() if missing is not None and missing.any()]:
-        table = table.take((~np.logical_or.reduce(masks)).nonzero()[0])
-    if table.weights is not None:
-        if (bad := (table.weights < 0) | np.isinf(table.weights)).any():
-            raise InputError(f"Weights must be finite and not negative, but {name!r} is not, in {table.where(bad)}.")
-        if len(positive := table.weights.nonzero()[0]) < len(table):
-            table = replace(table.take(positive), n_zero_weight=len(table) - len(positive))
-    for name, column in table.columns.items():
-        if gaps[name] is not None and isinstance(column, np.ndarray) and not all_finite(column):
+    gaps: dict[str, Flags] = {}
+    for name, values in series.items():
+        try:
+            columns[name], missing = read_column(values, grouping=name in groups)
+        except InputError as error:
+            raise InputError(f"Cannot use {name!r}: {error}.") from error
+        if missing is not None:
+            gaps[name] = missing
+    table = Table(columns, index.view())  # a view, so that renaming the user's index does not rename this one
+    if gaps or weights is not None:
+        table = _choose_rows(table, list(gaps.values()), weights)
+    for name, column in columns.items():
+        if table.kept is not None:
+            column = columns[name] = column[table.kept]  # in place, so that only one column is ever held twice
+        if name in gaps and isinstance(column, np.ndarray) and not all_finite(column):
             raise InputError(
                 f"{name!r} is infinite in {table.where(np.isinf(column))}. Correct those values, or set them to NaN "
                 "to leave the rows out."
             )
     return table
+
+
+def _choose_rows(table: Table, gaps: list[Flags], weights: pd.Series | None) -> Table:
+    """Set a whole table's kept rows and their weights, leaving its columns as they are."""
+    keep = np.ones(len(table), dtype=bool)
+    for missing in gaps:
+        keep &= ~missing
+    values, n_zero_weight = None, 0
+    if weights is not None:
+        values = _read_weights(weights)
+        if (bad := keep & ((values < 0) | np.isinf(values))).any():
+            name = str(weights.name)
+            raise InputError(f"Weights must be finite and not negative, but {name!r} is not, in {table.where(bad)}.")
+        n_zero_weight = int(np.count_nonzero(keep & (values == 0)))
+        keep &= values > 0
+        values = values[keep]
+    return replace(table, kept=None if keep.all() else keep.nonzero()[0], weights=values, n_zero_weight=n_zero_weight)
+
+
+def _read_weights(weights: pd.Series) -> Floats:
+    """With NaN where they are missing."""
+    try:
+        column, missing = read_column(weights)
+        if missing is None:
+            return as_numbers(column)
+        return np.where(missing, np.nan, np.nan if missing.all() else as_numbers(column))
+    except InputError as error:
+        raise InputError(f"Cannot use {str(weights.name)!r}: {error}.") from error
 
 
 def no_rows(size: int, missing: Mapping[str, int]) -> InputError:

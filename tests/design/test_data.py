@@ -287,3 +287,9 @@ def test_a_subset_is_the_design_of_its_rows(data):
 
 def test_used_columns(data):
     assert used_columns("log(y) ~ . - k - w - flag + (1 | g:f)", data) == ("y", "x", "f", "g")
+
+
+def test_narrow_integers_do_not_overflow(data):
+    data = data.assign(k=data.k.astype("int8"), j=data.k.astype("int8"))
+    X = build("y ~ 0 + k:j + k.pow(2) + I(k * k)", data).rows.X
+    assert_array_equal(X.dense, [(np.arange(24) * 5) ** 2] * 3)
