@@ -6,11 +6,14 @@ LAPACK is handed transposed views, so that its upper triangle is our lower one a
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from linmix.arrays import Floats
 from linmix.engine.blocks import invert_roots
+from linmix.engine.threads import threads_for
 
 LARGE = 256
 
@@ -26,9 +29,10 @@ def inverse_root(matrices: Floats) -> Floats:
     if count > 4 * size and size <= 12:
         return np.ascontiguousarray(invert_roots(matrices.transpose(1, 2, 0).copy()[None])[0].transpose(2, 0, 1))
     matrices = np.ascontiguousarray(matrices)
-    for matrix in matrices:
-        _factor(matrix)
-        lapack.dtrtri(matrix.T, overwrite_c=True)
+    with threads_for(size**3) if size > 32 else nullcontext():
+        for matrix in matrices:
+            _factor(matrix)
+            lapack.dtrtri(matrix.T, overwrite_c=True)
     return matrices
 
 
@@ -61,13 +65,17 @@ class LargeRoot:
 
     def __init__(self, matrices: Floats) -> None:
         self._roots = np.ascontiguousarray(matrices)
-        for matrix in self._roots:
-            _factor(matrix)
+        with threads_for(matrices.shape[1] ** 3 / 3):
+            for matrix in self._roots:
+                _factor(matrix)
         self.logdet = 2 * log_diagonal(self._roots).sum(1)
 
     def _solve(self, rows: Floats, transposed: bool) -> Floats:
         pairs = zip(self._roots, rows, strict=True)
-        return np.stack([blas.dtrsm(1.0, root.T, row.T, trans_a=transposed).T for root, row in pairs])
+        if not rows.size:
+            return np.empty(rows.shape)
+        with threads_for(rows[0].size * rows.shape[2]):
+            return _stack([blas.dtrsm(1.0, root.T, row.T, trans_a=transposed).T for root, row in pairs])
 
     def forward(self, rows: Floats) -> Floats:
         return self._solve(rows, True)
@@ -77,11 +85,32 @@ class LargeRoot:
 
     def inverse(self, whole: bool) -> Floats:
         inverses = self._roots.copy()
-        for matrix in inverses:
-            lapack.dpotri(matrix.T, overwrite_c=True)
+        with threads_for(inverses.shape[1] ** 3):
+            for matrix in inverses:
+                lapack.dpotri(matrix.T, overwrite_c=True)
         return inverses + np.tril(inverses, -1).mT if whole else inverses
 
 
 def cholesky(matrices: Floats) -> SmallRoot | LargeRoot:
     """Factor each matrix. The input may be overwritten."""
     return (SmallRoot if matrices.shape[1] <= LARGE else LargeRoot)(matrices)
+
+
+def lower_gram(rows: Floats) -> Floats:
+    """rowsᵀ @ rows for each of a batch, of which only the lower triangle can be relied on."""
+    if rows.shape[2] <= LARGE:
+        return rows.mT @ rows
+    with threads_for(rows[0].size * rows.shape[2]):
+        return _stack([blas.dsyrk(1.0, each.T).T for each in rows])
+
+
+def times_lower(rows: Floats, lower: Floats) -> Floats:
+    """rows @ S for each of a batch of symmetric S, which are given with zeros above their diagonals."""
+    if rows.shape[1] <= LARGE:
+        return rows @ (lower + np.tril(lower, -1).mT)
+    with threads_for(rows.size * rows.shape[1]):
+        return _stack([blas.dsymm(1.0, each.T, rows.T).T for each in lower])
+
+
+def _stack(matrices: list[Floats]) -> Floats:
+    return matrices[0][None] if len(matrices) == 1 else np.stack(matrices)

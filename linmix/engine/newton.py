@@ -40,7 +40,7 @@ def minimise(
     tolerance: float,
     tick: Callable[[], object] = lambda: None,
 ) -> Minimum:
-    """Descend from each row of `start` until a step promises less than `tolerance`.
+    """Descend from each row of `start` until less than `tolerance` is left to gain.
 
     `function` is called with the points that are still moving, and with their entries of `members`.
     `here` is its result at the start.
@@ -52,10 +52,12 @@ def minimise(
     usable = _finite(here)
     index, phi, here = np.flatnonzero(usable), start[usable], Local(*(each[usable] for each in here))
     radius, secant = np.full(len(index), FIRST_RADIUS), np.zeros((len(index), size, size))
+    earlier = np.zeros(len(index))  # what the step before promised, if it was taken
     for remaining in reversed(range(STEPS if len(index) else 0)):
         tick()
         step, gain, length = _propose(here, secant, radius)
-        moving = (gain > tolerance) & (remaining > 0)
+        # The last step is taken unseen, so what counts is what it leaves, judging by the progress so far.
+        moving = (gain * np.maximum(10 * gain / np.maximum(earlier, 10 * gain + 1e-300), 1e-3) > tolerance) & (remaining > 0)
         if not moving.all():
             done = index[~moving]
             for kept, values in zip(found, (phi, step, here.value, here.units), strict=False):
@@ -74,6 +76,7 @@ def minimise(
         radius = np.where(ratio < 0.25, length / 3, np.where(ratio > 0.55, np.maximum(radius, 2 * length), radius))
         radius = np.minimum(radius, LARGEST_RADIUS)
         better = ratio > 0
+        earlier = gain * better
         secant = _correct(secant, here, there, step, better & (gain < NEAR))
         if better.all():
             phi, here = phi + step, there

@@ -14,8 +14,8 @@ from linmix.engine.limits import reserve
 from linmix.engine.ordering import COPIES, analyse, one_front
 from linmix.engine.sums import Links
 
-DENSE = 200  # columns up to which sparsity is not worth finding
-FILLED = 1 / 8  # nor is it once this share of the entries is filled
+ORDERING = 4e4  # operations of dense BLAS that take as long as planning for sparsity does per entry
+FILLED = 1 / 8  # the share of filled entries beyond which no sparsity is left after elimination
 TINY = 2e7  # operations within which every level goes through dense BLAS
 # A level of the leading factor is heavy, and goes through dense BLAS, if it is linked to this share of the rest.
 HEAVY = 1 / 16
@@ -64,7 +64,7 @@ class Plan:
             for own in [True, False] if f == g else [False]:
                 self._add_patch(f, g, own, links.get((f, g)), full)
         rows, columns = self.coordinates()
-        if full or size <= DENSE or self.entries > FILLED * size * size:
+        if full or size**3 <= ORDERING * self.entries or self.entries > FILLED * size * size:
             reserve(COPIES * size * size, layout.rest)
             self.tree = one_front(rows, columns, size)
         else:

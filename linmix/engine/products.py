@@ -14,6 +14,7 @@ from linmix.engine.blocks import sandwich
 from linmix.engine.conditioning import Conditioner
 from linmix.engine.layout import Layout
 from linmix.engine.sums import Links, Sums, accumulate, factor_columns
+from linmix.engine.threads import one_thread
 
 PASSES = 12  # each gains about six digits, or drops a column
 
@@ -79,6 +80,7 @@ class Products:
         return len(self.basis.kept)
 
 
+@one_thread()
 def cross_products(source: Source, layout: Layout) -> Products:
     """Read the rows: once, unless some columns are so ill conditioned that they must be formed again.
 

@@ -15,6 +15,7 @@ from linmix.engine.newton import Local, Minimum, minimise
 from linmix.engine.responses import anchored_border
 from linmix.engine.starts import starts
 from linmix.engine.state import State
+from linmix.engine.threads import one_thread
 
 Tick = Callable[[], object]
 
@@ -49,7 +50,7 @@ def _descend(criterion: Criterion, points: Floats, first: Local | None, tick: Ti
     """The best minimum for each response, from `points` (S, responses, P)."""
     _, count, size = points.shape
     members, points = np.tile(np.arange(count), len(points)), points.reshape(-1, size)
-    tolerance = 1e-9 if criterion.work < CHEAP else 1e-4
+    tolerance = 1e-9 if criterion.work < CHEAP else 1e-6
     found = minimise(criterion.local, points, first or criterion.local(points, members), members, tolerance, tick)
     if len(points) == count:
         return found
@@ -71,6 +72,7 @@ def _settle(criterion: Criterion, found: Minimum, value: Callable[[Floats, Ints]
     return phi
 
 
+@one_thread()
 @np.errstate(all="ignore")
 def optima(criterion: Criterion, tick: Tick = lambda: None) -> Optima:
     """Fit every response of the criterion's border, for a design that `optimum` has accepted."""
@@ -90,6 +92,7 @@ def optima(criterion: Criterion, tick: Tick = lambda: None) -> Optima:
     return Optima(phi, found.converged & sound)
 
 
+@one_thread()
 @np.errstate(all="ignore")
 def optimum(criterion: Criterion, source: Source, tick: Tick = lambda: None) -> Optimum:
     """Fit the one response of the criterion. The rows are read again only for a doubtful design or a tiny σ."""

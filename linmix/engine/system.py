@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas
 
 from linmix.arrays import Floats
 from linmix.engine.blocks import add_at, times
+from linmix.engine.dense import lower_gram, times_lower
 from linmix.engine.layout import Layout
 from linmix.engine.plan import Patch, Plan
 from linmix.engine.sums import Links
@@ -112,7 +112,7 @@ class System:
             values[:, patch.span] -= apply(found.T, K.reshape(len(K), -1))
         if self._heavy.size:
             scaled = np.einsum("bklm,kmn->blmn", root, self._heavy).reshape(len(K), -1, self.plan.size)
-            values -= (scaled.mT @ scaled).reshape(len(K), -1).take(self.plan.tree.fronts[0].places, 1)
+            values -= lower_gram(scaled).reshape(len(K), -1).take(self.plan.tree.fronts[0].places, 1)
         return values
 
     def _heavy_times(self, entries: Floats) -> Floats:
@@ -120,10 +120,7 @@ class System:
         size = self.plan.size
         lower = np.zeros((len(entries), size * size))
         lower[:, self.plan.tree.fronts[0].places] = entries
-        rows = self._heavy.reshape(-1, size).T
-        return np.stack([blas.dsymm(1.0, each.reshape(size, size).T, rows).T for each in lower]).reshape(
-            len(entries), *self._heavy.shape
-        )
+        return times_lower(self._heavy.reshape(-1, size), lower.reshape(-1, size, size)).reshape(-1, *self._heavy.shape)
 
     def spread(self, entries: Floats) -> Floats:
         """Nⱼ = Bⱼ Ḡ Bⱼᵀ, as (B, k, k, m), for a symmetric Ḡ given by its `entries`."""

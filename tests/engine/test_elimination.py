@@ -38,8 +38,8 @@ def one_factor(rng):
 
 PATHS = {
     "default": {},
-    "sparse": {(plan, "DENSE"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0, (ordering, "PIVOTS"): 5},
-    "large": {(plan, "DENSE"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0, (dense, "LARGE"): 3},
+    "sparse": {(plan, "ORDERING"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0, (ordering, "PIVOTS"): 5},
+    "large": {(plan, "ORDERING"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0, (dense, "LARGE"): 3},
     "mixed": {(plan, "HEAVY"): 0.4, (plan, "TINY"): 0, (system, "SMALL"): 0, (dense, "LARGE"): 3},
 }
 
