@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from numbers import Real
+from numbers import Integral, Real
+
+import numpy as np
 
 from linmix.design import Design
 from linmix.errors import InputError
@@ -13,6 +15,11 @@ def check_alpha(alpha: float) -> None:
         raise InputError(f"alpha must be between 0 and 1, such as 0.05, not {alpha!r}.")
 
 
+def check_choice(name: str, value: object, choices: tuple[str | int | None, ...]) -> None:
+    if isinstance(value, bool) or not isinstance(value, str | Integral | None) or value not in choices:
+        raise InputError(f"{name} must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, not {value!r}.")
+
+
 def need_rows(design: Design, what: str) -> None:
     """Refuse, by its name, something that a fit to a Dask frame cannot give."""
     if not design.in_memory:
@@ -20,3 +27,18 @@ def need_rows(design: Design, what: str) -> None:
             f"{what} needs all the rows, and those of a Dask frame are not at hand. "
             "Fit data.compute() if memory allows."
         )
+
+
+def check_reml(reml: bool) -> None:
+    if not isinstance(reml, bool | np.bool_):
+        raise InputError(f"reml must be True or False, not {reml!r}.")
+
+
+def check_sigma(sigma: float | None) -> None:
+    if sigma is not None and (isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 < sigma < np.inf):
+        raise InputError(f"sigma must be a positive number, not {sigma!r}. For an SD per row, use weights=1/variance.")
+
+
+def check_type(type: int) -> None:
+    if isinstance(type, bool) or not isinstance(type, Real) or type not in (1, 2, 3):
+        raise InputError(f"type must be 1, 2 or 3, not {type!r}.")

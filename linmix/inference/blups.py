@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy.linalg import block_diag
 
-from linmix.engine.blocks import sandwich
+from linmix.arrays import Floats
+from linmix.engine.state import State
+from linmix.errors import InputError
 from linmix.inference.components import level_sizes
+from linmix.inference.corrected import corrected_errors
 from linmix.inference.fitted import Fitted
+from linmix.inference.testers import t_quantiles
 
 
 def ranef(fit: Fitted) -> dict[str, pd.DataFrame]:
@@ -34,28 +42,77 @@ def coef(fit: Fitted) -> dict[str, pd.DataFrame]:
 
 
 def blups(fit: Fitted, kind: str, se: str, alpha: float) -> pd.DataFrame:
-    parts, sizes = [], level_sizes(fit)
-    for t, term in enumerate(fit.recipe.random):
-        factor, at, change = fit.recipe.factors[term.factor], fit.layout.columns[t], fit.basis.random[t][None]
-        prior = fit.covs[t].diagonal()[:, None]
-        blocks = sandwich(change, fit.state.factor.own_covariance(term.factor)[:, at, at], change)[0]
-        variance = blocks.diagonal().T * fit.scale * (prior > 0)
-        weight = (1 - variance / np.where(prior > 0, prior, 1)) * (prior > 0)
-        for name, estimate, var, w in zip(term.names, fit.term_part(t, fit.state.b[0]), variance, weight, strict=True):
-            half = special.ndtri(1 - alpha / 2) * np.sqrt(var)
-            parts.append(
-                pd.DataFrame(
-                    {
-                        "group": factor.name,
-                        "level": factor.levels,
-                        "term": name,
-                        "estimate": estimate,
-                        "se": np.sqrt(var),
-                        "lower": estimate - half,
-                        "upper": estimate + half,
-                        "n": sizes[term.factor],
-                        "weight": w,
-                    }
-                )
-            )
-    return pd.concat(parts, ignore_index=True)
+    recipe = fit.recipe
+    if not recipe.random:
+        raise InputError(f"{recipe.formula!r} has no random terms, and so no BLUPs.")
+    frames = coef(fit) if kind == "total" else ranef(fit)
+    targets = [target_of(fit, f, kind) for f in range(len(recipe.factors))]
+    pairs = list(zip(recipe.factors, targets, strict=True))
+    values = [frames[factor.name][target.names] if kind == "total" else frames[factor.name] for factor, target in pairs]
+    estimate = np.concatenate([each.to_numpy().T.ravel() for each in values])
+    prior = np.concatenate([target.prior.repeat(factor.size) for factor, target in pairs])
+    conditional = conditional_variances(fit.state, targets)[0] * (prior > 0)
+    read = partial(predictions, targets=targets)
+    variance = conditional if se == "conditional" else read(fit.state)[1][0] * ((prior > 0) | (kind == "total"))
+    half = t_quantiles(np.inf, alpha) * np.sqrt(variance)
+    # Where a variance is estimated as zero, an interval that takes it as known would have no width.
+    if (wanted := (prior == 0) | (se == "corrected")).any():
+        found, df = corrected_errors(fit.criterion, fit.optimum.phi, np.zeros(1, dtype=np.intp), fit.state, read)
+        half = np.where(wanted, t_quantiles(df[0], alpha) * np.sqrt(found[0]), half)
+        variance = found[0] if se == "corrected" else variance
+    keys = [
+        pd.DataFrame({"group": factor.name, "level": factor.levels, "term": name, "n": sizes})
+        for (factor, target), sizes in zip(pairs, level_sizes(fit), strict=True)
+        for name in target.names
+    ]
+    table = pd.concat(keys, ignore_index=True)
+    n, weight = table.pop("n"), (1 - conditional / np.where(prior > 0, prior, 1)).clip(0, 1) * (prior > 0)
+    errors = {"se": np.sqrt(variance), "lower": estimate - half, "upper": estimate + half}
+    return table.assign(estimate=estimate, **errors, n=n, weight=weight)
+
+
+class Target(NamedTuple):
+    """Sums of effects in each level of a factor: `random` @ the level's b + `fixed` @ γ, in the engine's basis."""
+
+    factor: int
+    names: list[str]
+    random: Floats  # (names, k)
+    fixed: Floats  # (names, p)
+    prior: Floats  # (names,): the variances of the random parts
+
+
+def target_of(fit: Fitted, factor: int, kind: str) -> Target:
+    terms = fit.layout.terms_of(factor)
+    own = [name for t in terms for name in fit.recipe.random[t].names]
+    names = list(dict.fromkeys(own)) if kind == "total" else own
+    sums = np.equal.outer(np.array(names), np.array(own)) if kind == "total" else np.eye(len(own))
+    fixed = np.zeros((len(names), fit.p))
+    for row, name in zip(fixed, names, strict=True):
+        if kind == "total" and name in fit.names:
+            row[:] = fit.basis.fixed[fit.basis.kept[fit.names.index(name)]]
+    prior = sums @ np.concatenate([fit.covs[t].diagonal() for t in terms])
+    return Target(factor, names, sums @ block_diag(*(fit.basis.random[t] for t in terms)), fixed, prior)
+
+
+def _joined(parts: Iterable[Floats]) -> Floats:
+    return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+
+def conditional_variances(state: State, targets: Sequence[Target]) -> Floats:
+    """(B, rows): of the targets' errors were β and the variances known, name by name and within a name by level."""
+    parts = (
+        np.einsum("ik,il,bklm->bim", target.random, target.random, state.factor.own_covariance(target.factor))
+        for target in targets
+    )
+    return np.maximum(_joined(parts), 0) * state.scale[:, None]
+
+
+def predictions(state: State, targets: Sequence[Target]) -> tuple[Floats, Floats]:
+    """(B, rows) each: the targets' BLUPs, up to a constant, and the variances of their errors with β estimated."""
+    layout, root = state.products.layout, state.cov_root
+    shrunk = root @ state.U[:, :-1]  # how the BLUPs fall as γ rises by its errors
+    values, further = [], []
+    for factor, _, random, fixed, _ in targets:
+        values.append(random @ layout.part(state.b, factor) + (state.gamma @ fixed.T)[..., None])
+        further.append(np.square((root @ fixed.T)[..., None] - random @ layout.part(shrunk, factor)).sum(1))
+    return _joined(values), conditional_variances(state, targets) + _joined(further) * state.scale[:, None]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from linmix.inference import components
 from linmix.inference.notes import notes
+from linmix.inference.testers import df_notes
 from linmix.report.summary import Explained, Summary, quantiles
 from linmix.results.tests import Tests
 
@@ -40,12 +41,13 @@ class Display(Tests):
             sigma=self.sigma,
             sigma_known=fit.problem.sigma is not None,
             coefficients=self.coef_table(),
+            df_method="Satterthwaite" if fit.criterion.count else None,
             varcorr=None if plain else self.varcorr,
             varcorr_terms=[row.term for row in components.components(fit.recipe)],
             ngroups=self.ngroups,
             blups=self.ranef(),
             explained=explained,
-            notes=list(notes(fit)),
+            notes=[*notes(fit), *df_notes(fit)],
         )
 
     def __repr__(self) -> str:

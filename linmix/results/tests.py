@@ -1,41 +1,215 @@
-"""Tests of the fixed effects."""
+"""Tests of the fixed effects, and the errors of the BLUPs."""
 
 from __future__ import annotations
 
-import pandas as pd
-from scipy import special
+from functools import cached_property
+from typing import Any
 
-from linmix.inference import blups
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats
+from linmix.errors import InputError
+from linmix.inference import anova, blups
+from linmix.inference.arguments import check_alpha, check_choice, need_rows
+from linmix.inference.clusters import clusters
 from linmix.inference.hypotheses import TermSpaces
+from linmix.inference.kenward_roger import KenwardRoger
+from linmix.inference.restrictions import Restrictions, independent, restrictions
+from linmix.inference.sandwich import CR2, HC3
+from linmix.inference.testers import Approximate, Exact, FTest, Tester, t_pvalues, t_quantiles
 from linmix.results.estimates import Estimates
 
 
 class Tests(Estimates):
-    def coef_table(self) -> pd.DataFrame:
-        table = pd.DataFrame({"estimate": self.params, "se": self.bse, "t": self.tvalues})
-        if self._fit.problem.least_squares:
-            table.insert(2, "df", float(self.df_resid))
-            table["p"] = 2 * special.stdtr(self.df_resid, -table.t.abs())
-        return table
+    """Tables of tests. Each method of testing is worked out once for a fit, when it is first used."""
 
-    def blups(self, kind: str = "deviation", se: str = "conditional", alpha: float = 0.05) -> pd.DataFrame:
-        return blups.blups(self._fit, kind, se, alpha)
+    @cached_property
+    def _testers(self) -> dict[tuple[str, str | None, str | None], Tester]:
+        return {}
+
+    def _tester(self, ddf: str = "satterthwaite", robust: str | None = None, cluster: Any = None) -> Tester:
+        check_choice("ddf", ddf, ("satterthwaite", "kenward-roger"))
+        check_choice("robust", robust, (None, "CR2", "HC3"))
+        if not isinstance(cluster, str | None):
+            return self._new_tester(ddf, robust, cluster)
+        if (ddf, robust, cluster) not in self._testers:
+            self._testers[ddf, robust, cluster] = self._new_tester(ddf, robust, cluster)
+        return self._testers[ddf, robust, cluster]
+
+    def _new_tester(self, ddf: str, robust: str | None, cluster: Any) -> Tester:
+        fit = self._fit
+        if cluster is not None and robust != "CR2":
+            raise InputError("cluster= is for cluster-robust errors. Pass robust='CR2' with it.")
+        if robust is None:
+            if not fit.criterion.count:
+                return Exact(fit)
+            return Approximate(fit) if ddf == "satterthwaite" else KenwardRoger(fit)
+        if ddf != "satterthwaite":
+            raise InputError(f"robust={robust!r} has its own df, and does not combine with ddf={ddf!r}. Choose one.")
+        if not fit.problem.independent_errors:
+            raise InputError(f"robust={robust!r} is not available with residual= or variance=.")
+        need_rows(fit.design, f"robust={robust!r}")
+        if robust == "CR2":
+            return CR2(fit, clusters(fit.design, cluster))
+        if fit.recipe.random:
+            raise InputError("robust='HC3' is for independent rows, and this model has random terms. Use 'CR2'.")
+        return HC3(fit)
+
+    def coef_table(self, ddf: str = "satterthwaite", robust: str | None = None, cluster: Any = None) -> pd.DataFrame:
+        """A t test of each fixed effect: `estimate`, `se`, `df`, `t` and `p`.
+
+        Parameters
+        ----------
+        ddf : {"satterthwaite", "kenward-roger"}
+            Kenward-Roger also widens the errors, and needs a REML fit. For least squares both are the exact test.
+        robust : {None, "CR2", "HC3"}
+            Errors that hold when the model's variances are wrong: within clusters, or for least squares row by row.
+        cluster : str or array, optional
+            For CR2: a grouping factor, a column that the model uses, or a label for each row of the data.
+            By default it is the outermost grouping factor or, where there is none, the row.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.coef_table().round(3)
+                   estimate     se    df       t    p
+        Intercept   251.405  6.825  17.0  36.838  0.0
+        Days         10.467  1.546  17.0   6.771  0.0
+        """
+        basis = self._fit.basis
+        estimate = self._fit.beta[basis.kept]
+        columns = _t_tests(self._tester(ddf, robust, cluster), basis.fixed[basis.kept], estimate, 0)
+        return pd.DataFrame(columns, index=self._labels.view())
 
     @property
     def pvalues(self) -> pd.Series:
-        return self.coef_table().p
+        """Two-sided, from the t with Satterthwaite's df."""
+        return self._by_coefficient(self.coef_table()["p"].to_numpy(copy=True))
 
-    def anova(self, type: int = 2) -> pd.DataFrame:
-        fit = self._fit
-        rows = {
-            name: (float(((L @ fit.state.gamma[0]) ** 2).sum()), len(L))
-            for name, L in TermSpaces(fit.design, fit.basis).hypotheses(type).items()
-        }
-        table = pd.DataFrame.from_dict(
-            rows | {"Residual": (self.ssr, self.df_resid)}, "index", columns=["sum_sq", "num_df"]
-        )
-        table.insert(1, "mean_sq", table.sum_sq / table.num_df)
-        table["den_df"] = [*[float(self.df_resid)] * len(rows), None]
-        table["F"] = table.mean_sq.iloc[:-1] / fit.scale
-        table["p"] = special.fdtrc(table.num_df, table.den_df, table.F)
-        return table
+    def _restrictions(self, hypothesis: Any) -> tuple[Restrictions, Floats, Floats]:
+        """The user's hypothesis, its rows in the engine's basis, and their estimates."""
+        fit, kept = self._fit, self._fit.basis.kept
+        found = restrictions(hypothesis, fit.names, sorted(set(fit.recipe.x_names) - set(fit.names)))
+        return found, found.matrix @ fit.basis.fixed[kept], found.matrix @ fit.beta[kept]
+
+    def t_test(
+        self,
+        hypothesis: Any,
+        ddf: str = "satterthwaite",
+        robust: str | None = None,
+        cluster: Any = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Test each row of a linear hypothesis: `coef_table`'s columns, and the interval `lower`, `upper`.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, matrix, frame or dict
+            Equations in the labels of `params`, between commas, such as ``"a - b = 0, 2 * c = 1"``; or multiples of
+            the coefficients, by position or by label; or a tuple of those and their values under the null.
+            `estimate` is of the terms that hold coefficients, left side less right; `t` is its distance from the null.
+        ddf, robust, cluster
+            As in `coef_table`.
+        alpha : float
+            The intervals cover 1 − α.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("distance ~ age * Sex + (age | Subject)", linmix.datasets.load("Orthodont"))
+        >>> res.t_test("age + age:Sex[T.Male] = 0.5").round(3)
+                                     estimate     se    df      t      p  lower  upper
+        age + age:Sex[T.Male] = 0.5     0.784  0.086  25.0  3.307  0.003  0.607  0.961
+        """
+        check_alpha(alpha)
+        found, L, estimate = self._restrictions(hypothesis)
+        columns = _t_tests(self._tester(ddf, robust, cluster), L, estimate, found.null)
+        half = t_quantiles(columns["df"], alpha) * columns["se"]
+        return pd.DataFrame(columns | {"lower": estimate - half, "upper": estimate + half}, index=found.labels)
+
+    def f_test(
+        self, hypothesis: Any, ddf: str = "satterthwaite", robust: str | None = None, cluster: Any = None
+    ) -> pd.Series:
+        """Test all rows of a linear hypothesis at once: `num_df`, `den_df`, `F` and `p`.
+
+        The arguments are those of `t_test`. Rows that the others imply are not counted.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("weight ~ 0 + group", linmix.datasets.load("PlantGrowth"))
+        >>> res.f_test("group[ctrl] = group[trt1] = group[trt2]").round(3).to_dict()
+        {'num_df': 2.0, 'den_df': 27.0, 'F': 4.846, 'p': 0.016}
+        """
+        found, L, estimate = self._restrictions(hypothesis)
+        keep = independent(L, found.null)
+        test = self._tester(ddf, robust, cluster).f_test(L[keep], (estimate - found.null)[keep])
+        return pd.Series(test, index=FTest._fields, dtype=float)
+
+    @cached_property
+    def _term_spaces(self) -> TermSpaces:
+        return TermSpaces(self._fit.design, self._fit.basis)
+
+    def anova(self, type: int = 2, ddf: str = "satterthwaite") -> pd.DataFrame:
+        """An F test of each fixed term: `sum_sq`, `mean_sq`, `num_df`, `den_df`, `F` and `p`.
+
+        No coding of the factors changes it. A term that adds nothing to the others has `num_df` 0 and no test.
+
+        Parameters
+        ----------
+        type : {2, 1, 3}
+            Each term is tested after those that do not contain it (2), after the earlier ones (1), or after all
+            others and where the covariates that it interacts with are zero (3). The table's corner says which.
+        ddf
+            As in `coef_table`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth")).anova().round(3)
+        Type II   sum_sq  mean_sq  num_df  den_df      F      p
+        group      3.766    1.883       2    27.0  4.846  0.016
+        Residual  10.492    0.389      27     NaN    NaN    NaN
+        """
+        check_choice("type", type, (1, 2, 3))
+        tester = self._tester(ddf)
+        return anova.anova(tester, self._term_spaces.hypotheses(type), anova.title(self._fit.recipe, int(type)))
+
+    def blups(self, kind: str = "deviation", se: str = "corrected", alpha: float = 0.05) -> pd.DataFrame:
+        """A row per random effect: `group`, `level`, `term`, `estimate`, `se`, `lower`, `upper`, `n` and `weight`.
+
+        `n` counts the level's rows. `weight` is how far its own data count: 1 − conditional / prior variance.
+
+        Parameters
+        ----------
+        kind : {"deviation", "total"}
+            The values of `ranef`, or those of `coef`, which have the fixed effect of the same name in them.
+        se : {"corrected", "prediction", "conditional"}
+            "conditional" is lme4's, which takes β and the variances as known. "prediction" allows for the error of β,
+            and "corrected" for that of the variances too, with a t interval. An effect whose variance is estimated
+            as zero always gets the corrected interval, since the others would call it exact.
+        alpha : float
+            The intervals cover 1 − α.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.blups(se="conditional")[["level", "estimate", "se", "n", "weight"]].head(2).round(2)
+           level  estimate    se   n  weight
+        0    308     40.78  9.48  10    0.93
+        1    309    -77.85  9.48  10    0.93
+        """
+        check_choice("kind", kind, ("deviation", "total"))
+        check_choice("se", se, ("corrected", "prediction", "conditional"))
+        check_alpha(alpha)
+        return blups.blups(self._fit, kind, se, alpha)
+
+
+def _t_tests(tester: Tester, L: Floats, estimate: Floats, null: Floats | float) -> dict[str, Floats]:
+    se, df = tester.se(L), tester.df(L)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a robust error is zero where the residuals all are
+        t = (estimate - null) / se
+    return {"estimate": estimate, "se": se, "df": df, "t": t, "p": t_pvalues(t, df)}

@@ -1,0 +1,69 @@
+"""Groups of rows that the model takes to be independent of each other."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Ints
+from linmix.design import Design
+from linmix.design.columns import some
+from linmix.design.frames import Frame
+from linmix.errors import InputError
+
+
+def enclosing(inner: Ints, outer: Ints) -> Ints | None:
+    """For each level of the codes `inner`, the level of `outer` that holds it; None unless they are nested."""
+    found = np.zeros(inner.max() + 1, dtype=np.intp)
+    found[inner] = outer
+    return found if np.array_equal(found[inner], outer) else None
+
+
+def clusters(design: Design, cluster: Any = None) -> Ints:
+    """(n,): codes for the user's `cluster`, within which every grouping factor is nested.
+
+    By default they are the levels of the outermost factor or, with no random terms, the rows.
+    """
+    factors, codes = design.recipe.factors, design.rows.codes
+    if cluster is None:
+        if not factors:
+            return np.arange(design.nobs)
+        cluster = min(factors, key=lambda factor: factor.size).name
+    found = _read(design, cluster)
+    name = cluster if isinstance(cluster, str) else "the clusters"
+    for factor, own in zip(factors, codes, strict=True):
+        if enclosing(own, found) is None:
+            raise InputError(
+                f"Robust errors need clusters that are independent of each other, but the random effects of "
+                f"{factor.name} cross {name}. Pass a cluster= that holds whole levels of every grouping factor, "
+                "or use ddf='kenward-roger' without robust=."
+            )
+    if not found.any():
+        raise InputError("Robust errors need at least two clusters, and cluster= has one value in the rows used.")
+    return found
+
+
+def _read(design: Design, cluster: Any) -> Ints:
+    if isinstance(cluster, str):
+        for factor, codes in zip(design.recipe.factors, design.rows.codes, strict=True):
+            if factor.name == cluster:
+                return codes
+        if cluster not in design.frame:
+            raise InputError(
+                f"cluster={cluster!r} is not among the columns that the model uses ({some(list(design.frame), 10)}), "
+                f"and a fit keeps no others. Pass the column itself: cluster=data[{cluster!r}]."
+            )
+        values = design.frame[cluster]
+    else:
+        values = Frame(pd.DataFrame(index=design.index)).line_up(cluster, "cluster")
+        values = values if design.kept is None else values.iloc[design.kept]
+    try:
+        codes = pd.factorize(values)[0]
+    except TypeError:
+        raise InputError("cluster= holds lists or other compound values. Pass one label for each row.") from None
+    if (missing := np.flatnonzero(codes < 0)).size:
+        rows = design.index[missing if design.kept is None else design.kept[missing]]
+        raise InputError(f"cluster= is missing in rows that the fit uses: {some(rows.tolist())}. Drop them and refit.")
+    return codes

@@ -1,0 +1,65 @@
+"""Errors of predicted effects that allow for the variances being estimated. See docs/methods/blups.md."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from linmix.arrays import Floats, Ints
+from linmix.engine.criterion import Criterion
+from linmix.engine.state import State
+from linmix.inference.sensitivity import Reader, satterthwaite_df, sensitivity
+
+FAR = 6  # standard errors from zero, beyond which the boundary does not matter
+HALF_NORMAL = np.pi / 2 - 1  # its variance over its squared mean
+
+
+def corrected_errors(
+    criterion: Criterion, phi: Floats, members: Ints, state: State, read: Reader
+) -> tuple[Floats, Floats]:
+    """The corrected error variances of some predictions, and their df, at the optima `phi` (B, P) of `state`.
+
+    `read` gives two arrays of one shape for any batch of states: the predictions, and their error variances, with σ²
+    in them, were that state's variances known. It must not zero anything because this fit's variance is zero.
+    """
+    estimate, known = read(state)
+    found = sensitivity(criterion, phi, members, state, read)
+    wobble, spread = (np.square(change).sum(1) for change in found.changes)
+    lifted = _lift(criterion, phi, state)
+    variance = known
+    if lifted is not phi:
+        moved, raised = read(criterion.at(lifted, members))
+        variance, wobble = np.maximum(raised, known), wobble + (moved - estimate) ** 2
+        # Near zero the estimate's own spread gives way to that of the half-normal.
+        spread = spread * known / np.where(variance > 0, variance, 1) + HALF_NORMAL * (variance - known) ** 2
+    return variance + wobble, satterthwaite_df(variance + wobble, spread, found.df)
+
+
+def _lift(criterion: Criterion, phi: Floats, state: State) -> Floats:
+    """φ with each variance at the mean of its normal sampling distribution, cut off at zero."""
+    layout, lifted = criterion.products.layout, phi
+    traces = layout.split_terms(state.traces) if layout.terms else []
+    for term, span, cov, trace in zip(layout.terms, criterion.spans, criterion.term_covs(phi), traces, strict=False):
+        identity = np.eye(term.structure.size)
+        if term.structure.invariance != "basis":
+            variances = trace.diagonal(0, 1, 2)
+            trace = (
+                identity * (variances if term.structure.invariance == "scales" else variances.mean(1)[:, None])[:, None]
+            )
+        # A level's own estimate has a variance near m / trace, so Σ's standard error is near √(2/m) of that.
+        root, inverse = matrix_roots(trace / np.sqrt(2 * layout.levels[term.factor]))
+        z, vectors = np.linalg.eigh(root @ cov @ root)
+        if z.min() < FAR:
+            lift = np.sqrt(2 / np.pi) / special.erfcx(-np.minimum(z, 2 * FAR) / np.sqrt(2))
+            vectors = inverse @ vectors
+            lifted = lifted.copy()
+            lifted[:, span] = term.structure.nearest(cov + (vectors * lift[:, None]) @ vectors.mT)
+    return lifted
+
+
+def matrix_roots(matrices: Floats) -> tuple[Floats, Floats]:
+    """The symmetric roots of positive semi-definite `matrices` (..., k, k), and their pseudo-inverses."""
+    values, vectors = np.linalg.eigh(matrices)
+    seen = values > 1e-14 * values[..., -1:]
+    roots = np.sqrt(np.where(seen, values, 1))
+    return (vectors * (seen * roots)[..., None, :]) @ vectors.mT, (vectors * (seen / roots)[..., None, :]) @ vectors.mT

@@ -1,0 +1,184 @@
+"""Linear hypotheses on the fixed effects, from the text or the numbers that the user gives."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Flags, Floats
+from linmix.design.columns import some
+from linmix.errors import InputError
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_DEPTH = 50  # of brackets
+
+
+class Restrictions(NamedTuple):
+    """The hypothesis matrix @ β = null, a row for each label."""
+
+    labels: list[Any]
+    matrix: Floats  # (c, p)
+    null: Floats  # (c,)
+
+
+def restrictions(hypothesis: Any, names: Sequence[str], dropped: Sequence[str]) -> Restrictions:
+    """Read a hypothesis on the coefficients `names`. Those `dropped` as collinear have no estimate."""
+    if isinstance(hypothesis, str):
+        hypothesis = [hypothesis]
+    if isinstance(hypothesis, list | tuple) and hypothesis and all(isinstance(each, str) for each in hypothesis):
+        labels, rows = zip(*(row for text in hypothesis for row in _Parser(text, names, dropped).rows()), strict=True)
+        found = Restrictions(list(labels), np.array(rows)[:, :-1], -np.array(rows)[:, -1])
+    else:
+        try:
+            found = _from_numbers(hypothesis, names, dropped)
+        except InputError:
+            raise
+        except (TypeError, ValueError):
+            raise InputError(
+                "A hypothesis is text such as 'a - b = 0', a matrix with a column for each coefficient, or a pair "
+                f"(matrix, values) with a value for each row. This {type(hypothesis).__name__} is none of them."
+            ) from None
+    if not found.labels:
+        raise InputError("The hypothesis has no rows.")
+    for label, row, null in zip(*found, strict=True):
+        if not np.isfinite(row.sum() + null):
+            raise InputError(f"Row {label!r} of the hypothesis has a missing or infinite number.")
+        if not row.any():
+            raise InputError(f"Row {label!r} of the hypothesis involves no coefficient.")
+    return found
+
+
+def independent(L: Floats, null: Floats) -> Flags:
+    """Flags for the rows of L that the earlier ones do not imply. Rows that contradict them are refused."""
+    known, keep = np.empty((0, L.shape[1] + 1)), np.zeros(len(L), dtype=bool)
+    for i, row in enumerate(np.c_[L, null] / np.linalg.norm(L, axis=1, keepdims=True)):
+        size = abs(row[-1]) + np.abs(known[:, :-1] @ row[:-1]) @ np.abs(known[:, -1])
+        for _ in range(2):
+            row = row - (known[:, :-1] @ row[:-1]) @ known
+        if (length := np.linalg.norm(row[:-1])) > 1e-12:
+            known, keep[i] = np.vstack([known, row / length]), True
+        elif abs(row[-1]) > 1e-8 * size:
+            raise InputError(f"The hypothesis cannot hold: its row {i + 1} contradicts the rows before it.")
+    return keep
+
+
+def _from_numbers(hypothesis: Any, names: Sequence[str], dropped: Sequence[str]) -> Restrictions:
+    null = 0.0
+    # As in statsmodels, a tuple is (matrix, values).
+    if isinstance(hypothesis, tuple) and len(hypothesis) == 2 and not np.isscalar(hypothesis[0]):
+        hypothesis, null = hypothesis
+    if isinstance(hypothesis, Mapping | pd.Series):
+        hypothesis = pd.DataFrame([dict(hypothesis.items())])
+    labels = None
+    if isinstance(hypothesis, pd.DataFrame):
+        labels = hypothesis.index.tolist()
+        if not pd.api.types.is_integer_dtype(hypothesis.columns):
+            for name in hypothesis.columns.difference(list(names)):
+                raise InputError(_unknown(str(name), names, dropped))
+            hypothesis = hypothesis.reindex(columns=list(names), fill_value=0)
+    matrix = np.atleast_2d(np.asarray(hypothesis, dtype=float))
+    if matrix.shape[1:] != (len(names),):
+        raise InputError(
+            f"The hypothesis has shape {np.shape(hypothesis)}, but needs a column for each of the {len(names)} "
+            f"coefficients in params: {some(names, 10)}."
+        )
+    null = np.broadcast_to(np.asarray(null, dtype=float).ravel(), len(matrix))
+    return Restrictions(labels or list(range(len(matrix))), matrix, null)
+
+
+def _unknown(name: str, names: Sequence[str], dropped: Sequence[str]) -> str:
+    if name in dropped:
+        return f"{name!r} has no estimate: it was dropped, being empty or collinear with earlier columns."
+    near = [each for each in names if each.startswith(f"{name}[")] or difflib.get_close_matches(name, names, 1)
+    hint = f"Did you mean {some(near)}?" if near else f"The coefficients are {some(names, 10) or 'none'}."
+    return f"{name!r} is not a coefficient. {hint}"
+
+
+class _Parser:
+    """Equations, between commas. A linear form is its multiples of the coefficients, and last a constant.
+
+    Labels hold brackets, commas, spaces and signs, so the longest label that fits is taken before anything else.
+    """
+
+    def __init__(self, text: str, names: Sequence[str], dropped: Sequence[str]) -> None:
+        self._text, self._names, self._dropped, self._at = text, list(names), dropped, 0
+        labels = "|".join(map(re.escape, sorted([*names, *dropped], key=len, reverse=True))) or "(?!)"
+        self._label = rf"(`?)({labels})\1(?![\w.:\[])"
+
+    def _take(self, pattern: str) -> re.Match[str] | None:
+        self._at = len(self._text) - len(self._text[self._at :].lstrip())
+        if found := re.compile(pattern).match(self._text, self._at):
+            self._at = found.end()
+        return found
+
+    def _fail(self, message: str) -> NoReturn:
+        shown = re.sub(r"\s", " ", self._text)
+        raise InputError(f"{message}\n    {shown}\n    {' ' * self._at}^")
+
+    def rows(self) -> list[tuple[str, Floats]]:
+        """Each equation's text, and the form that it sets to zero. `a = b = c` is two."""
+        rows = []
+        while True:
+            sides = [self._side()]
+            while self._take("==?"):
+                sides.append(self._side())
+            if len(sides) == 1:
+                rows.append(sides[0])
+            rows += [(f"{a} = {b}", left - right) for (a, left), (b, right) in pairwise(sides)]
+            if self._take(r"\Z"):
+                return rows
+            if not self._take("[,;]"):
+                self._fail("The hypothesis needs one of + - * / = or a comma here.")
+
+    def _side(self) -> tuple[str, Floats]:
+        start = self._at
+        form = self._sum(0)
+        return self._text[start : self._at].strip(), form
+
+    def _sum(self, depth: int) -> Floats:
+        form = self._product(depth)
+        while self._take("(?=[-+])"):
+            form = form + self._product(depth)
+        return form
+
+    def _product(self, depth: int) -> Floats:
+        form = self._factor(depth)
+        while operator := self._take("[*/]"):
+            other = self._factor(depth)
+            if operator[0] == "*" and not form[:-1].any():
+                form, other = other, form
+            if other[:-1].any() or (operator[0] == "/" and not other[-1]):
+                self._at = operator.start()
+                self._fail("A hypothesis is linear: multiply or divide only by a number, and do not divide by zero.")
+            with np.errstate(all="ignore"):
+                form = form * other[-1] if operator[0] == "*" else form / other[-1]
+        return form
+
+    def _factor(self, depth: int) -> Floats:
+        sign, form = 1, np.zeros(len(self._names) + 1)
+        while found := self._take("[-+]"):
+            sign *= -1 if found[0] == "-" else 1
+        if found := self._take(self._label):
+            if found[2] in self._dropped:
+                self._at = found.start()
+                self._fail(_unknown(found[2], self._names, self._dropped))
+            form[self._names.index(found[2])] = sign
+        elif found := self._take(_NUMBER):
+            form[-1] = sign * float(found[0])
+        elif self._take(r"\("):
+            if depth == _DEPTH:
+                self._fail(f"The hypothesis has more than {_DEPTH} brackets within each other.")
+            form = sign * self._sum(depth + 1)
+            if not self._take(r"\)"):
+                self._fail("The hypothesis needs a closing bracket here.")
+        elif word := re.match(r"(?:\[[^]]*]|\([^)]*\)|[^-+*/=,;()\s])+", self._text[self._at :]):
+            self._fail(_unknown(word[0], self._names, self._dropped))
+        else:
+            self._fail("The hypothesis needs a coefficient or a number here.")
+        return form

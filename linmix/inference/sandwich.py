@@ -1,0 +1,177 @@
+"""Robust covariances of the fixed effects: CR2 with its df, and HC3. See docs/methods/robust.md.
+
+Rows are scaled by the roots of their weights and by 1/σ, and X is in the coefficients that have the covariance I.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from linmix.arrays import Floats, Ints
+from linmix.design.table import check_room
+from linmix.errors import InputError
+from linmix.inference.clusters import enclosing
+from linmix.inference.corrected import matrix_roots
+from linmix.inference.fitted import Fitted
+from linmix.inference.testers import Exact, Tester
+
+LARGEST = 3000  # random effects in one cluster
+_NUMBERS = 2**21  # in the rows that are formed at once
+_EXACT = 1e-9  # a leverage this near one leaves no residual
+
+
+def _scaled_rows(fit: Fitted) -> Floats:
+    """(n, p + 1): X, and the residuals y − Xβ."""
+    rows = fit.design.rows
+    check_room(len(rows.y), 3 * fit.p)
+    scaled = np.c_[rows.X @ (fit.basis.fixed @ fit.state.cov_root[0].T), (rows.y - rows.X @ fit.beta) / fit.scale**0.5]
+    return scaled if rows.weights is None else scaled * np.sqrt(rows.weights)[:, None]
+
+
+class HC3(Exact):
+    """For independent rows with any variances."""
+
+    def __init__(self, fit: Fitted) -> None:
+        super().__init__(fit)
+        scaled = _scaled_rows(fit)
+        X, residuals = scaled[:, :-1], scaled[:, -1]
+        left = 1 - (X * X).sum(1)
+        # A row that is fitted exactly says nothing of its own variance, and gets the model's.
+        scores = X * np.divide(residuals, left, out=np.ones(len(left)), where=left > _EXACT)[:, None]
+        self.adjusted = scores.T @ scores
+
+
+class _Batch(NamedTuple):
+    """Some clusters, each in r coordinates of its own in which its errors have the covariance I under the model."""
+
+    X: Floats  # (clusters, r, p)
+    adjusted: Floats  # (clusters, r, p): a cluster's share of the estimates is adjustedᵀ residuals
+
+
+class CR2(Tester):
+    """For independent clusters, `codes` (n,), with any covariances within them."""
+
+    def __init__(self, fit: Fitted, codes: Ints) -> None:
+        super().__init__(fit)
+        self._batches, self._count = [], int(codes.max()) + 1
+        self._unseen, meat = np.zeros((2, fit.p, fit.p))
+        for rows in _cluster_rows(fit, codes) if fit.p else ():
+            batch, scores, unseen = _adjust(rows, fit.p)
+            self._batches.append(batch)
+            meat += scores.T @ scores
+            self._unseen += unseen.T @ unseen
+        # What one cluster alone determines leaves no trace in the residuals, and keeps the model's variance.
+        self.adjusted = meat + self._unseen
+
+    def df(self, L: Floats) -> Floats:
+        rows = L @ self.root.T
+        return np.array([2 / self._variation(row[None] / np.linalg.norm(row)) if row.any() else np.inf for row in rows])
+
+    def _joint(self, L: Floats, values: Floats) -> tuple[float, float]:
+        q = len(L)
+        nu = q * (q + 1) / self._variation(np.linalg.qr(self.root @ L.T)[0].T) if q < self._count else 0
+        if nu <= q - 1:
+            raise InputError(
+                f"The {self._count:,} clusters are too few, or too unlike each other, for a robust test of {q} rows at "
+                "once. Test fewer rows, or leave out robust=."
+            )
+        return self._wald(L, values)[0] * (nu - q + 1) / nu, nu - q + 1
+
+    def _variation(self, rows: Floats) -> float:
+        """The summed variances, under the model, of the entries of the robust covariance of orthonormal `rows`."""
+        total, shares = _wishart(rows @ self._unseen @ rows.T) / (self._count - 1), []
+        for X, adjusted in self._batches:
+            weights = (adjusted.reshape(-1, X.shape[2]) @ rows.T).reshape(*X.shape[:2], -1).mT
+            shares.append(weights @ X)
+            fitted = shares[-1] @ shares[-1].mT
+            total += _wishart(weights @ weights.mT - fitted) - _wishart(fitted)
+        # The sum over all pairs of clusters, from sums over single ones.
+        stacked = np.concatenate(shares)
+        for s in range(len(rows)):
+            sums = np.tensordot(stacked, stacked[:, s], (0, 0))
+            total += np.vdot(sums, sums + sums.mT)
+        return float(total)
+
+
+def _wishart(matrices: Floats) -> float:
+    """The summed variances of the entries of xxᵀ, for independent normal x with the covariances `matrices`."""
+    return float(np.square(matrices).sum() + np.square(matrices.trace(0, -2, -1)).sum())
+
+
+def _adjust(rows: Floats, p: int) -> tuple[_Batch, Floats, Floats]:
+    """From clusters' [ZΛ X e], (clusters, r, columns): their batch, their scores, and a root of the unseen variance."""
+    effects, rest = rows[..., : -p - 1], rows[..., -p - 1 :]
+    if effects.size:
+        values, vectors = np.linalg.eigh(effects @ effects.mT)
+        variances = 1 + np.maximum(values, 0)[..., None]  # V, which is diagonal in these coordinates
+        rest = vectors.mT @ rest / np.sqrt(variances)
+    X, residuals = rest[..., :-1], rest[..., -1:]
+    leverages, vectors = np.linalg.eigh(X @ X.mT)
+    seen = leverages < 1 - _EXACT  # these come first, as do the singular values that are not zero
+    sizes = np.sqrt((1 - leverages) * seen)
+    if effects.size:
+        # The root of V(I − XXᵀ)V comes from a factor of it, whose condition number is not yet squared.
+        _, sizes, right = np.linalg.svd(sizes[..., None] * (vectors * variances).mT)
+        vectors = right.mT
+    turned = vectors.mT @ X
+    adjusted = vectors @ (turned * (seen / np.where(seen, sizes, 1))[..., None])
+    if effects.size:
+        adjusted *= variances
+    return _Batch(X, adjusted), (adjusted * residuals).sum(1), turned[~seen]
+
+
+def _ranks(codes: Ints, count: int) -> tuple[Ints, Ints]:
+    """Each item's place among those with its code, and the number with each code."""
+    sizes, order = np.bincount(codes, minlength=count), np.argsort(codes, kind="stable")
+    places = np.empty_like(order)
+    places[order] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return places, sizes
+
+
+def _effects(fit: Fitted, codes: Ints) -> tuple[Floats, Ints, Ints]:
+    """Each row's entries of ZΛ and their columns within its cluster, (n, entries); and each cluster's width."""
+    rows, layout = fit.design.rows, fit.layout
+    widths = np.zeros(codes.max() + 1, dtype=np.intp)
+    values, columns = [np.empty((len(codes), 0))], [np.empty((len(codes), 0), dtype=np.intp)]
+    covs = layout.join(fit.criterion.term_covs(fit.optimum.phi))
+    for own, z, cov in zip(rows.codes, fit.basis.columns(layout, rows), covs, strict=True):
+        outer = enclosing(own, codes)
+        assert outer is not None
+        places, counts = _ranks(outer, len(widths))
+        values.append((z if rows.weights is None else z * np.sqrt(rows.weights)).T @ matrix_roots(cov[0])[0])
+        columns.append((widths[outer] + len(z) * places)[own, None] + np.arange(len(z)))
+        widths += len(z) * counts
+    return np.hstack(values), np.hstack(columns), widths
+
+
+def _cluster_rows(fit: Fitted, codes: Ints) -> Iterator[Floats]:
+    """Batches (clusters, r, columns) of [ZΛ X e], padded with zeros, and turned so that r is at most the columns."""
+    values, columns, widths = _effects(fit, codes)
+    if widths.max() > LARGEST:
+        raise InputError(
+            f"CR2 takes at most {LARGEST:,} random effects in a cluster, and the largest has {widths.max():,}. "
+            "Leave the inner random terms out: robust errors allow for any correlation within a cluster."
+        )
+    scaled = _scaled_rows(fit)
+    sizes, order = np.bincount(codes), np.argsort(codes, kind="stable")
+    starts = np.cumsum(sizes) - sizes
+    kinds = np.ceil(3 * np.log2(sizes)) * 1000 + np.ceil(3 * np.log2(widths + 1))  # of nearly one shape
+    for kind in np.unique(kinds):
+        alike = np.flatnonzero(kinds == kind)
+        height, width = sizes[alike].max(), widths[alike].max() + fit.p + 1
+        count, step = max(1, _NUMBERS // (height * width)), max(_NUMBERS // width, 2 * width)
+        for chosen in np.split(alike, range(count, len(alike), count)):
+            found = np.empty((len(chosen), 0, width))
+            for top in range(0, height, step):
+                block = np.zeros((len(chosen), min(step, height - top), width))
+                cluster, place = np.nonzero(top + np.arange(block.shape[1]) < sizes[chosen, None])
+                at = order[starts[chosen][cluster] + top + place]
+                block[cluster[:, None], place[:, None], columns[at]] = values[at]
+                block[cluster, place, -fit.p - 1 :] = scaled[at]
+                found = np.concatenate([found, block], axis=1)
+                if found.shape[1] > width:
+                    found = np.linalg.qr(found, mode="r")
+            yield found
