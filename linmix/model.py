@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections import ChainMap
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy import sparse
 from linmix.arrays import Floats
 from linmix.design import build
 from linmix.errors import InputError
+from linmix.inference.arguments import check_reml, check_sigma
 from linmix.inference.fitted import Fitted
 from linmix.inference.problem import Problem
 from linmix.results import Results
@@ -24,7 +24,7 @@ def callers_names() -> Mapping[str, Any]:
     frame = sys._getframe(1)
     while (
         frame.f_back is not None
-        and frame.f_globals.get("__package__") == "linmix"
+        and frame.f_globals.get("__package__") in ("linmix", "linmix.many")
         and frame.f_code.co_name != "<module>"
     ):
         frame = frame.f_back
@@ -43,10 +43,7 @@ class Model:
         contrasts: Mapping[str, Any] | None = None,
         sigma: float | None = None,
     ) -> None:
-        if sigma is not None and (isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 < sigma < np.inf):
-            raise InputError(
-                f"sigma must be a positive number, not {sigma!r}. For an SD per row, use weights=1/variance."
-            )
+        check_sigma(sigma)
         design = build(formula, data, weights=weights, contrasts=contrasts, context=callers_names())
         self._problem = Problem(design, None if sigma is None else float(sigma))
 
@@ -74,8 +71,7 @@ class Model:
 
     def fit(self, reml: bool = True, *, progress: bool | None = None) -> Results:
         """Fit the model. It can be fitted again, and by the other method."""
-        if not isinstance(reml, bool | np.bool_):
-            raise InputError(f"reml must be True or False, not {reml!r}.")
+        check_reml(reml)
         if self._problem.design.recipe.response is None:
             raise InputError(f"The formula {self._problem.design.recipe.formula!r} needs a response, left of the ~.")
         return Results(Fitted.of(self._problem, bool(reml), progress))

@@ -79,9 +79,13 @@ def read_responses(design: Design, data: Any, Y: Any) -> Responses:
     return Responses(names, values, unreadable)
 
 
+def lists_names(Y: Any) -> bool:
+    return isinstance(Y, list | tuple | pd.Index | np.ndarray) and np.ndim(Y[:1]) == 1
+
+
 def _as_frame(frame: Frame, Y: Any) -> tuple[Frame, list[Any]]:
     """The frame that holds the responses, and their names in it."""
-    if isinstance(Y, list | tuple | pd.Index | np.ndarray) and all(np.isscalar(name) for name in Y[:1]):
+    if lists_names(Y):
         for name in Y:
             if str(name) not in frame.keys:
                 raise InputError(f"{missing_column(str(name), frame)} A list given as Y names columns of the data.")

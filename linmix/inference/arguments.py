@@ -37,8 +37,3 @@ def check_reml(reml: bool) -> None:
 def check_sigma(sigma: float | None) -> None:
     if sigma is not None and (isinstance(sigma, bool) or not isinstance(sigma, Real) or not 0 < sigma < np.inf):
         raise InputError(f"sigma must be a positive number, not {sigma!r}. For an SD per row, use weights=1/variance.")
-
-
-def check_type(type: int) -> None:
-    if isinstance(type, bool) or not isinstance(type, Real) or type not in (1, 2, 3):
-        raise InputError(f"type must be 1, 2 or 3, not {type!r}.")

@@ -20,6 +20,7 @@ from linmix.inference.problem import Problem
 
 CHUNK_NUMBERS = 2**21  # in the responses of one chunk and their cross-products
 CHUNK_FITS = 1000
+LARGEST = 1e150  # of a response whose squares can be added up
 
 
 def chunk_width(like: Fitted) -> int:
@@ -71,15 +72,26 @@ class Fits:
     @property
     def beta(self) -> Floats:
         """(B, p): the coefficients that were kept."""
-        basis = self.like.basis
+        basis = self.criterion.products.basis
         return coefficients(basis, self.state.border.level, self.state.gamma)[:, basis.kept]
+
+    @property
+    def scale(self) -> Floats:
+        """(B,): σ² as a result reports it."""
+        like, state = self.like, self.state
+        return state.rss / like.design.nobs if like.problem.least_squares and not like.reml else state.scale
+
+    @property
+    def deviance(self) -> Floats:
+        """(B,): as `Fitted.deviance`."""
+        if not self.like.problem.least_squares:
+            return self.state.value
+        return self.like.deviance + self.like.design.nobs * np.log(self.state.rss / self.like.state.rss)
 
     @property
     def varcorr(self) -> tuple[Floats, Floats]:
         """The columns `vcov` and `sdcor` of `varcorr`, (B, rows) each."""
-        like, state = self.like, self.state
-        scale = state.rss / like.design.nobs if like.problem.least_squares and not like.reml else state.scale
-        return component_values(like.recipe, covariances(self.criterion, self.phi, state.scale), scale)
+        return component_values(self.like.recipe, covariances(self.criterion, self.phi, self.state.scale), self.scale)
 
     @property
     def is_singular(self) -> Flags:
@@ -147,10 +159,12 @@ def fit_batch(like: Fitted, responses: Floats, read: Reader, places: Ints | None
     """
     design = like.design
     places = np.arange(len(responses)) if places is None else places
-    criterion = like.criterion.with_responses(
-        design.rows, responses if design.offset is None else responses - design.offset
-    )
+    left = responses if design.offset is None else responses - design.offset
+    # An infinite response goes through the batch as zeros, and is then refused singly.
+    finite = np.abs(left).max(1) < LARGEST
+    criterion = like.criterion.with_responses(design.rows, left if finite.all() else np.where(finite[:, None], left, 0))
     phi, converged = optima(criterion)
+    converged = converged & finite
     parts = [
         Readings.of(int(places[i]), partial(refit, like.problem, like.reml, responses[i]), read)
         for i in np.flatnonzero(~converged)

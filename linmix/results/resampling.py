@@ -12,7 +12,7 @@ import pandas as pd
 from linmix.design.responses import read_response
 from linmix.design.table import check_room
 from linmix.errors import InputError
-from linmix.inference import batch
+from linmix.inference import batch, planning
 from linmix.inference.arguments import need_rows
 from linmix.inference.bootstrap import Bootstrap
 from linmix.inference.fitted import Fitted
@@ -123,6 +123,38 @@ class Resampling(Tests):
             raise InputError(f"statistic must be a function of a fit, not {statistic!r}.")
         of_fit = None if statistic is None else partial(_on_result, statistic, type(self))
         return Bootstrap(self._fit, n, seed, of_fit, executor, progress)
+
+    def power(
+        self,
+        design: Any,
+        *,
+        params: Any = None,
+        varcorr: Any = None,
+        sigma: float | None = None,
+        weights: Any = None,
+        n: int = 1000,
+        seed: Any = None,
+        alpha: float = 0.05,
+        type: int = 2,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """The power of each term's test in a planned study, taking this pilot's estimates as the truth.
+
+        The groups of `design` are new ones, whatever their labels. Its factors are coded, and `poly` and `scale`
+        computed, as in the pilot. `params`, `varcorr` and `sigma` replace the estimates that they name, and `weights`
+        are those of the planned rows. For the other arguments and the table, see `linmix.power`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> design = {"Subject": [i // 10 for i in range(300)], "Days": list(range(10)) * 30}
+        >>> bool(0.6 < res.power(design, params={"Days": 3}, seed=1).power["Days"] < 0.72)
+        True
+        """
+        truth = planning.pilot_truth(self._fit, design, weights, params, varcorr, sigma)
+        return planning.power(truth, n, seed, alpha, type, executor, progress)
 
 
 def _on_result(statistic: Callable[[Any], Any], kind: type[Resampling], fit: Fitted) -> Any:
