@@ -8,17 +8,19 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.design import Recipe
+from linmix.inference.arguments import check_choice
+from linmix.inference.fitted import Fitted
+from linmix.inference.hypotheses import TermSpaces
 from linmix.inference.testers import Tester
 
 COLUMNS = ["sum_sq", "mean_sq", "num_df", "den_df", "F", "p"]
 
 
-def anova(tester: Tester, hypotheses: Mapping[str, Floats], title: str) -> pd.DataFrame:
+def anova(tester: Tester, terms: Mapping[str, Floats], title: str) -> pd.DataFrame:
     """A mixed model has no partition of squares: its `mean_sq` is F σ², as lmerTest's."""
     fit = tester.fit
-    labels, rows = list(hypotheses), []
-    for L in hypotheses.values():
+    labels, rows = list(terms), []
+    for L in terms.values():
         test = tester.f_test(L)
         rows.append((test.F * fit.scale * test.num_df if test.num_df else 0.0, test.F * fit.scale, *test))
     if fit.problem.least_squares:
@@ -28,14 +30,21 @@ def anova(tester: Tester, hypotheses: Mapping[str, Floats], title: str) -> pd.Da
     return table.astype({"num_df": int})
 
 
-def title(recipe: Recipe, type: int) -> str:
-    """The type, and for type III the covariates at whose zero some term is tested."""
+def hypotheses(fit: Fitted, spaces: TermSpaces, type: int | None) -> tuple[dict[str, Floats], str]:
+    """Each term's rows, and a title: the type, with any covariates at whose zero some term is tested.
+
+    R's type II is car's for least squares, and otherwise lmerTest's, which depends on the covariates' origins.
+    Without a `type` it is car's for every model.
+    """
+    check_choice("type", type, (None, 1, 2, 3))
+    at_zero = type == 3 or (type == 2 and not fit.problem.least_squares)
     covariates = {
         name: None
-        for term in recipe.terms
-        for other in recipe.terms
-        if type == 3 and term.variables and set(term.variables) < set(other.variables)
+        for term in fit.recipe.terms
+        for other in fit.recipe.terms
+        if at_zero and term.variables and set(term.variables) < set(other.variables)
         for name in other.numeric
         if name not in term.variables
     }
-    return f"Type {'I' * type}" + (f" at {' = '.join(covariates)} = 0" if covariates else "")
+    title = f"Type {'I' * (type or 2)}" + (f" at {' = '.join(covariates)} = 0" if covariates else "")
+    return spaces.hypotheses(type or 2, at_zero), title

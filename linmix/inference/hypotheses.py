@@ -55,16 +55,25 @@ class TermSpaces:
             known = np.vstack([known, _beyond(known, self._scaled[term.columns])])
         return known
 
-    def hypotheses(self, type: int) -> dict[str, Floats]:
-        """Per term but the intercept, (df, p): orthonormal rows L of the hypothesis Lγ = 0. There may be none."""
-        test = {1: self._sequential, 2: self._hierarchical, 3: self._marginal}[type]
+    def hypotheses(self, type: int, same_covariates: bool = False) -> dict[str, Floats]:
+        """Per term but the intercept, (df, p): orthonormal rows L of the hypothesis Lγ = 0. There may be none.
+
+        With `same_covariates`, a term of type II contains another only if they have the same covariates, as in SAS.
+        """
+        hierarchical = partial(self._hierarchical, same_covariates=same_covariates)
+        test = self._sequential if type == 1 else hierarchical if type == 2 else self._marginal
         return {term.name: test(term) for term in self._terms if term.variables}
 
     def _sequential(self, term: FixedTerm) -> Floats:
         return _beyond(self._span(self._terms[: self._terms.index(term)]), self._scaled[term.columns])
 
-    def _hierarchical(self, term: FixedTerm) -> Floats:
-        others = (other for other in self._terms if not set(term.variables) <= set(other.variables))
+    def _hierarchical(self, term: FixedTerm, same_covariates: bool) -> Floats:
+        others = (
+            other
+            for other in self._terms
+            if not set(term.variables) <= set(other.variables)
+            or (same_covariates and set(term.numeric) != set(other.numeric))
+        )
         return _beyond(self._span(others), self._scaled[term.columns])
 
     def _marginal(self, term: FixedTerm) -> Floats:

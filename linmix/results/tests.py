@@ -152,16 +152,18 @@ class Tests(Estimates):
     def _term_spaces(self) -> TermSpaces:
         return TermSpaces(self._fit.design, self._fit.basis)
 
-    def anova(self, type: int = 2, ddf: str = "satterthwaite") -> pd.DataFrame:
+    def anova(self, type: int | None = None, ddf: str = "satterthwaite") -> pd.DataFrame:
         """An F test of each fixed term: `sum_sq`, `mean_sq`, `num_df`, `den_df`, `F` and `p`.
 
         No coding of the factors changes it. A term that adds nothing to the others has `num_df` 0 and no test.
 
         Parameters
         ----------
-        type : {2, 1, 3}
-            Each term is tested after those that do not contain it (2), after the earlier ones (1), or after all
+        type : {1, 2, 3}, optional
+            Each term is tested after the earlier ones (1), after those that do not contain it (2), or after all
             others and where the covariates that it interacts with are zero (3). The table's corner says which.
+            The default is type II as car has it, which no covariate's origin changes. On a mixed fit `type=2` is
+            lmerTest's, which differs in one thing: it too tests a term where its covariates are zero.
         ddf
             As in `coef_table`.
 
@@ -173,9 +175,7 @@ class Tests(Estimates):
         group      3.766    1.883       2    27.0  4.846  0.016
         Residual  10.492    0.389      27     NaN    NaN    NaN
         """
-        check_choice("type", type, (1, 2, 3))
-        tester = self._tester(ddf)
-        return anova.anova(tester, self._term_spaces.hypotheses(type), anova.title(self._fit.recipe, int(type)))
+        return anova.anova(self._tester(ddf), *anova.hypotheses(self._fit, self._term_spaces, type))
 
     def blups(self, kind: str = "deviation", se: str = "corrected", alpha: float = 0.05) -> pd.DataFrame:
         """A row per random effect: `group`, `level`, `term`, `estimate`, `se`, `lower`, `upper`, `n` and `weight`.
