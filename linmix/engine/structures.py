@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from linmix.arrays import Floats, Ints
+from linmix.engine.correlations import Correlation, Sine
 
 
 class Structure(ABC):
@@ -125,3 +126,87 @@ class Unstructured(Squared):
     def snap(self, phi: Floats, negligible: Floats) -> Floats:
         values, vectors = np.linalg.eigh(self._root(phi))
         return self._parameters(super().snap(values, negligible.min(1, keepdims=True)), vectors)
+
+
+class Compound(Squared):
+    """One variance and one correlation: a variance of the variables' mean, and one of the departures from it."""
+
+    invariance = "scale"
+
+    def __init__(self, size: int) -> None:
+        mean = np.full((size, size), 1 / size)
+        super().__init__(np.stack([mean, np.eye(size) - mean]))
+
+
+class Scaled(Structure):
+    """Σ = S C S: correlations C from a `family` with one parameter, and an SD each or, if `hom`, one for all.
+
+    The last parameter is the correlation's angle. A shared SD is free of sign. Separate ones are squares of their
+    parameters, since a negative SD would flip some correlations, and so leave the family.
+    """
+
+    def __init__(self, family: Correlation, hom: bool) -> None:
+        self.family, self.size, self._sine = family, family.size, Sine(family.low, family.high)
+        self._shares = np.ones((1, self.size)) if hom else np.eye(self.size)  # (P − 1, k)
+        self._power = 1 if hom else 2
+        self.count = len(self._shares) + 1
+        self.invariance = "scale" if hom else "scales"
+
+    def _sds(self, phi: Floats) -> Floats:
+        return phi[:, :-1] ** self._power @ self._shares
+
+    def _sd_slopes(self, phi: Floats) -> Floats:
+        """(B, P − 1, k)"""
+        return (self._power * phi[:, :-1, None] ** (self._power - 1)) * self._shares
+
+    def _matrix(self, phi: Floats) -> Floats:
+        return self.family.matrix(self._sine(phi[:, -1:]))
+
+    def _turned(self, angle: Floats) -> Floats:
+        """(B, k, k): ∂C/∂angle."""
+        slopes = self.family.slopes(self._sine(angle), self.family.grid)[:, 0] * self._sine.slope(angle)
+        return slopes.reshape(-1, self.size, self.size)
+
+    def cov(self, phi: Floats) -> Floats:
+        sds = self._sds(phi)
+        return self._matrix(phi) * sds[:, None] * sds[:, :, None]
+
+    def jacobian(self, phi: Floats) -> Floats:
+        sds = self._sds(phi)
+        half = self._sd_slopes(phi)[..., None] * (self._matrix(phi) * sds[:, None])[:, None]
+        turned = self._turned(phi[:, -1:]) * sds[:, None] * sds[:, :, None]
+        return np.concatenate([half + half.mT, turned[:, None]], axis=1)
+
+    def curvature(self, phi: Floats, slope: Floats) -> Floats:
+        sds, moves, angle = self._sds(phi)[..., None], self._sd_slopes(phi), phi[:, -1:]
+        form, found = 2 * slope * self._matrix(phi), np.empty((len(phi), self.count, self.count))
+        found[:, :-1, :-1] = moves @ form @ moves.mT
+        if self._power == 2:
+            found[:, :-1, :-1] += 2 * (form @ sds) * self._shares
+        found[:, -1, :-1] = found[:, :-1, -1] = (moves @ (2 * slope * self._turned(angle)) @ sds)[..., 0]
+        bent = (self._turned(angle + 1e-5) - self._turned(angle - 1e-5)) / 2e-5
+        found[:, -1, -1] = (sds.mT @ (slope * bent) @ sds)[:, 0, 0]
+        return found
+
+    def _parameters(self, sds: Floats) -> Floats:
+        return (sds * sds @ self._shares.T / self._shares.sum(1)) ** (0.5 / self._power)
+
+    def nearest(self, cov: Floats) -> Floats:
+        sds = np.sqrt(np.maximum(cov.diagonal(0, 1, 2), 1e-300))
+        r = self.family.nearest(cov / sds[:, None] / sds[:, :, None])
+        return np.hstack([self._parameters(sds), self._sine.angles(r)])
+
+    def units(self, spread: Floats) -> Floats:
+        return np.hstack([self._parameters(spread) / self._power, np.ones((len(spread), 1))])
+
+    def snap(self, phi: Floats, negligible: Floats) -> Floats:
+        # Where all the SDs vanish together the criterion is quartic in their parameters, which Newton nears slowly.
+        sizes = np.abs(phi[:, :-1])
+        sizes = np.where(sizes < negligible[:, :-1] * 50 ** (self._power - 1), 0.0, sizes)
+        return np.hstack([sizes, self._sine.snap(phi[:, -1:], negligible[:, -1:])])
+
+    def span(self) -> Floats:
+        if self._power == 2:
+            return Unstructured(self.size).span()
+        keys = self.family.grid.reshape(self.size, self.size)
+        return (keys == np.unique(keys)[:, None, None]) * 1.0

@@ -5,19 +5,29 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from linmix.design import Design, RandomTerm
+from linmix.engine.correlations import Autoregressive, Exchangeable
 from linmix.engine.criterion import Criterion
 from linmix.engine.layout import Layout, Term
 from linmix.engine.products import cross_products
 from linmix.engine.search import Optimum, optimum
-from linmix.engine.structures import Diagonal, Structure, Unstructured
+from linmix.engine.structures import Compound, Diagonal, Scaled, Structure, Unstructured
 from linmix.inference.refusals import check_counts, in_users_words
 from linmix.progress import Progress
 
 
 def _structure(term: RandomTerm) -> Structure:
     size = len(term.names)
-    return Unstructured(size) if term.structure == "us" and size > 1 else Diagonal(size, term.hom)
+    if size == 1 or term.structure == "diag":
+        return Diagonal(size, term.hom)
+    if term.structure == "us":
+        return Unstructured(size)
+    if term.structure == "cs" and term.hom:
+        return Compound(size)
+    family = Exchangeable if term.structure == "cs" else Autoregressive
+    return Scaled(family(np.arange(float(size))[:, None]), term.hom)
 
 
 @dataclass(frozen=True, eq=False)
