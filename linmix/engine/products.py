@@ -40,18 +40,26 @@ class Basis:
 
 
 @dataclass(frozen=True)
+class Anchor:
+    """Columns W₀ = W @ mixᵀ − Z @ effectsᵀ, which are what a nearby fit leaves of each column of W."""
+
+    mix: Floats  # (p + 1, p + 1), lower triangular with a unit diagonal
+    effects: Floats  # (p + 1, q)
+    cross: Floats  # (p + 1, q): W₀ᵀZ
+
+
+@dataclass(frozen=True)
 class Border:
     """Cross-products with W = [Q e], for a batch of responses y = level + Q @ effects + e.
 
-    With an `anchor` A, for a tiny residual variance, `gram` and `anchored` are those of W − ZA instead.
+    With an `anchor`, for a tiny residual variance, `gram` is that of the anchor's columns instead.
     """
 
     gram: Floats  # (B, p + 1, p + 1): WᵀW
     cross: Floats  # (B, p + 1, q): WᵀZ
     level: Floats  # (B,)
     effects: Floats  # (B, p)
-    anchor: Floats | None = None  # (B, p + 1, q)
-    anchored: Floats | None = None  # (B, p + 1, q)
+    anchor: Anchor | None = None
 
     def __len__(self) -> int:
         return len(self.gram)

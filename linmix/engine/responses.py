@@ -11,7 +11,7 @@ import numpy as np
 from linmix.arrays import Floats, Rows, Source
 from linmix.engine.blocks import add_at
 from linmix.engine.layout import Layout
-from linmix.engine.products import Basis, Border, Products
+from linmix.engine.products import Anchor, Basis, Border, Products
 
 
 @dataclass(frozen=True)
@@ -90,24 +90,24 @@ def noise_border(products: Products, source: Source, count: int) -> Border:
 
 
 def _anchored_sums(
-    chunks: Iterable[Rows], layout: Layout, basis: Basis, level: float, effects: Floats, anchor: Floats
+    chunks: Iterable[Rows], layout: Layout, basis: Basis, level: float, effects: Floats, mix: Floats, blups: Floats
 ) -> Totals:
     total = Totals()
     for rows in chunks:
         Q = (rows.X @ basis.fixed).T
-        left = np.vstack([Q, rows.y - level * (rows.X @ basis.constant) - effects @ Q])
-        left -= z_times(layout, basis, rows, anchor)
+        left = mix @ np.vstack([Q, rows.y - level * (rows.X @ basis.constant) - effects @ Q])
+        left -= z_times(layout, basis, rows, blups)
         weighted = weigh(rows, left)
         total += Totals((weighted @ left.T, z_project(layout, basis, rows, weighted)))
     return total
 
 
-def anchored_border(products: Products, source: Source, anchor: Floats) -> Border:
-    """The border of the one response, with Z @ `anchor` (p + 1, q) taken from W on the rows.
+def anchored_border(products: Products, source: Source, mix: Floats, U: Floats) -> Border:
+    """The border of the one response, formed again on the rows from a nearby fit's `State.sweep` and `State.U`.
 
-    WᵀH⁻¹W is WᵀW less nearly all of it when σ is tiny. From the BLUPs of a nearby fit, the difference is small.
+    WᵀH⁻¹W is WᵀW less nearly all of it when σ is tiny. From what that fit leaves of W, the difference is small.
     """
-    border = products.border
-    known = {"level": float(border.level[0]), "effects": border.effects[0], "anchor": anchor}
-    gram, anchored = source.fold(partial(_anchored_sums, layout=products.layout, basis=products.basis, **known)).arrays
-    return replace(border, gram=gram[None], anchor=anchor[None], anchored=anchored[None])
+    border, blups = products.border, mix @ U
+    known = {"level": float(border.level[0]), "effects": border.effects[0], "mix": mix, "blups": blups}
+    gram, cross = source.fold(partial(_anchored_sums, layout=products.layout, basis=products.basis, **known)).arrays
+    return replace(border, gram=gram[None], anchor=Anchor(mix, blups, cross))

@@ -50,7 +50,7 @@ def _descend(criterion: Criterion, points: Floats, first: Local | None, tick: Ti
     """The best minimum for each response, from `points` (S, responses, P)."""
     _, count, size = points.shape
     members, points = np.tile(np.arange(count), len(points)), points.reshape(-1, size)
-    tolerance = 1e-9 if criterion.work < CHEAP else 1e-6
+    tolerance = 1e-12 if criterion.work < CHEAP else 1e-6
     found = minimise(criterion.local, points, first or criterion.local(points, members), members, tolerance, tick)
     if len(points) == count:
         return found
@@ -108,7 +108,7 @@ def optimum(criterion: Criterion, source: Source, tick: Tick = lambda: None) -> 
         phi, state, converged = _one(criterion, points, first, tick)
         if state.cancellation[0] < CANCELLATION or (attempt and _exact(state)[0]):
             break
-        criterion = criterion.with_border(anchored_border(criterion.products, source, state.U[0]))
+        criterion = criterion.with_border(anchored_border(criterion.products, source, state.sweep[0], state.U[0]))
         points, first = phi[None], None
     noiseless = False
     if criterion.known_scale is None and (attempt or not converged):

@@ -33,13 +33,17 @@ class State:
         p = products.p
         self.df = products.n - p * reml
         self.U, self._a = factor.solve(border.cross)  # (B, p + 1, q): the BLUPs of W's columns, and ZᵀH⁻¹W
-        if border.anchor is None or border.anchored is None:
+        anchor = border.anchor
+        if anchor is None:
             gram = border.gram - self.U @ border.cross.mT
         else:
-            gram = border.gram - (self.U - border.anchor) @ border.anchored.mT + self._a @ border.anchor.mT
+            gram = border.gram - (anchor.mix @ self.U - anchor.effects) @ anchor.cross.T
+            gram += anchor.mix @ self._a @ anchor.effects.T
         if scale is not None:
             gram[:, p, p] += scale  # so that a perfect fit still has a factor
         self._root = inverse_root(gram)  # L⁻¹ of WᵀH⁻¹W, whose last row is [−γ, 1] / √rss
+        if anchor is not None:
+            self._root = self._root @ anchor.mix
         logs = log_diagonal(self._root)
         self._pivot = np.exp(-2 * logs[:, p])
         self.rss = self._pivot if scale is None else self._pivot - scale
@@ -51,6 +55,11 @@ class State:
     def cancellation(self) -> Floats:
         """(B,): the factor by which rounding is magnified in WᵀH⁻¹W, which is large when σ is tiny."""
         return (self.border.gram.diagonal(0, 1, 2) * self._root.diagonal(0, 1, 2) ** 2).max(1)
+
+    @property
+    def sweep(self) -> Floats:
+        """(B, p + 1, p + 1): row i takes from column i of W its GLS fit on the earlier ones."""
+        return self._root / self._root.diagonal(0, 1, 2)[..., None]
 
     @cached_property
     def _residual(self) -> Floats:
