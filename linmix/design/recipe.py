@@ -12,7 +12,7 @@ import pandas as pd
 
 from linmix.arrays import Columns, Floats, Ints, Rows
 from linmix.design.columns import Basis, some
-from linmix.design.contrasts import Coding, code_levels
+from linmix.design.contrasts import Coding, indicators
 from linmix.design.expressions import check_by_row
 from linmix.design.frames import Frame, is_partitioned
 from linmix.design.levels import Cells, match
@@ -132,7 +132,7 @@ class Recipe:
         return columns_of(self.plan.offsets)
 
     def recoded(self) -> Recipe:
-        """The same span of X with sum-to-zero contrasts, and an intercept if a term of factors alone implies one."""
+        """The same span of X with an indicator for every level, and an intercept if a term of factors alone implies one."""
         return self._recoded
 
     @cached_property
@@ -144,7 +144,7 @@ class Recipe:
             if variable.levels is None or variable.coding is None:
                 continue
             if len(variable.coding.suffixes) == len(variable.levels) - 1:
-                coding = code_levels(variable.levels, "sum")
+                coding = indicators(variable.levels)
             else:  # the user's few contrasts are the model, and can only be centred
                 matrix = variable.coding.to_dense(len(variable.levels))
                 coding = Coding(variable.coding.suffixes, matrix - matrix.mean(axis=0))

@@ -94,7 +94,7 @@ def test_a_factor_of_many_levels_is_never_dense():
 
 
 def test_recoding_adds_the_intercept_that_cell_means_imply():
-    assert build("y ~ 0 + a", DATA).recipe.recoded().x_names == ("Intercept", "a[S.a0]", "a[S.a1]")
+    assert build("y ~ 0 + a", DATA).recipe.recoded().x_names == ("Intercept", "a[a0]", "a[a1]", "a[a2]")
     assert build("y ~ 0 + x + x:b", DATA).recipe.recoded().x_names[0] == "x"
 
 
