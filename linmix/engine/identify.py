@@ -49,6 +49,11 @@ def flat_directions(criterion: Criterion, source: Source) -> dict[int, Floats]:
         state = criterion.state(covs, border[member : member + 1], np.ones(1))
         among, with_scale = state.information(directions)
         information += np.block([[among[0], with_scale.T], [with_scale, state.rss[:, None]]])
+    # σ² scales the random terms too. Take their part out, so that the last direction is the residual's alone.
+    alone = np.eye(len(information))
+    for span, each, cov in zip(criterion.spans, directions, covs, strict=True):
+        alone[-1, span] = -np.linalg.lstsq(each[0].reshape(each.shape[1], -1).T, cov.ravel())[0]
+    information = alone @ information @ alone.T
     if criterion.known_scale is not None:
         information[-1, :-1] = information[:-1, -1] = 0
     owners = np.r_[np.repeat(np.arange(len(sizes)), [each.shape[1] for each in directions]), RESIDUAL]
