@@ -47,9 +47,8 @@ def fit_patterns(
 ) -> list[Part]:
     """Fit every response. `like` is a fit on all the rows."""
     numbers: dict[bytes, int] = {}
-    patterns = np.array(
-        [numbers.setdefault(np.packbits(np.isnan(y)).tobytes(), len(numbers)) for y in responses.values]
-    )
+    gaps = np.packbits(np.isnan(responses.values), axis=1)
+    patterns = np.array([numbers.setdefault(each.tobytes(), len(numbers)) for each in gaps])
     order = patterns.argsort(kind="stable")
     values = responses.values if (order[1:] > order[:-1]).all() else responses.values[order]
     costs = np.r_[0, 1 + PATTERN_COST * np.diff(patterns[order])].cumsum()
