@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,14 +14,14 @@ from linmix.engine.criterion import Criterion
 from linmix.engine.identify import flat_directions, informative
 from linmix.engine.newton import Local, Minimum, minimise
 from linmix.engine.responses import anchored_border
-from linmix.engine.starts import starts
+from linmix.engine.starts import CHEAP, first_start, further_starts, may_have_another
 from linmix.engine.state import State
 from linmix.engine.threads import one_thread
 
 Tick = Callable[[], object]
 
-CHEAP = 3e7  # operations per evaluation below which one more Newton step costs next to nothing
 CANCELLATION = 1e6  # beyond this the rows are read again
+RESOLUTION = 1e14  # of a level's variance over that of its mean error, beyond which several factors cannot be resolved
 
 
 class PerfectFitError(Exception):
@@ -46,30 +47,48 @@ class Optima(NamedTuple):
     converged: Flags  # (B,): False also for a response that only `optimum` can fit, or refuse, from its rows
 
 
-def _descend(criterion: Criterion, points: Floats, first: Local | None, tick: Tick) -> Minimum:
-    """The best minimum for each response, from `points` (S, responses, P)."""
-    _, count, size = points.shape
-    members, points = np.tile(np.arange(count), len(points)), points.reshape(-1, size)
+Read = Callable[[Floats, Ints], Sequence[Floats]]  # from φ and members to the value and the rss there
+
+
+def _descend(criterion: Criterion, points: Floats, members: Ints, tick: Tick, first: Local | None = None) -> Minimum:
     tolerance = 1e-12 if criterion.work < CHEAP else 1e-6
-    found = minimise(criterion.local, points, first or criterion.local(points, members), members, tolerance, tick)
-    if len(points) == count:
-        return found
-    # An earlier start wins a tie, so that rounding does not choose among the points of a flat ridge.
-    values = found.value.reshape(-1, count)
-    best = (values <= values.min(0) + 1e-6).argmax(0) * count + np.arange(count)
-    return Minimum(*(each[best] for each in found))
+    return minimise(criterion.local, points, first or criterion.local(points, members), members, tolerance, tick)
 
 
-def _settle(criterion: Criterion, found: Minimum, value: Callable[[Floats, Ints], Floats]) -> Floats:
-    """Take the last step, and put what is next to the boundary on it, as far as neither does harm."""
-    phi, todo = found.phi.copy(), np.arange(len(found.phi))
+def _settle(criterion: Criterion, found: Minimum, members: Ints, read: Read) -> tuple[Floats, Floats]:
+    """Take the last step, and put what is next to the boundary on it, as far as neither does harm. Returns φ and rss."""
+    phi, rss, todo = found.phi.copy(), np.empty(len(members)), np.arange(len(members))
     for step, negligible in ((1, 1e-3), (1, 1e-6), (0, 1e-3), (0, 0)):
         phi[todo] = criterion.snap(found.phi[todo] + step * found.step[todo], negligible * found.units[todo])
-        bound = found.value[todo] + 1e-8 + 1e-13 * np.abs(found.value[todo])
-        todo = todo[~(value(phi[todo], todo) <= bound)]
+        value, rss[todo] = read(phi[todo], members[todo])
+        todo = todo[~(value <= found.value[todo] + 1e-8 + 1e-13 * np.abs(found.value[todo]))]
         if not len(todo):
             break
-    return phi
+    return phi, rss
+
+
+def _search(criterion: Criterion, start: Floats, first: Local | None, read: Read, tick: Tick) -> Optima:
+    """Descend from `start` (responses, P), and from further starts where that may not be enough.
+
+    The last call of `read` for each response is at the φ that is returned.
+    """
+    members = np.arange(len(start))
+    found = _descend(criterion, start, members, tick, first)
+    phi, rss = _settle(criterion, found, members, read)
+    doubtful = np.flatnonzero(may_have_another(criterion, phi, rss) | ~found.converged)
+    if len(doubtful):
+        points = further_starts(criterion, phi[doubtful])
+        others = _descend(criterion, points.reshape(-1, criterion.count), np.tile(doubtful, len(points)), tick)
+        # A descent that does not end is running towards σ = 0, where the likelihood may have no bound.
+        values = np.where(others.converged, others.value, np.inf).reshape(len(points), -1)
+        # The first start wins a tie, so that rounding does not choose among the points of a flat ridge.
+        better = values.min(0) < found.value[doubtful] + np.where(found.converged[doubtful], -1e-6, 1e-3)
+        if better.any():
+            best = (values.argmin(0) * len(doubtful) + np.arange(len(doubtful)))[better]
+            winners = doubtful[better]
+            phi[winners] = _settle(criterion, Minimum(*(each[best] for each in others)), winners, read)[0]
+            found.converged[winners] = True
+    return Optima(phi, found.converged)
 
 
 @one_thread()
@@ -82,14 +101,13 @@ def optima(criterion: Criterion, tick: Tick = lambda: None) -> Optima:
     def read(phi: Floats, members: Ints) -> list[Floats]:
         state = criterion.at(phi, members)
         sound[members] = (state.cancellation < CANCELLATION) & ~_exact(state)
-        return [state.value]
+        return [state.value, state.rss]
 
     if not criterion.count:
         criterion.map(read, phi := np.empty((count, 0)), np.arange(count))
         return Optima(phi, sound)
-    found = _descend(criterion, starts(criterion), None, tick)
-    phi = _settle(criterion, found, lambda phi, members: criterion.map(read, phi, members)[0])
-    return Optima(phi, found.converged & sound)
+    phi, converged = _search(criterion, first_start(criterion), None, partial(criterion.map, read), tick)
+    return Optima(phi, converged & sound)
 
 
 @one_thread()
@@ -101,37 +119,44 @@ def optimum(criterion: Criterion, source: Source, tick: Tick = lambda: None) -> 
     if not criterion.count:
         phi = np.empty((1, 0))
         return Optimum(criterion, phi, criterion.at(phi), True, {})
-    points = starts(criterion)
-    first: Local | None = criterion.local(points[:, 0], np.zeros(len(points), dtype=np.intp))
-    flat = {} if first and informative(first, criterion.products.n) else flat_directions(criterion, source)
-    for attempt in range(5):
-        phi, state, converged = _one(criterion, points, first, tick)
-        if state.cancellation[0] < CANCELLATION or (attempt and _exact(state)[0]):
-            break
-        criterion = criterion.with_border(anchored_border(criterion.products, source, state.sweep[0], state.U[0]))
-        points, first = phi[None], None
-    noiseless = False
-    if criterion.known_scale is None and (attempt or not converged):
-        # How fast the criterion still falls as σ² shrinks against the other variances, and the df left for σ².
-        covs = criterion.products.layout.join(criterion.term_covs(phi))
-        falling, used = (sum(map(np.vdot, covs, slopes)) for slopes in (state.slopes(), state.logdet_slopes()))
-        if _exact(state)[0] or (attempt and falling < -0.5):
-            raise PerfectFitError
-        noiseless = state.df - used < 1e-3
-    return Optimum(criterion, phi, state, converged, flat, noiseless)
-
-
-def _one(criterion: Criterion, points: Floats, first: Local | None, tick: Tick) -> tuple[Floats, State, bool]:
-    found = _descend(criterion, points, first, tick)
+    member, start = np.zeros(1, dtype=np.intp), first_start(criterion)
+    first = criterion.local(start, member)
+    flat = {} if informative(first, criterion.products.n) else flat_directions(criterion, source)
     last: list[State] = []
 
-    def value(phi: Floats, members: Ints) -> Floats:
+    def read(phi: Floats, members: Ints) -> list[Floats]:
         last.clear()
         last.append(criterion.at(phi))
-        return last[0].value
+        return [last[0].value, last[0].rss]
 
-    phi = _settle(criterion, found, value)
-    return phi, last[0], bool(found.converged[0])
+    phi, converged = _search(criterion, start, first, read, tick)
+    passes = 0
+    while not last[0].cancellation[0] < CANCELLATION and passes < 5 and not (passes and _exact(last[0])[0]):
+        criterion = criterion.with_border(anchored_border(criterion.products, source, last[0].sweep[0], last[0].U[0]))
+        found = _descend(criterion, phi, member, tick)
+        phi, converged, passes = _settle(criterion, found, member, read)[0], found.converged, passes + 1
+    noiseless = (
+        criterion.known_scale is None and (passes > 0 or not converged[0]) and _noiseless(criterion, phi, last[0])
+    )
+    return Optimum(criterion, phi, last[0], bool(converged[0]), flat, noiseless)
+
+
+def _noiseless(criterion: Criterion, phi: Floats, state: State) -> bool:
+    """Whether the criterion has a finite optimum at σ = 0. Refuses one that has no bound there, or is too near."""
+    layout = criterion.products.layout
+    if _exact(state)[0]:
+        raise PerfectFitError
+    if not layout.size:
+        return False
+    # How fast the criterion still falls as σ² shrinks against the other variances, and the df that those use up.
+    covs = layout.join(criterion.term_covs(phi))
+    falling, used = (sum(map(np.vdot, covs, slopes)) for slopes in (state.slopes(), state.logdet_slopes()))
+    if state.df - used < 1e-3:
+        return True
+    ratio = max(cov.max() / levels for cov, levels in zip(covs, layout.levels, strict=True)) * criterion.products.n
+    if (ratio > CANCELLATION and falling < -0.5) or (layout.rest and ratio > RESOLUTION):
+        raise PerfectFitError
+    return False
 
 
 def _exact(state: State) -> Flags:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from linmix.arrays import Floats
+from linmix.arrays import Flags, Floats
 from linmix.engine.criterion import Criterion
 from linmix.engine.products import Products
 
+CHEAP = 3e7  # operations per evaluation, below which a few more evaluations cost next to nothing
+EXCESS = 1.2  # the ratio of mean squares beyond which levels are taken to disagree
+UNLIKE = 0.25  # the spread of the levels' cross-products, over their mean, beyond which a design is unbalanced
 WIDEST = 12  # columns of a factor beyond which the moment equations cost more than they save
 
 
-def moment_start(criterion: Criterion) -> Floats:
+def first_start(criterion: Criterion) -> Floats:
     """(responses, P): near the covariances under which the least-squares residuals' level totals are as expected."""
     products = criterion.products
     layout, count = products.layout, len(products.border)
@@ -70,6 +75,45 @@ def _moment_estimates(products: Products, known_scale: float | None) -> list[Flo
     return layout.split_terms([solved[:, part].reshape(-1, k, k) for part, k in zip(at, layout.widths, strict=True)])
 
 
-def starts(criterion: Criterion) -> Floats:
-    """(S, responses, P): the starts of each response's search, of which the best optimum is kept."""
-    return moment_start(criterion)[None]
+def _from_covs(criterion: Criterion, phi: Floats, covs: Sequence[Floats]) -> Floats:
+    """(S, responses, P): `phi` with the random terms' parameters set to match each of `covs`, per term (S, k, k)."""
+    points = np.tile(phi, (len(covs[0]) if covs else 1, 1, 1))
+    for term, span, cov in zip(criterion.products.layout.terms, criterion.spans, covs, strict=False):
+        points[..., span] = term.structure.nearest(cov)[:, None]
+    return points
+
+
+def may_have_another(criterion: Criterion, phi: Floats, rss: Floats) -> Flags:
+    """Which responses may have a better optimum than `phi`, where they have this `rss`.
+
+    Several optima need levels that disagree. Either there are few of them, unlike in what they show. Or an outlying
+    level, or a covariate that acts differently between levels and within them, has been left in the residual. Then the
+    part of the rss that huge variances would remove is more than its share, which in a balanced design it equals.
+    """
+    products = criterion.products
+    layout = products.layout
+    if not layout.terms:
+        return np.zeros(len(phi), dtype=bool)
+    if criterion.count > 1 and criterion.work < CHEAP:
+        few = any(m < max(8, k * (k + 2)) for k, m in zip(layout.widths, layout.levels, strict=True))
+        if few and any(own.std(2).max() > UNLIKE * own.trace().mean() / len(own) for own in products.own):
+            return np.ones(len(phi), dtype=bool)
+    huge = _from_covs(criterion, phi, [1e4 * np.eye(term.structure.size)[None] for term in layout.terms])[0]
+    (within,) = criterion.map(lambda phi, members: [criterion.at(phi, members).rss], huge, np.arange(len(phi)))
+    df = products.n - products.p * criterion.reml
+    share = min(layout.size, df - 1)
+    return rss - within > EXCESS * share * (criterion.known_scale or within / (df - share))
+
+
+def further_starts(criterion: Criterion, phi: Floats) -> Floats:
+    """(S, responses, P): large variances; and unless the model is costly, small ones and some in fixed random axes."""
+    layout = criterion.products.layout
+    count = 1 if criterion.work >= CHEAP else min(2 * criterion.count + 2 * (criterion.count > 1), 14)
+    rng, covs = np.random.default_rng(0), []
+    for term in layout.terms:
+        k = term.structure.size
+        axes = np.linalg.qr(rng.normal(size=(count, k, k)))[0]
+        values = 10 ** rng.uniform(-3, 2.5, size=(count, 1, k))
+        values[:1], values[1:2] = 100, 0.3 * layout.levels[term.factor] / criterion.products.n
+        covs.append((axes * values) @ axes.mT)
+    return _from_covs(criterion, phi, covs)
