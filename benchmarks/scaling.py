@@ -7,16 +7,10 @@ import argparse
 
 from benchmarks import contenders, pages, workloads
 from benchmarks.pages import figure
-from benchmarks.timing import Job, Timing, measure
+from benchmarks.timing import Job, finished, measure
 
 NAMES = ("intercepts", "slopes", "nested", "districts")
 IMPORTS = 5
-
-
-def finished(timing: Timing) -> Timing:
-    if timing.outcome != "done":
-        raise SystemExit(f"linmix {timing.outcome}: {timing.error or f'over {timing.seconds:g} s'}")
-    return timing
 
 
 def growth(name: str, seed: int, scale: float) -> list[str]:

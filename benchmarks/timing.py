@@ -55,6 +55,12 @@ class Timing:
     error: str = ""
 
 
+def finished(timing: Timing) -> Timing:
+    if timing.outcome != "done":
+        raise SystemExit(f"The job {timing.outcome}: {timing.error or f'over {timing.seconds:g} s'}")
+    return timing
+
+
 def version(job: Job) -> str | None:
     """The version of the job's first package, which is installed now if need be; None if it cannot be had."""
     if job.language == "R":

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.inference.arguments import check_choice
+from linmix.inference import anova
 from linmix.inference.batch import Fits
 from linmix.inference.fitted import Fitted
 from linmix.inference.hypotheses import TermSpaces
@@ -31,9 +31,8 @@ def coefficients(fits: Fits) -> Floats:
     return np.stack([beta, se, df, beta / se, t_pvalues(beta / se, df)], axis=2)
 
 
-def term_hypotheses(like: Fitted, type: int) -> dict[str, Floats]:
-    check_choice("type", type, (1, 2, 3))
-    return TermSpaces(like.design, like.basis).hypotheses(type)
+def term_hypotheses(like: Fitted, type: int | None) -> dict[str, Floats]:
+    return anova.hypotheses(like, TermSpaces(like.design, like.basis), type)[0]
 
 
 def terms(fits: Fits, hypotheses: Mapping[str, Floats]) -> Floats:

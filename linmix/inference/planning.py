@@ -28,8 +28,8 @@ def stated_truth(like: Fitted, params: Any, varcorr: Any, sigma: float | None, p
     recipe = like.recipe
     known = {"Intercept": 0.0} if pilot is None else dict(zip(pilot.names, pilot.beta[pilot.basis.kept], strict=True))
     beta = stated_beta({} if params is None else params, recipe.x_names, like.names, known)
-    roots, scale = stated_roots({} if varcorr is None else varcorr, recipe, pilot and Truth.of(pilot).roots)
-    scale = sigma**2 if sigma is not None else scale or (pilot and pilot.scale)
+    roots, scale = stated_roots({} if varcorr is None else varcorr, recipe, Truth.of(pilot).roots if pilot else [])
+    scale = sigma**2 if sigma is not None else scale or (pilot.scale if pilot else None)
     if not scale:
         raise InputError("power needs the residual SD, as sigma=.")
     return Truth(like, beta, roots, partial(_rescaled, like.draw_errors, (scale / like.scale) ** 0.5))
@@ -53,7 +53,7 @@ def _rescaled(
 
 
 def power(
-    truth: Truth, n: int, seed: Any, alpha: float, type: int, executor: Any, progress: bool | None
+    truth: Truth, n: int, seed: Any, alpha: float, type: int | None, executor: Any, progress: bool | None
 ) -> pd.DataFrame:
     check_alpha(alpha)
     hypotheses = batch_tests.term_hypotheses(truth.like, type)

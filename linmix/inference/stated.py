@@ -56,7 +56,7 @@ def stated_beta(params: Any, names: Sequence[str], needed: Sequence[str], known:
     return np.array(beta)
 
 
-def stated_roots(varcorr: Any, recipe: Recipe, known: Sequence[Floats] | None) -> tuple[list[Floats], float | None]:
+def stated_roots(varcorr: Any, recipe: Recipe, known: Sequence[Floats]) -> tuple[list[Floats], float | None]:
     """Per term a root of its covariance, from `varcorr` or else the `known` ones; and any residual variance in it."""
     groups = _from_table(varcorr) if isinstance(varcorr, pd.DataFrame) else varcorr
     if not isinstance(groups, Mapping):
@@ -67,7 +67,7 @@ def stated_roots(varcorr: Any, recipe: Recipe, known: Sequence[Floats] | None) -
         if residual.ndim or not residual > 0:
             raise InputError(f"The residual variance must be one positive number, not {residual}.")
         scale = float(residual)
-    roots = {} if known is None else dict(enumerate(known))
+    roots = dict(enumerate(known))
     for group, value in groups.items():
         f = factor_named(recipe, group)
         terms = [t for t, term in enumerate(recipe.random) if term.factor == f]

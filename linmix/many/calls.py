@@ -91,7 +91,7 @@ def power(
     n: int = 1000,
     seed: Any = None,
     alpha: float = 0.05,
-    type: int = 2,
+    type: int | None = None,
     reml: bool = True,
     executor: Any = None,
     progress: bool | None = None,
@@ -119,7 +119,7 @@ def power(
         A seed gives the same result with any executor and any number of workers.
     alpha : float
         The level of the tests.
-    type : {2, 3, 1}
+    type : {1, 2, 3}, optional
         As in `anova`, whose F tests with Satterthwaite's df these are.
     reml, progress
         As in `fit`.

@@ -15,6 +15,7 @@ from linmix.design.derived import named
 from linmix.design.responses import Responses
 from linmix.errors import InputError
 from linmix.inference import batch_tests
+from linmix.inference.anova import COLUMNS as ANOVA
 from linmix.inference.batch import Fits, Reader, on_rows
 from linmix.inference.components import component_keys
 from linmix.inference.fitted import Fitted
@@ -22,7 +23,6 @@ from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
 from linmix.results import Results
 
 COEFFICIENTS = ("estimate", "se", "df", "t", "p")
-ANOVA = ("sum_sq", "mean_sq", "num_df", "den_df", "F", "p")
 STATUS = ("nobs", "llf", "aic", "bic", "sigma", "is_singular")
 
 
@@ -66,7 +66,7 @@ class ManyResults:
             return _with_q(self._table(self._parts, _estimates(self._like)[0], 0, COEFFICIENTS))
         return self._again(partial(_each, "coef_table", options, COEFFICIENTS), COEFFICIENTS, executor)
 
-    def anova(self, type: int = 2, *, executor: Any = None, **options: Any) -> pd.DataFrame:
+    def anova(self, type: int | None = None, *, executor: Any = None, **options: Any) -> pd.DataFrame:
         """`response`, `term`, the columns of a fit's `anova`, `q` and `note`. It takes new fits, by the `executor`."""
         if options in ({}, {"ddf": "satterthwaite"}):
             return self._again(partial(_anova, type), ANOVA, executor)
@@ -165,7 +165,7 @@ def _estimates(like: Fitted) -> tuple[list[Labels], Reader]:
     return [{"term": like.names}, component_keys(like.recipe), {}], read
 
 
-def _anova(type: int, like: Fitted) -> tuple[list[Labels], Reader]:
+def _anova(type: int | None, like: Fitted) -> tuple[list[Labels], Reader]:
     hypotheses = batch_tests.term_hypotheses(like, type)
     return [{"term": list(hypotheses)}], lambda fits: [batch_tests.terms(fits, hypotheses)]
 

@@ -135,7 +135,7 @@ class Resampling(Tests):
         n: int = 1000,
         seed: Any = None,
         alpha: float = 0.05,
-        type: int = 2,
+        type: int | None = None,
         executor: Any = None,
         progress: bool | None = None,
     ) -> pd.DataFrame:
