@@ -150,8 +150,14 @@ class Layout:
             width = math.prod(len(part.suffixes) for part in parts)
             self.blocks.append(_Block(term, tuple(parts), width, may_be_wide and from_factors > WIDE))
         self.numeric = numeric
-        self.width = sum(block.width for block in self.blocks)
-        self.dense_width = sum(block.width for block in self.blocks if not block.is_wide)
+
+    @cached_property
+    def width(self) -> int:
+        return sum(block.width for block in self.blocks)
+
+    @cached_property
+    def dense_width(self) -> int:
+        return sum(block.width for block in self.blocks if not block.is_wide)
 
     @cached_property
     def row_width(self) -> int:
@@ -173,6 +179,12 @@ class Layout:
             )
             start += block.width
         return tuple(found)
+
+    def without(self, position: int) -> Layout:
+        """The columns of all the terms but one, coded as they are here."""
+        layout = object.__new__(Layout)
+        layout.blocks, layout.numeric = self.blocks[:position] + self.blocks[position + 1 :], self.numeric
+        return layout
 
     def treatment_coded(self) -> list[str]:
         parts = (part for block in self.blocks for part in block.parts)

@@ -1,9 +1,114 @@
-"""Intervals from the likelihood, and tests of the random terms."""
+"""Confidence intervals, and tests of the random terms."""
 
 from __future__ import annotations
 
-from linmix.results.tests import Tests
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.errors import InputError
+from linmix.inference import profile
+from linmix.inference.arguments import check_alpha, check_choice
+from linmix.inference.components import component_keys
+from linmix.inference.ranova import ranova
+from linmix.inference.testers import t_quantiles
+from linmix.results.resampling import Resampling
+
+_ENDS = ["lower", "upper"]
 
 
-class Intervals(Tests):
-    pass
+class Intervals(Resampling):
+    def conf_int(
+        self,
+        alpha: float = 0.05,
+        method: str = "wald",
+        *,
+        ddf: str = "satterthwaite",
+        robust: str | None = None,
+        cluster: Any = None,
+        n: int = 1000,
+        seed: Any = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Intervals of the fixed effects: `lower`, `upper`.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover 1 − α.
+        method : {"wald", "profile", "bootstrap"}
+            From the t of `coef_table`; from the profile of the ML likelihood, also for a REML or least-squares fit;
+            or from the percentiles of a parametric bootstrap.
+        ddf, robust, cluster
+            For "wald", as in `coef_table`.
+        n, seed, executor, progress
+            As in `bootstrap`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.conf_int(method="profile").round(2)
+                    lower   upper
+        Intercept  237.68  265.13
+        Days         7.36   13.58
+        """
+        check_alpha(alpha)
+        check_choice("method", method, ("wald", "profile", "bootstrap"))
+        if method == "wald":
+            tests = self.coef_table(ddf, robust, cluster)
+            half = t_quantiles(tests["df"].to_numpy(), alpha) * tests["se"].to_numpy()
+            ends = tests[["estimate"]].to_numpy() + np.outer(half, [-1, 1])
+        elif (ddf, robust) != ("satterthwaite", None) or cluster is not None:
+            raise InputError(f"ddf=, robust= and cluster= are for method='wald', and do not combine with {method!r}.")
+        elif method == "profile":
+            ends = profile.coefficient_intervals(self._fit, alpha, progress)
+        else:
+            return self.bootstrap(n, seed=seed, executor=executor, progress=progress).conf_int(alpha)
+        return pd.DataFrame(ends, index=self._labels.view(), columns=_ENDS)
+
+    def varcorr_int(
+        self,
+        alpha: float = 0.05,
+        method: str = "profile",
+        *,
+        n: int = 1000,
+        seed: Any = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Intervals of the SDs and correlations: the keys of `varcorr` with `lower`, `upper`.
+
+        `method` is "profile" or "bootstrap", and the arguments are as in `conf_int`. A profile that meets the boundary
+        ends exactly on it.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.varcorr_int()[["lower", "upper"]].round(2).to_numpy().tolist()
+        [[14.38, 37.72], [3.8, 8.75], [-0.48, 0.69], [22.9, 28.86]]
+        """
+        check_choice("method", method, ("profile", "bootstrap"))
+        check_alpha(alpha)
+        if method == "bootstrap":
+            return self.bootstrap(n, seed=seed, executor=executor, progress=progress).varcorr_int(alpha)
+        ends = profile.component_intervals(self._fit, alpha, progress)
+        return pd.DataFrame({**component_keys(self._fit.recipe), **dict(zip(_ENDS, ends.T, strict=True))})
+
+    def ranova(self, *, progress: bool | None = None) -> pd.DataFrame:
+        """A likelihood-ratio test of each random term, by the fit's own method, with the columns of `linmix.compare`.
+
+        A row is the model without something: a slope and its covariances, or a term that has nothing less to lose.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.ranova()[["statistic", "test"]].round(2)
+        REML                      statistic                      test
+        Days in (Days | Subject)      42.84  chi2(1), chi2(2) mixture
+        """
+        return ranova(self._fit, progress)

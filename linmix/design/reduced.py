@@ -1,0 +1,51 @@
+"""Designs with one random effect fewer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from linmix.design.design import Design, _Held
+from linmix.design.matrix import Layout
+from linmix.design.recipe import RandomTerm, Recipe
+from linmix.formula import Terms
+
+
+def reductions(recipe: Recipe, t: int) -> Iterator[tuple[str, RandomTerm | None]]:
+    """Each thing that can be dropped from a random term: its label, and what is left of the term, if anything."""
+    term = recipe.random[t]
+    parts = [part.variables for part in term.layout.terms]
+    if parts == [()] or term.hom or term.structure not in ("us", "diag"):
+        yield term.text, None
+        return
+    for i, part in enumerate(term.layout.terms):
+        rest = parts[:i] + parts[i + 1 :]
+        if term.structure == "diag":
+            layout = term.layout.without(i)
+        elif any(set(part.variables) < set(other) for other in rest):
+            continue
+        else:
+            # Without an intercept a factor's columns hold one, and it stays.
+            intercept = () in rest or (
+                not part.numeric and all(each.numeric for each in term.layout.terms if each != part)
+            )
+            terms = Terms(intercept, tuple(each for each in rest if each), term.variables)
+            layout = Layout(terms, recipe.variables, may_be_wide=False)
+        yield (f"{part.name} in {term.text}", replace(term, layout=layout)) if layout.width else (term.text, None)
+
+
+def with_term(design: Design, t: int, term: RandomTerm | None) -> Design:
+    """The same rows, with a random term replaced or removed. A grouping factor goes with its last term."""
+    recipe, store = design.recipe, design._store
+    terms = [each for each in (*recipe.random[:t], term, *recipe.random[t + 1 :]) if each is not None]
+    used = sorted({each.factor for each in terms})
+    formula = replace(recipe.plan.formula, factors=tuple(recipe.plan.factors[f] for f in used))
+    recipe = replace(
+        recipe,
+        plan=replace(recipe.plan, formula=formula),
+        factors=tuple(recipe.factors[f] for f in used),
+        random=tuple(replace(each, factor=used.index(each.factor)) for each in terms),
+    )
+    if isinstance(store, _Held):
+        store = replace(store, encoded=replace(store.encoded, codes=tuple(store.encoded.codes[f] for f in used)))
+    return replace(design, recipe=recipe, _store=store)

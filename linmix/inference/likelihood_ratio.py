@@ -1,0 +1,47 @@
+"""The distribution of a likelihood ratio between nested models."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from linmix.inference.fitted import Fitted
+
+TIE = 1e-6  # deviances this close are one optimum, reached twice
+MISSED = 1e-3  # a larger model that is worse by this much has not reached its optimum
+
+
+class Test(NamedTuple):
+    """The last columns of a table of comparisons."""
+
+    statistic: float = np.nan
+    df: float = np.nan
+    p: float = np.nan
+    test: str = ""
+
+
+def free_parameters(fit: Fitted) -> int:
+    """`npar`, less those that the design cannot determine."""
+    return fit.npar - sum(map(len, fit.optimum.flat.values()))
+
+
+def statistic(gain: float) -> float:
+    return gain if gain > TIE else 0.0
+
+
+def chi_square_test(small: Fitted, large: Fitted, gain: float, lost: Sequence[int]) -> Test:
+    """Test a `gain` in deviance. `lost` is the rank that each term of the larger model loses in the smaller."""
+    df = free_parameters(large) - free_parameters(small)
+    if gain < -MISSED:
+        return Test(df=df, test="none: the larger fit missed its optimum")
+    gain, on_boundary = statistic(gain), [t for t, rank in enumerate(lost) if rank]
+    if len(on_boundary) == 1 and small.p == large.p and on_boundary[0] not in large.optimum.flat:
+        structure = large.layout.terms[on_boundary[0]].structure
+        is_unstructured = 2 * structure.count == structure.size * (structure.size + 1)
+        if df == 1 or (is_unstructured and sum(lost) == 1 and df == structure.size):
+            fewer = special.chdtrc(df - 1, gain) if df > 1 else gain == 0
+            return Test(gain, df, (fewer + special.chdtrc(df, gain)) / 2, f"chi2({df - 1}), chi2({df}) mixture")
+    return Test(gain, df, special.chdtrc(df, gain), f"chi2({df})" + ", conservative" * bool(on_boundary))

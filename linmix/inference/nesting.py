@@ -1,0 +1,166 @@
+"""Whether two fits are of the same data, and whether one model is a special case of the other.
+
+Names play no part. A few random vectors, the same in every call, stand in for the n × n matrices.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from linmix.arrays import Floats, Ints
+from linmix.engine.responses import weigh, z_project
+from linmix.errors import InputError
+from linmix.inference.fitted import Fitted
+
+Order = Ints | slice
+
+
+def _alike(first: Floats, second: Floats) -> bool:
+    """Equal but for rounding, as after a round trip through text."""
+    return bool((np.abs(first - second) <= 1e-9 * np.ptp(first) + 1e-14 * np.abs(first)).all())
+
+
+def row_order(first: Fitted, other: Fitted, names: str = "The fits") -> Order:
+    """Where `first` has each of the rows of `other`. Raises unless rows, response and weights are the same."""
+    a, b = first.design, other.design
+    advice = "If a column has missing values, drop those rows from the data before fitting either."
+    if a.nobs != b.nobs:
+        raise InputError(f"{names} use different rows, {a.nobs:,} and {b.nobs:,}. {advice}")
+    mine, theirs = (each.index if each.kept is None else each.index[each.kept] for each in (a, b))
+    if not mine.equals(theirs) and a.index.equals(b.index):
+        raise InputError(f"{names} use different rows, though as many. {advice}")
+    orders: list[Order] = [slice(None)]
+    if not mine.equals(theirs) and mine.is_unique and theirs.is_unique and mine.nlevels == theirs.nlevels:
+        found = mine.get_indexer(theirs)
+        orders = [found, *orders] if found.min() >= 0 else orders
+    orders = [order for order in orders if _alike(a.response[order], b.response)]
+    if not orders and _alike(np.sort(a.response), np.sort(b.response)):
+        raise InputError(f"{names} have their rows in different orders, and no index to match them by. Use one frame.")
+    if not orders:
+        responses = " and ".join(dict.fromkeys(str(each.recipe.response) for each in (a, b)))
+        raise InputError(f"{names} have different responses or rows: the values of {responses} differ.")
+    ones = np.ones(a.nobs)
+    if not np.allclose(weigh(a.rows, ones)[orders[0]], weigh(b.rows, ones), rtol=1e-12, atol=0):
+        raise InputError(f"{names} have different weights. Fit both with the same.")
+    return orders[0]
+
+
+def _offset(fit: Fitted) -> Floats:
+    return np.zeros(fit.design.nobs) if fit.design.offset is None else fit.design.offset
+
+
+def same_columns(first: Fitted, other: Fitted, order: Order) -> bool:
+    """Whether X and the offset are the same, in any order of the columns, so that REML criteria can be compared."""
+    if first.p != other.p or not _alike(_offset(first)[order], _offset(other)):
+        return False
+    probe = np.random.default_rng(0).standard_normal(first.design.nobs)
+    mine = np.sort(first.design.rows.X.project(probe)[first.basis.kept])
+    theirs = np.sort(other.design.rows.X.project(probe[order])[other.basis.kept])
+    return np.allclose(mine, theirs, rtol=1e-9, atol=0) and _means_nested(first, other, order)
+
+
+def _means_nested(small: Fitted, large: Fitted, order: Order) -> bool:
+    rows, fixed = large.design.rows, large.basis.fixed
+    typical = small.design.rows.X @ (small.basis.fixed @ np.random.default_rng(0).standard_normal((small.p, 2)))
+    means = np.vstack([typical[order].T, _offset(small)[order] - _offset(large)])
+    left = means
+    for _ in range(2):
+        left = left - (rows.X @ (fixed @ (fixed.T @ rows.X.project(weigh(rows, left).T)))).T
+    beyond, sizes = ((each * weigh(rows, each)).sum(1) for each in (left, means))
+    # An offset is judged by its own size or by the noise. A column is like any in the orthonormal Q.
+    return bool((beyond <= 1e-12 * np.r_[1, 1, large.scale] + 1e-20 * sizes).all())
+
+
+@dataclass(frozen=True, eq=False)
+class _Sketch:
+    """The lower triangle of U V Uᵀ / σ², with V = Var(y) as a function of φ, for some `probes` U (c, n)."""
+
+    fit: Fitted
+    probes: Floats
+
+    @cached_property
+    def _pieces(self) -> list[Floats]:
+        """Per term, (k², c²)."""
+        layout, count = self.fit.layout, len(self.probes)
+        totals = z_project(layout, self.fit.basis, self.fit.design.rows, self.probes)
+        parts = (layout.part(totals, term.factor)[:, at] for term, at in zip(layout.terms, layout.columns, strict=True))
+        return [np.tensordot(part, part, (2, 2)).transpose(1, 3, 0, 2).reshape(-1, count**2) for part in parts]
+
+    @cached_property
+    def _errors(self) -> Floats:
+        weights = self.fit.design.weights
+        return (self.probes if weights is None else self.probes / weights) @ self.probes.T
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """Per term, a variance at which it counts about as much as the errors do."""
+        layout = self.fit.layout
+        return np.sqrt([layout.levels[term.factor] / self.fit.design.nobs for term in layout.terms])
+
+    def __call__(self, phi: Floats) -> Floats:
+        covs = self.fit.criterion.term_covs(phi[None])
+        total = self._errors.ravel() + sum(cov.ravel() @ piece for cov, piece in zip(covs, self._pieces, strict=True))
+        return total[np.tri(len(self.probes), dtype=bool).ravel()]
+
+    def typical(self, sign: int, rng: np.random.Generator) -> Floats:
+        """(P,): parameters with nothing special about them but the `sign` of their correlations."""
+        parts = [np.empty(0)]
+        for term, size in zip(self.fit.layout.terms, self.sizes, strict=True):
+            k = term.structure.size
+            noise, sds = rng.uniform(0.2, 0.4, (k, k)), np.sqrt(size * rng.uniform(0.5, 1.5, k))
+            correlations = (noise + noise.T) * (0.5 if sign > 0 else -1 / k) / (1 + (k > 9))
+            np.fill_diagonal(correlations, 1)
+            correlations += np.eye(k) * max(0.2 - np.linalg.eigvalsh(correlations)[0], 0)
+            parts.append(term.structure.nearest((correlations * np.outer(sds, sds))[None])[0])
+        return np.concatenate(parts)
+
+
+def nested(small: Fitted, large: Fitted, order: Order) -> list[int] | None:
+    """None unless `large` can imitate `small`; else the rank that each of its terms loses in doing so."""
+    known, wanted = large.problem.sigma, small.problem.sigma
+    if small.p > large.p or (known is not None and wanted is None) or not _means_nested(small, large, order):
+        return None
+    rng = np.random.default_rng(0)
+    count = int(np.sqrt(2 * (small.criterion.count + large.criterion.count)) + 4)
+    probes = rng.standard_normal((count, small.design.nobs))
+    probes *= 1 if small.design.weights is None else np.sqrt(small.design.weights)
+    inner, outer = _Sketch(small, probes), _Sketch(large, probes[:, order])
+    scale = None if known is None or wanted is None else (known / wanted) ** 2
+    ranks = np.zeros(len(large.layout.terms), dtype=np.intp)
+    for sign in (1, -1):
+        phi = _imitate(inner(inner.typical(sign, rng)), outer, scale, [sign, -sign], rng)
+        if phi is None:
+            return None
+        pairs = zip(large.criterion.term_covs(phi[None]), outer.sizes, strict=True)
+        ranks = np.maximum(ranks, [(np.linalg.eigvalsh(cov) > 1e-6 * size).sum() for cov, size in pairs])
+    # Nearly collinear columns, as in (year || g), look short of rank. No more can be lost than a factor has to spare.
+    widths = dict(zip((factor.name for factor in small.recipe.factors), small.layout.widths, strict=True))
+    spare = [
+        k - widths.get(factor.name, 0) for factor, k in zip(large.recipe.factors, large.layout.widths, strict=True)
+    ]
+    pairs = zip(large.layout.terms, ranks.tolist(), strict=True)
+    return [max(min(term.structure.size - int(rank), spare[term.factor]), 0) for term, rank in pairs]
+
+
+def _imitate(
+    target: Floats, sketch: _Sketch, scale: float | None, signs: list[int], rng: np.random.Generator
+) -> Floats | None:
+    """Parameters at which the `sketch` times `scale`, or else times any number, is the `target`; None if none are."""
+    from scipy.optimize import least_squares
+
+    def miss(phi: Floats) -> Floats:
+        found = sketch(phi)
+        return (found * (scale or found @ target / (found @ found)) - target) / np.linalg.norm(target)
+
+    for sign in signs:
+        phi = sketch.typical(sign, rng)
+        if len(phi):
+            phi = least_squares(
+                miss, phi, x_scale=np.abs(phi) + np.abs(phi).mean(), gtol=1e-15, xtol=1e-12, ftol=1e-6
+            ).x
+        if np.linalg.norm(miss(phi)) < 1e-8:
+            return phi
+    return None

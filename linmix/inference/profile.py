@@ -1,0 +1,144 @@
+"""Profile intervals: the range of a parameter over which the ML deviance stays within a χ² quantile of its minimum."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from linmix.arrays import Floats
+from linmix.engine.criterion import Criterion
+from linmix.engine.extremes import Extremes, extremes, first_guess
+from linmix.engine.newton import Local, minimise
+from linmix.engine.state import State
+from linmix.engine.threads import one_thread
+from linmix.errors import InputError
+from linmix.inference.components import components
+from linmix.inference.fitted import Fitted, coefficients
+from linmix.inference.regions import Coefficients, Components, Likelihood
+from linmix.progress import Progress
+
+CHEAP = 1e6  # operations per evaluation below which each end is also sought from other starts
+BETTER = 1e-3  # in deviance
+
+
+class _BetterOptimumError(Exception):
+    def __init__(self, phi: Floats) -> None:
+        self.phi = phi
+
+
+def coefficient_intervals(fit: Fitted, alpha: float, progress: bool | None) -> Floats:
+    """(p, 2), for the coefficients that were kept."""
+    return _intervals(_Profile.of_coefficients, fit, alpha, progress)
+
+
+def component_intervals(fit: Fitted, alpha: float, progress: bool | None) -> Floats:
+    """(rows of `varcorr`, 2), as SDs and correlations."""
+    for term, change in zip(fit.recipe.random, fit.basis.random, strict=True):
+        if not change.any(1).all():
+            raise InputError(
+                f"The variances of {term.text} have no profile: its column {term.names[change.any(1).argmin()]} is "
+                "zero or collinear with earlier ones. Take it out of the term."
+            )
+    return _intervals(_Profile.of_components, fit, alpha, progress)
+
+
+@np.errstate(all="ignore")
+@one_thread()
+def _intervals(find: Callable[[_Profile], Floats], fit: Fitted, alpha: float, progress: bool | None) -> Floats:
+    ml = Fitted.of(fit.problem, False, progress) if fit.reml else fit
+    with Progress(progress, "Profiling", "steps") as tick:
+        profile = _Profile(ml, replace(ml.criterion, reml=False), ml.optimum.phi, special.chdtri(1, alpha), tick)
+        for attempt in range(4):
+            try:
+                ends = find(profile)
+            except _BetterOptimumError as better:
+                profile = replace(profile, phi=better.phi)
+                continue
+            if attempt:
+                warnings.warn(
+                    f"Profiling found a better optimum: its ML deviance is {profile.state.value[0]:.4f}, and the ML "
+                    f"fit's {ml.deviance:.4f}. The intervals are about the better one.",
+                    stacklevel=5,
+                )
+            return ends
+    raise InputError(
+        "The ML likelihood has no maximum to profile: it keeps growing as the residual variance shrinks. "
+        "Simplify the model, or use method='bootstrap'."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Profile:
+    fit: Fitted
+    criterion: Criterion
+    phi: Floats  # (1, P): the best optimum known
+    cutoff: float
+    tick: Callable[[], object]
+
+    @cached_property
+    def state(self) -> State:
+        return self.criterion.at(self.phi)
+
+    @cached_property
+    def typical(self) -> Floats:
+        """The optimum, with any variance that the data cannot tell from zero raised to about its standard error."""
+        products, phi = self.criterion.products, self.phi.copy()
+        for term, span, cov in zip(
+            products.layout.terms, self.criterion.spans, self.criterion.term_covs(phi), strict=False
+        ):
+            values, vectors = np.linalg.eigh(cov)
+            if values.min() < (least := products.layout.levels[term.factor] ** 0.5 / products.n):
+                phi[:, span] = term.structure.nearest((vectors * np.maximum(values, least)[:, None]) @ vectors.mT)
+        return phi
+
+    def of_coefficients(self) -> Floats:
+        basis = self.fit.basis
+        if not self.fit.p:
+            return np.empty((0, 2))
+        region = Coefficients(self.criterion, self.phi, self.state, basis.fixed[basis.kept])
+        estimates = coefficients(basis, self.state.border.level, self.state.gamma)[0, basis.kept]
+        return estimates[:, None] + region.ends(self._climb(region).value)
+
+    def of_components(self) -> Floats:
+        recipe, sigma = self.fit.recipe, self.fit.problem.sigma
+        rows = components(recipe)
+        ends = {row: (-1.0, 1.0) for row in rows} | ({} if sigma is None else {rows[-1]: (sigma, sigma)})
+
+        def find(chosen: list) -> None:
+            if chosen:
+                region = Components(self.criterion, self.phi, self.state, chosen, self.typical)
+                found = self._climb(region)
+                ends.update(zip(chosen, region.ends(found.value, found.inside), strict=True))
+
+        find([row for row in rows if row.i == row.j and (row.term >= 0 or sigma is None)])
+        # A variable without variance has any correlation, unless a structure ties it to the others'.
+        free = {
+            (t, i) for t, i, j in rows[:-1] if i == j and not ends[t, i, j][0] and recipe.random[t].structure == "us"
+        }
+        find([row for row in rows if row.i != row.j and not free & {(row.term, row.i), (row.term, row.j)}])
+        return np.array([ends[row] for row in rows])
+
+    def _climb(self, region: Likelihood) -> Extremes:
+        members, cheap = np.arange(region.count), self.criterion.work < CHEAP
+        centre = np.tile(np.c_[self.typical, region.centre], (region.count, 1))
+        here = Local(*(each.repeat(2, 0) for each in region.deviance(centre[::2], members[::2])))
+        start, prices = first_guess(region, centre, here, members, self.cutoff)
+        found = extremes(region, start, prices, members, self.cutoff, 1e-8 if cheap else 3e-5, self.tick)
+        self._check_optimum(region, found.x[:, :-1] if cheap else self.phi[:0])
+        if not found.converged.all():
+            warnings.warn("unconverged")
+        return found
+
+    def _check_optimum(self, region: Likelihood, starts: Floats) -> None:
+        """Descend from the `starts`, and from any point that was seen to be better than the optimum."""
+        starts = np.vstack([starts, region.lowest_phi]) if region.lowest < -BETTER else starts
+        if starts.size:
+            members, local = np.zeros(len(starts), dtype=np.intp), self.criterion.local
+            found = minimise(local, starts, local(starts, members), members, 1e-7, self.tick)
+            if found.value.min() < region.best - BETTER:
+                raise _BetterOptimumError(found.phi[None, found.value.argmin()])

@@ -1,0 +1,39 @@
+"""A likelihood-ratio test of each random term, or of each slope in it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pandas as pd
+
+from linmix.design.reduced import reductions, with_term
+from linmix.errors import InputError
+from linmix.inference.compare import tabulate
+from linmix.inference.fitted import Fitted
+from linmix.inference.likelihood_ratio import Test, chi_square_test, free_parameters
+from linmix.progress import Progress
+
+
+def _deviance(fit: Fitted) -> float:
+    """Restricted if that was asked for, even when no random term is left."""
+    return float(fit.state.value[0]) if fit.reml else fit.deviance
+
+
+def ranova(fit: Fitted, progress: bool | None) -> pd.DataFrame:
+    terms = fit.recipe.random
+    if not terms:
+        raise InputError("ranova tests random terms, and the model has none. See anova() for the fixed ones.")
+    dropped = [(t, label, left) for t in range(len(terms)) for label, left in reductions(fit.recipe, t)]
+    fits, tests = [], []
+    with Progress(progress, "Testing", "fits", len(dropped)) as tick:
+        for t, _, left in dropped:
+            small = Fitted.of(replace(fit.problem, design=with_term(fit.design, t, left)), fit.reml)
+            lost = [0] * len(terms)
+            lost[t] = len(terms[t].names) - (0 if left is None else len(left.names))
+            if free_parameters(small) < free_parameters(fit):
+                tests.append(chi_square_test(small, fit, _deviance(small) - _deviance(fit), lost))
+            else:
+                tests.append(Test(test="none: the data do not determine it"))
+            fits.append(small)
+            tick()
+    return tabulate([label for _, label, _ in dropped], fits, _deviance, tests, "REML" if fit.reml else "ML")

@@ -1,0 +1,222 @@
+"""The ML deviance as a function of x = (φ, t), where t is log σ² or a fixed effect, with the goals to climb on it."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from linmix.arrays import Floats, Ints
+from linmix.engine.criterion import Criterion
+from linmix.engine.extremes import Goal
+from linmix.engine.newton import Local
+from linmix.engine.state import State
+from linmix.inference.components import Component
+
+ENDLESS = 1e12  # a variance that can grow by this factor has no upper end
+_STEP = 1e-4  # in t, which has no units
+
+
+def _rescale(state, scale):
+    state = copy.copy(state)
+    state.scale = scale
+    state.value = state.logdet + state.rss / scale + state.df * np.log(2 * np.pi * scale)
+    return state
+
+
+def _holding(state, L, values, known):
+    w = (state.cov_root @ L[..., None])[..., 0]
+    norm = np.linalg.norm(w, axis=1)
+    w = w / norm[:, None]
+    miss = ((state.gamma * L).sum(1) - values) / norm
+    state = copy.copy(state)
+    root = np.broadcast_to(state._root, (len(L), *state._root.shape[1:])).copy()
+    along = w[:, None] @ root[:, :-1]
+    last = root[:, -1] * np.sqrt(state._pivot)[:, None] + miss[:, None] * along[:, 0]
+    root[:, :-1] -= w[..., None] * along
+    state._pivot = state._pivot + miss**2
+    state.rss = state.rss + miss**2
+    root[:, -1] = last / np.sqrt(state._pivot)[:, None]
+    state._root = root
+    vars(state).pop("_residual", None)
+    return _rescale(state, np.broadcast_to(state.scale, miss.shape) if known else state.rss / state.df), miss / norm
+
+
+def _local_at(criterion, phi, state, fixed):
+    c = copy.copy(criterion)
+    vars(c)["state"] = lambda *a: state
+    if fixed:
+        vars(c)["known_scale"] = 1.0
+    return c._local(phi, np.zeros(len(phi), dtype=np.intp))
+
+
+class Likelihood(ABC):
+    """Members 2i and 2i + 1 look for the lower and the upper end of the i-th quantity."""
+
+    count: int  # of members
+    scale_is_free = False  # whether t is log σ², which is otherwise profiled out
+
+    def __init__(self, criterion: Criterion, phi: Floats, state: State) -> None:
+        self.criterion, self.best = criterion, float(state.value[0])
+        self.lowest, self.lowest_phi = 0.0, phi  # of all the points that were tried
+
+    @abstractmethod
+    def _moved(self, state: State, t: Floats, members: Ints) -> tuple[State, Floats]:
+        """The state at t, and the deviance's derivative in t."""
+
+    @abstractmethod
+    def goal(self, x: Floats, members: Ints) -> Goal: ...
+
+    def _unit(self, t: Floats) -> Floats:
+        return np.ones(len(t))
+
+    def deviance(self, x: Floats, members: Ints) -> Local:
+        local = Local(*self.criterion.map(self._deviance, x, members))
+        if (lower := local.value < self.lowest).any():
+            i = np.where(lower, local.value, 0).argmin()
+            self.lowest, self.lowest_phi = float(local.value[i]), x[i : i + 1, :-1].copy()
+        return local
+
+    def _deviance(self, x: Floats, members: Ints) -> Local:
+        criterion, phi, t = self.criterion, x[:, :-1], x[:, -1]
+        base = criterion.at(phi)
+        (state, slope), (beside, slope_beside) = (self._moved(base, each, members) for each in (t, t + _STEP))
+        gradient, units, hessian = np.empty(x.shape), np.empty(x.shape), np.empty((*x.shape, x.shape[1]))
+        gradient[:, -1], units[:, -1], hessian[:, -1, -1] = slope, self._unit(t), (slope_beside - slope) / _STEP
+        if criterion.count:
+            local = _local_at(criterion, phi, state, self.scale_is_free)
+            gradient[:, :-1], units[:, :-1], hessian[:, :-1, :-1] = local.gradient, local.units, local.hessian
+            # Both states have one factorisation, so this difference costs next to nothing.
+            hessian[:, -1, :-1] = hessian[:, :-1, -1] = (criterion.gradient(phi, beside) - local.gradient) / _STEP
+        return Local(state.value - self.best, gradient, hessian, units, hessian)
+
+
+def _signed(members: Ints, value: Floats, gradient: Floats, hessian: Floats) -> Goal:
+    sign = 2.0 * (members % 2) - 1
+    return Goal(sign * value, sign[:, None] * gradient, sign[:, None, None] * hessian)
+
+
+class Coefficients(Likelihood):
+    """t is a row of `L` (c, p) times γ, in standard errors from its estimate."""
+
+    _TAIL = 3.0  # beyond this many standard errors the goal grows as the deviance does with few groups, by the log
+
+    def __init__(self, criterion: Criterion, phi: Floats, state: State, L: Floats) -> None:
+        super().__init__(criterion, phi, state)
+        self.count, self.centre = 2 * len(L), 0.0
+        self._errors = np.linalg.norm(L @ state.cov_root[0].T, axis=1) * np.sqrt(state.scale[0])
+        self._L = L / self._errors[:, None]
+        self._estimates = self._L @ state.gamma[0]
+
+    def _moved(self, state: State, t: Floats, members: Ints) -> tuple[State, Floats]:
+        rows = members // 2
+        held, pull = _holding(state, self._L[rows], self._estimates[rows] + t, self.criterion.known_scale is not None)
+        return held, -2 * pull / held.scale
+
+    def _unit(self, t: Floats) -> Floats:
+        return np.hypot(self._TAIL, t)
+
+    def goal(self, x: Floats, members: Ints) -> Goal:
+        t, unit = x[:, -1], self._unit(x[:, -1])
+        gradient, hessian = np.zeros(x.shape), np.zeros((*x.shape, x.shape[1]))
+        gradient[:, -1], hessian[:, -1, -1] = 1 / unit, -t / unit**3
+        return _signed(members, np.arcsinh(t / self._TAIL), gradient, hessian)
+
+    def ends(self, goals: Floats) -> Floats:
+        """(c, 2): the ends less the estimates, from each member's goal."""
+        return self._TAIL * np.sinh(goals.reshape(-1, 2) * [-1, 1]) * self._errors[:, None]
+
+
+class Components(Likelihood):
+    """t is log σ². The `rows` of `varcorr` are all variances, or all correlations.
+
+    A goal is the log of the distance from a bound plus a floor: smooth at the bound, and as fine as the estimate's own
+    distance from it needs. `typical` (1, P) is near the optimum and off the boundary.
+    """
+
+    scale_is_free = True
+
+    def __init__(
+        self, criterion: Criterion, phi: Floats, state: State, rows: Sequence[Component], typical: Floats
+    ) -> None:
+        super().__init__(criterion, phi, state)
+        self.count, self.centre = 2 * len(rows), float(np.log(state.scale[0]))
+        self._correlations = rows[0].i != rows[0].j
+        self._residual = np.array([row.term < 0 for row in rows])
+        # Per term, (rows, 3, k, k): tr(pick Σ) are a row's two variances and its covariance, in the user's columns.
+        self._picks = []
+        for t, change in enumerate(criterion.products.basis.random):
+            picks = np.zeros((len(rows), 3, *change.shape))
+            for pick, (term, i, j) in zip(picks, rows, strict=True):
+                if term == t:
+                    pick[:] = change[[i, j, i], :, None] * change[[i, j, j], None]
+            self._picks.append((picks + picks.mT) / 2)
+        a, b, c = self._entries(np.tile(np.c_[typical, self.centre], (len(rows), 1)), np.arange(len(rows)))[0].T
+        distances = np.maximum(1 + np.outer(c / np.sqrt(a * b), [1, -1]), 1e-7) if self._correlations else a[:, None]
+        self._floors = 0.3 * distances  # (rows, bounds)
+
+    def _moved(self, state: State, t: Floats, members: Ints) -> tuple[State, Floats]:
+        if self.criterion.known_scale is not None:
+            return state, np.zeros(len(t))
+        return _rescale(state, np.exp(t)), state.df - state.rss / np.exp(t)
+
+    def _scale(self, x: Floats) -> Floats:
+        return np.exp(x[:, -1] if self.criterion.known_scale is None else np.full(len(x), self.centre))
+
+    def _entries(self, x: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        """A row's three entries (B, 3), and their derivatives (B, P + 1, 3)."""
+        criterion, phi = self.criterion, x[:, :-1]
+        entries, changes = np.outer(self._residual[rows], np.ones(3)), np.zeros((*x.shape, 3))
+        for picks, span, cov, directions in zip(
+            self._picks, criterion.spans, criterion.term_covs(phi), criterion.directions(phi), strict=False
+        ):
+            entries += np.einsum("beij,bij->be", picks[rows], cov)
+            changes[:, span] = np.einsum("beij,bpij->bpe", picks[rows], directions)
+        changes[:, -1] = entries * (criterion.known_scale is None)
+        return entries * self._scale(x)[:, None], changes * self._scale(x)[:, None, None]
+
+    def goal(self, x: Floats, members: Ints) -> Goal:
+        criterion, rows = self.criterion, members // 2
+        entries, changes = self._entries(x, rows)
+        value, first, second = (_correlation if self._correlations else _variance)(entries, self._floors[rows])
+        gradient, hessian = (changes @ first[..., None])[..., 0], np.zeros((*x.shape, x.shape[1]))
+        for term, picks, span in zip(criterion.products.layout.terms, self._picks, criterion.spans, strict=False):
+            slope = np.einsum("be,beij->bij", first * self._scale(x)[:, None], picks[rows])
+            hessian[:, span, span] = term.structure.curvature(x[:, span], slope)
+        if criterion.known_scale is None:
+            hessian[:, -1] = hessian[:, :, -1] = gradient
+        return _signed(members, value, gradient, hessian + changes @ second @ changes.mT)
+
+    def ends(self, goals: Floats, inside: Floats) -> Floats:
+        """(rows, 2): SDs or correlations, from each member's goal. One that stopped `inside` is put on its bound."""
+        ratios, inside = np.exp(goals.reshape(-1, 2) * [-1, 1]), inside.reshape(-1, 2)
+        if self._correlations:
+            low, high = 1 + self._floors.T[..., None]
+            ends = np.clip((ratios * high - low) / (1 + ratios), -1, 1)
+            return np.where(inside & (np.abs(ends - ends.round()) < 1e-5), ends.round() + 0.0, ends)
+        ratios = np.where(inside & (ratios < 1 + 1e-4), 1, np.maximum(ratios, 1))
+        return np.where(ratios > ENDLESS / 2, np.inf, np.sqrt(self._floors * (ratios - 1)))
+
+
+def _variance(entries: Floats, floors: Floats) -> tuple[Floats, Floats, Floats]:
+    """log(1 + variance / floor), which levels off at `ENDLESS`, and its derivatives in the entries."""
+    near, far = entries[:, 0] + floors[:, 0], entries[:, 0] + floors[:, 0] * ENDLESS
+    first, second = np.zeros(entries.shape), np.zeros((*entries.shape, 3))
+    first[:, 0], second[:, 0, 0] = 1 / near - 1 / far, 1 / far**2 - 1 / near**2
+    return np.log(ENDLESS * near / far), first, second
+
+
+def _correlation(entries: Floats, floors: Floats) -> tuple[Floats, Floats, Floats]:
+    """log((1 + ρ + floor) / (1 − ρ + floor)) and its derivatives in the entries."""
+    a, b, c = entries.T
+    root = np.sqrt(a * b)
+    rho, zero = c / root, np.zeros(len(a))
+    low, high = 1 + rho + floors[:, 0], 1 - rho + floors[:, 1]
+    first = np.stack([-rho / (2 * a), -rho / (2 * b), 1 / root], axis=1)
+    halves = np.stack([1 / (2 * a), 1 / (2 * b), zero], axis=1)  # the derivatives of log √(ab)
+    second = -first[:, None] * halves[:, :, None]
+    second = second + second.mT + rho[:, None, None] * halves[:, None] * (2 * np.eye(3) - 1) * halves[:, :, None]
+    slope, bend = (1 / low + 1 / high)[:, None], (1 / high**2 - 1 / low**2)[:, None, None]
+    return np.log(low / high), slope * first, slope[..., None] * second + bend * first[:, None] * first[:, :, None]
