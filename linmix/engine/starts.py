@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from linmix.arrays import Flags, Floats
+from linmix.arrays import Flags, Floats, Ints
 from linmix.engine.criterion import Criterion
 from linmix.engine.products import Products
 
@@ -98,11 +98,19 @@ def may_have_another(criterion: Criterion, phi: Floats, rss: Floats) -> Flags:
         few = any(m < max(8, k * (k + 2)) for k, m in zip(layout.widths, layout.levels, strict=True))
         if few and any(own.std(2).max() > UNLIKE * own.trace().mean() / len(own) for own in products.own):
             return np.ones(len(phi), dtype=bool)
-    huge = _from_covs(criterion, phi, [1e4 * np.eye(term.structure.size)[None] for term in layout.terms])[0]
-    (within,) = criterion.map(lambda phi, members: [criterion.at(phi, members).rss], huge, np.arange(len(phi)))
+
+    def read(phi: Floats, members: Ints) -> list[Floats]:
+        state = criterion.at(phi, members)
+        return [state.rss, state.logdet]
+
+    # The share is the rank of Z, which is how fast logdet grows. A costly model makes do with the number of columns.
+    count, ranked = len(phi), criterion.work < CHEAP
+    huge = _from_covs(criterion, phi, [np.multiply.outer([1e4, 1e5], np.eye(t.structure.size)) for t in layout.terms])
+    members = np.arange(count + ranked) % count
+    within, logdet = criterion.map(read, huge.reshape(2 * count, -1)[: len(members)], members)
     df = products.n - products.p * criterion.reml
-    share = min(layout.size, df - 1)
-    return rss - within > EXCESS * share * (criterion.known_scale or within / (df - share))
+    share = min((logdet[-1] - logdet[0]) / np.log(10) if ranked else layout.size, df - 0.5)
+    return rss - within[:count] > EXCESS * share * (criterion.known_scale or within[:count] / (df - share))
 
 
 def further_starts(criterion: Criterion, phi: Floats) -> Floats:
