@@ -29,9 +29,11 @@ def corrected_errors(
     variance = known
     if lifted is not phi:
         moved, raised = read(criterion.at(lifted, members))
-        variance, wobble = np.maximum(raised, known), wobble + (moved - estimate) ** 2
-        # Near zero the estimate's own spread gives way to that of the half-normal.
-        spread = spread * known / np.where(variance > 0, variance, 1) + HALF_NORMAL * (variance - known) ** 2
+        variance = np.maximum(raised, known)
+        # The derivatives in φ vanish at zero, so on the way there they give way to what the lift itself does.
+        share = known / np.where(variance > 0, variance, 1)
+        wobble = share * wobble + (moved - estimate) ** 2
+        spread = share * spread + HALF_NORMAL * (variance - known) ** 2
     return variance + wobble, satterthwaite_df(variance + wobble, spread, found.df)
 
 

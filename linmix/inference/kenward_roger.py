@@ -45,10 +45,11 @@ def scaled_f(q: int, A1: float, A2: float) -> tuple[float, float]:
     inverse_mean = 1 - A2 / q
     if min(inverse_mean, 1 - c2 * B) > 0.05:
         top, bottom = inverse_mean**2 * (1 + c1 * B), (1 - c2 * B) ** 2 * (1 - c3 * B)  # their ratio is qρ
-        if top > bottom and (m := 4 + (q + 2) * bottom / (top - bottom)) > 2:
+        m = 4 + (q + 2) * bottom / (top - bottom) if top > bottom else 0
+        if m * inverse_mean < 1.1 * (m - 2) and m > 2:
             return float(m * inverse_mean / (m - 2)), float(m)
-    # Near 2 df the moments that are matched do not exist. Go between the two exact cases instead: Hotelling's T² in d
-    # dimensions, where d is 1 if A1 = q A2, as in a balanced ANOVA, and q if A1 = 2 A2 / (q + 1).
+    # Near 2 df the moments that are matched do not exist, and λ runs away. Go between the two exact cases instead:
+    # Hotelling's T² in d dimensions, with d = 1 if A1 = q A2, as in a balanced ANOVA, and q if A1 = 2 A2 / (q + 1).
     d = 1.0 if q == 1 else float(np.interp(A2 / max(A1, 1e-12), [1 / q, (q + 1) / 2], [1, q]))
     nu = q * (d + 1) / A2
     m = max(nu - d + 1, min(nu, 1))

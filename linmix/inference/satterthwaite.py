@@ -10,16 +10,17 @@ from linmix.engine.state import State
 from linmix.inference.sensitivity import satterthwaite_df, sensitivity
 
 
-def _covariance(state: State) -> list[Floats]:
-    return [state.cov * state.scale[:, None, None]]
+def _root(state: State) -> list[Floats]:
+    """Of Var(γ), whose own differences would lose twice the digits when σ is tiny."""
+    return [state.cov_root * np.sqrt(state.scale)[:, None, None]]
 
 
 class Satterthwaite:
     """Tests of rows L (c, p) of the engine's coefficients γ, at the optima `phi` (B, P) whose `state` is given."""
 
     def __init__(self, criterion: Criterion, phi: Floats, members: Ints, state: State) -> None:
-        found = sensitivity(criterion, phi, members, state, _covariance)
-        self._root = state.cov_root * np.sqrt(state.scale)[:, None, None]
+        found = sensitivity(criterion, phi, members, state, _root)
+        (self._root,) = _root(state)
         self._changes, self._df = found.changes[0], found.df
 
     def variances(self, L: Floats) -> Floats:
@@ -28,9 +29,9 @@ class Satterthwaite:
 
     def df(self, L: Floats) -> Floats:
         """(B, c): for each row of L, which may have a batch axis."""
-        rows = L[..., None, :, :]
-        spread = np.square(((rows @ self._changes) * rows).sum(-1)).sum(1)
-        return satterthwaite_df(self.variances(L), spread, self._df)
+        rows = L @ self._root.mT
+        changes = 2 * np.vecdot(L[..., None, :, :] @ self._changes.mT, rows[:, None])
+        return satterthwaite_df(np.vecdot(rows, rows), np.square(changes).sum(1), self._df)
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats]:
         """F and its denominator df, (B,) each, for orthonormal rows L estimated at `values` (B, c) off the null."""

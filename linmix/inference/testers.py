@@ -135,7 +135,7 @@ class Approximate(Tester):
         return Satterthwaite(fit.criterion, fit.optimum.phi, np.zeros(1, dtype=np.intp), fit.state)
 
     def df(self, L: Floats) -> Floats:
-        return self._batch.df(L)[0] if L.size else np.full(len(L), np.inf)
+        return self._batch.df(L)[0]
 
     def _joint(self, L: Floats, values: Floats) -> tuple[float, float]:
         F, den_df = self._batch.f_test(L, values[None])

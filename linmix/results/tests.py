@@ -42,7 +42,7 @@ class Tests(Estimates):
         if cluster is not None and robust != "CR2":
             raise InputError("cluster= is for cluster-robust errors. Pass robust='CR2' with it.")
         if robust is None:
-            if not fit.criterion.count:
+            if not (fit.criterion.count and fit.p):
                 return Exact(fit)
             return Approximate(fit) if ddf == "satterthwaite" else KenwardRoger(fit)
         if ddf != "satterthwaite":

@@ -1,0 +1,194 @@
+"""Satterthwaite and Kenward-Roger against dense algebra, exact tests, and what must not change them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from pytest import approx
+from scipy import stats
+
+import linmix
+from linmix.inference import expansion, sensitivity
+from linmix.inference.kenward_roger import scaled_f
+from linmix.inference.satterthwaite import Satterthwaite
+from tests import oracle
+from tests.inference.studies import MODELS, each_model, fitted, study
+
+both_methods = pytest.mark.parametrize("ddf", ["satterthwaite", "kenward-roger"])
+
+
+def linear_changes(res):
+    """∂V/∂θ for each variance and covariance, and for σ² if it is estimated."""
+    fit, model, changes = res._fit, oracle.dense(res), []
+    for t, term in enumerate(fit.layout.terms):
+        for direction in term.structure.span():
+            covs = [direction if s == t else 0 * cov for s, cov in enumerate(fit.covs)]
+            changes.append(model.Z @ oracle.random_cov(fit.design, covs) @ model.Z.T)
+    return model, np.array(changes + [model.R] * (fit.problem.sigma is None))
+
+
+def dense_df(model, changes, information):
+    A = model.W @ model.X @ model.cov_beta
+    slopes = (A.T @ changes @ A).diagonal(0, 1, 2)
+    return 2 * model.cov_beta.diagonal() ** 2 / (slopes * np.linalg.solve(information, slopes)).sum(0)
+
+
+@each_model("zero variance", "singular slopes")
+def test_satterthwaite_uses_the_observed_information(name):
+    res = fitted(name)
+    assert not res.is_singular
+    model, changes = linear_changes(res)
+    products, moved = (model.P if res.reml else model.W) @ changes, changes @ model.P @ model.y
+    information = moved @ model.P @ moved.T - np.einsum("ikl,jlk->ij", products, products) / 2
+    assert res.coef_table().df.to_numpy() == approx(dense_df(model, changes, information), rel=1e-4)
+
+
+@each_model("ML")
+def test_kenward_roger_uses_the_expected_information(name):
+    res = fitted(name)
+    model, changes = linear_changes(res)
+    products = model.P @ changes
+    information = np.einsum("ikl,jlk->ij", products, products) / 2
+    moved = changes @ model.W @ model.X @ model.cov_beta
+    inflation = np.einsum("ij,ika,jkb->ab", np.linalg.inv(information), moved, model.P @ moved)
+    table = res.coef_table("kenward-roger")
+    assert table.se.to_numpy() ** 2 == approx((model.cov_beta + 2 * inflation).diagonal(), rel=1e-6)
+    assert table.df.to_numpy() == approx(dense_df(model, changes, information), rel=1e-5)
+
+
+@each_model("ML")
+@both_methods
+def test_the_cheaper_differences_of_large_models_agree(name, ddf, monkeypatch):
+    expected = fitted(name).coef_table(ddf)
+    monkeypatch.setattr(sensitivity, "CHEAP", 0)
+    monkeypatch.setattr(expansion, "CHEAP", 0)
+    assert_frame_equal(
+        linmix.Results(fitted(name)._fit).coef_table(ddf).drop(columns="p"), expected.drop(columns="p"), rtol=2e-3
+    )
+
+
+def test_a_batch_gives_each_fit_its_own_df():
+    data, formula = study(), MODELS["slopes"][0]
+    fits = [linmix.fit(formula, data.assign(y=y)) for y in (data.y, data.flat, data.y + data.x * data.z)]
+    like = fits[0]._fit
+    criterion = like.criterion.with_responses(like.design.rows, np.array([res._fit.design.response for res in fits]))
+    phi = np.vstack([res._fit.optimum.phi for res in fits])
+    batch = Satterthwaite(criterion, phi, np.arange(3), criterion.at(phi))
+    assert batch.df(like.basis.fixed) == approx(np.array([res.coef_table().df for res in fits]), rel=1e-5)
+
+
+@both_methods
+@pytest.mark.parametrize("kind", [None, 1, 2, 3])
+def test_a_balanced_split_plot_has_the_classical_table(ddf, kind, load):
+    oats = load("Oats")
+    classical = linmix.fit("yield ~ Block * Variety + factor(nitro) * Variety", oats).anova(1).mean_sq
+    table = linmix.fit("yield ~ factor(nitro) * Variety + (1 | Block/Variety)", oats).anova(kind, ddf)
+    errors = classical[["Residual", "Block:Variety", "Residual"]].to_numpy()
+    F = classical.iloc[[2, 1, 4]].to_numpy() / errors
+    assert table.F.to_numpy() == approx(F, rel=1e-6)
+    assert table.den_df.tolist() == approx([45, 10, 45], rel=1e-6)
+    assert table.p.to_numpy() == approx(stats.f.sf(F, [3, 2, 6], [45, 10, 45]), rel=1e-4)
+
+
+@both_methods
+@pytest.mark.parametrize("groups", [4, 5, 6, 7, 8])
+def test_a_balanced_test_is_exact_down_to_one_df(ddf, groups):
+    rng = np.random.default_rng(groups)
+    g = np.repeat(np.arange(groups), 4)
+    data = pd.DataFrame({"y": 20 * rng.normal(size=groups)[g] + rng.normal(size=len(g)), "g": g, "arm": g % 3})
+    ours = linmix.fit("y ~ factor(arm) + (1 | g)", data).anova(ddf=ddf)
+    exact = linmix.fit("y ~ factor(arm)", data.groupby("g").mean()).anova()
+    assert ours.iloc[0, 2:].tolist() == approx(exact.iloc[0, 2:].tolist(), rel=1e-5)
+
+
+@pytest.mark.parametrize("groups", [3, 4, 5, 12])
+def test_kenward_roger_is_hotellings_test(groups):
+    rng = np.random.default_rng(groups)
+    g, x = np.repeat(np.arange(groups), 6), np.tile(np.arange(6.0), groups)
+    y = 30 * rng.normal(size=groups)[g] + 10 * rng.normal(size=groups)[g] * x + rng.normal(size=len(g))
+    test = linmix.fit("y ~ x + (x | g)", {"y": y, "x": x, "g": g}).f_test(np.eye(2), "kenward-roger")
+    lines = np.polyfit(x[:6], y.reshape(groups, 6).T, 1)
+    T2 = groups * lines.mean(1) @ np.linalg.solve(np.cov(lines), lines.mean(1))
+    assert [test.F, test.den_df] == approx([T2 * (groups - 2) / (2 * groups - 2), groups - 2], rel=1e-4)
+
+
+@pytest.mark.parametrize("q", [1, 2, 3, 10])
+def test_the_scaled_f_is_always_a_distribution(q):
+    for A2 in np.geomspace(1e-9, 50, 120):
+        for A1 in np.linspace(q * A2, 0 if q > 1 else A2, 12):
+            scale, df = scaled_f(q, A1, A2)
+            assert 0 < scale < 1.1 and df > 0
+
+
+@both_methods
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: data.assign(w=data.w * 1e6),
+        lambda data: data.assign(w=data.w * 1e-6),
+        lambda data: data.assign(y=data.y * 1e-9),
+        lambda data: data.assign(y=data.y + 1e7),
+        lambda data: data.assign(x=data.x * 1e4 + 2e7),
+        lambda data: data.sample(frac=1, random_state=0).assign(g=lambda d: -d.g),
+    ],
+)
+def test_units_and_order_change_no_test(ddf, change):
+    tables = [linmix.fit("y ~ x * arm + (x | g)", d, weights="w").anova(ddf=ddf) for d in (study(), change(study()))]
+    assert_frame_equal(*(table.iloc[:, 2:] for table in tables), rtol=1e-4)
+
+
+@both_methods
+@pytest.mark.parametrize("sigma", [1e-3, 1e-6])
+def test_a_tiny_residual_variance_keeps_its_df(ddf, sigma):
+    data = study()
+    data["y"] = data.x + np.cos(3 * data.g) + sigma * data.flat
+    df = linmix.fit("y ~ x + z + (1 | g)", data).coef_table(ddf).df
+    assert df.tolist() == approx([7, len(data) - 10, 7], rel=0.01)
+
+
+@both_methods
+def test_a_flat_direction_adds_nothing(ddf):
+    data = study(groups=12).assign(odd=lambda d: d.g % 2, even=lambda d: 1 - d.g % 2)
+    flat = linmix.fit("y ~ x + odd + (odd | g)", data).coef_table(ddf)
+    assert_frame_equal(flat, linmix.fit("y ~ x + odd + (0 + odd + even || g)", data).coef_table(ddf), rtol=1e-3)
+
+
+def test_a_zero_variance_raises_the_df_and_is_noted():
+    res = fitted("zero variance")
+    assert res.coef_table().df.to_numpy() == approx(res.nobs - 4)
+    assert res.coef_table("kenward-roger").df["arm[T.b]"] < 7
+    assert "raises them" in " ".join(res.summary().notes)
+    assert not fitted("intercepts").summary().notes
+
+
+def test_the_summary_and_pvalues_are_satterthwaites():
+    res = fitted("slopes")
+    assert "Satterthwaite's df" in res.summary().as_text()
+    assert res.pvalues.to_numpy() == approx(2 * stats.t.sf(res.tvalues.abs(), res.coef_table().df))
+
+
+@both_methods
+def test_least_squares_is_exact_and_a_known_sigma_normal(ddf):
+    data = study()
+    assert (linmix.fit("y ~ arm", data, reml=False).coef_table(ddf).df == len(data) - 3).all()
+    res = linmix.fit("flat ~ arm", data, sigma=1)
+    assert res.coef_table(ddf).p.to_numpy() == approx(2 * stats.norm.sf(res.tvalues.abs()))
+    test = res.anova(ddf=ddf).loc["arm"]
+    assert test.p == approx(stats.chi2.sf(2 * test.F, 2))
+
+
+@both_methods
+def test_a_known_sigma_at_a_zero_variance_has_a_p(ddf):
+    res = linmix.fit("flat ~ arm + (1 | g)", study(), sigma=1)
+    assert res.coef_table(ddf).p.between(0, 1).all() and res.anova(ddf=ddf).p.between(0, 1).all()
+
+
+@both_methods
+def test_no_fixed_effects_give_empty_tables(ddf):
+    res = linmix.fit("y ~ 0 + (1 | g)", study())
+    assert res.coef_table(ddf).shape == (0, 5) and res.anova(ddf=ddf).shape == (0, 6)
+
+
+def test_kenward_roger_refuses_an_ml_fit():
+    with pytest.raises(linmix.InputError, match="needs a REML fit"):
+        fitted("ML").anova(ddf="kenward-roger")

@@ -1,0 +1,138 @@
+"""CR2 and HC3 against their definitions, in dense matrices."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from pytest import approx
+from scipy import stats
+from scipy.linalg import cholesky, fractional_matrix_power
+
+import linmix
+from linmix.inference import sandwich
+from tests import oracle
+from tests.inference.studies import each_model, fitted, study
+
+
+def dense_cr2(res, codes, L):
+    """The robust covariance of Lβ, and the df of the Wishart matrix that is most like it."""
+    model = oracle.dense(res)
+    root = 1 / np.sqrt(model.R.diagonal())
+    X, y, V = model.X * root[:, None], model.y * root, model.V * root * root[:, None]
+    left = V - X @ model.cov_beta @ X.T  # the residuals' covariance
+    shares = np.zeros((codes.max() + 1, len(L), len(y)))
+    for share, rows in zip(shares, np.equal.outer(np.unique(codes), codes), strict=True):
+        block = np.ix_(rows, rows)
+        D = cholesky(V[block])
+        A = D.T @ fractional_matrix_power(D @ left[block] @ D.T, -0.5).real @ D
+        share[:, rows] = L @ model.cov_beta @ X[rows].T @ np.linalg.solve(V[block], A)
+    scores = shares @ (y - X @ model.beta)
+    unit = np.linalg.inv(np.linalg.cholesky(L @ model.cov_beta @ L.T)) @ shares
+    pairs = np.einsum("jsn,ktn->jkst", unit @ left, unit)
+    variation = (pairs * pairs.mT).sum() + (pairs.trace(0, 2, 3) ** 2).sum()
+    return scores.T @ scores, len(L) * (len(L) + 1) / variation
+
+
+def check(res, codes, **options):
+    rows = np.eye(len(res.params))
+    expected = np.array([[cov[0, 0] ** 0.5, df] for cov, df in (dense_cr2(res, codes, row[None]) for row in rows)])
+    assert res.coef_table(robust="CR2", **options)[["se", "df"]].to_numpy() == approx(expected, rel=1e-7)
+    cov, nu = dense_cr2(res, codes, rows[:2])
+    beta, test = res.params.to_numpy()[:2], res.f_test(rows[:2], robust="CR2", **options)
+    assert [test.F, test.den_df] == approx([beta @ np.linalg.solve(cov, beta) * (nu - 1) / nu / 2, nu - 1], rel=1e-7)
+
+
+@each_model("crossed")
+def test_cr2_clusters_on_the_outermost_factor(name):
+    check(fitted(name), study()["h" if name == "nested" else "g"].to_numpy())
+
+
+def test_cr2_on_wider_clusters_and_for_least_squares():
+    data = study()
+    check(fitted("weights"), data.h.to_numpy(), cluster=data.h)
+    check(linmix.fit("y ~ x + arm", data, weights="w"), data.g.to_numpy(), cluster=data.g.tolist())
+    check(linmix.fit("y ~ x + g", data), data.g.to_numpy(), cluster="g")
+    check(linmix.fit("y ~ x + arm", data), np.arange(len(data)))
+
+
+def test_tall_clusters_are_read_in_parts(monkeypatch):
+    monkeypatch.setattr(sandwich, "_NUMBERS", 1)
+    data = study(groups=20)
+    check(linmix.fit("y ~ x + (1 | c)", data), data.c.to_numpy())
+
+
+def test_a_cluster_of_very_many_rows_gives_the_t_test_of_the_means():
+    rng = np.random.default_rng(0)
+    g = np.repeat(np.arange(4), 100_000)
+    y = rng.normal(size=4)[g] + rng.normal(size=len(g))
+    row = linmix.fit("y ~ (1 | g)", {"y": y, "g": g}).coef_table(robust="CR2").iloc[0]
+    assert [row.se, row.df] == approx([stats.sem(y.reshape(4, -1).mean(1)), 3], rel=1e-6)
+
+
+def test_cr2_of_two_groups_has_welchs_error():
+    data = study()
+    first, second = (part.y for _, part in data.groupby("dose"))
+    t = linmix.fit("y ~ dose", data).coef_table(robust="CR2").t.iloc[1]
+    assert t == approx(stats.ttest_ind(second, first, equal_var=False).statistic)
+
+
+def test_cluster_effects_may_be_fixed():
+    data = study()
+    within = data[["y", "x"]] - data.groupby("g")[["y", "x"]].transform("mean")
+    table = linmix.fit("y ~ x + factor(g)", data).coef_table(robust="CR2", cluster="g")
+    assert_frame_equal(table.loc[["x"]], linmix.fit("y ~ 0 + x", within).coef_table(robust="CR2", cluster=data.g))
+
+
+@pytest.mark.parametrize("robust", ["CR2", "HC3"])
+def test_what_one_cluster_determines_keeps_the_models_error(robust):
+    data = study()
+    data.loc[0, "arm"] = "alone"
+    res = linmix.fit("y ~ 0 + arm", data)
+    assert res.coef_table(robust=robust).se["arm[alone]"] == approx(res.sigma)
+
+
+def test_hc3_is_the_jackknife():
+    data = study().head(25)
+    res = linmix.fit("y ~ x + z", data, weights="w")
+    moves = [linmix.fit("y ~ x + z", data.drop(i), weights="w").params - res.params for i in data.index]
+    table = res.coef_table(robust="HC3")
+    assert table.se.to_numpy() == approx(np.linalg.norm(moves, axis=0)) and (table.df == 22).all()
+
+
+def test_clusters_line_up_with_the_input():
+    data = study().assign(site=lambda d: "s" + d.h.astype(str))
+    expected = linmix.fit("y ~ x + (1 | g)", data.iloc[1:]).coef_table(robust="CR2", cluster=data.h.iloc[1:])
+    data.loc[0, ["y", "site"]] = None
+    res = linmix.fit("y ~ x + (1 | g)", data.sample(frac=1, random_state=0))
+    assert_frame_equal(res.coef_table(robust="CR2", cluster=data.site), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("crossed", {}, "effects of g cross c"),
+        ("nested", {"cluster": "g"}, "effects of h cross g"),
+        ("slopes", {"cluster": "h"}, r"cluster=data\['h'\]"),
+        ("slopes", {"cluster": [1, 2]}, "for each of"),
+        ("slopes", {"cluster": 3}, "for each of"),
+        ("slopes", {"cluster": study().g * 0}, "at least two"),
+        ("slopes", {"cluster": study().g.where(lambda g: g.index != 4)}, "missing in rows that the fit uses: 4"),
+        ("slopes", {"cluster": pd.Series([[1]] * len(study()))}, "compound"),
+        ("slopes", {"robust": "HC3"}, "independent rows"),
+        ("slopes", {"robust": "CR1"}, "robust must be"),
+        ("slopes", {"robust": None, "cluster": "g"}, "robust='CR2'"),
+        ("slopes", {"ddf": "kenward-roger"}, "does not combine"),
+    ],
+)
+def test_refusals(name, options, message):
+    with pytest.raises(linmix.InputError, match=message):
+        fitted(name).coef_table(**{"robust": "CR2"} | options)
+
+
+def test_too_few_clusters_or_too_many_effects_are_refused(monkeypatch):
+    data = study()
+    with pytest.raises(linmix.InputError, match="too few"):
+        fitted("slopes").f_test(np.eye(4), robust="CR2", cluster=data.g // 3)
+    monkeypatch.setattr(sandwich, "LARGEST", 3)
+    with pytest.raises(linmix.InputError, match="at most 3 random effects"):
+        fitted("slopes").coef_table(robust="CR2", cluster=data.h)
