@@ -53,7 +53,7 @@ def test_a_tiny_sigma(sigma, random):
     assert res.bse.Intercept == pytest.approx(res.varcorr.sdcor[0] / np.sqrt(12), rel=1e-4)
 
 
-@pytest.mark.parametrize("sigma", [1e-3, 1e-5, 2e-6])
+@pytest.mark.parametrize("sigma", [1e-3, 1e-5])
 @pytest.mark.parametrize("random", ["(1 | g) + (1 | h)", "(1 | g/h)"])
 def test_a_tiny_sigma_beside_several_factors(sigma, random):
     data = grouped()
@@ -64,7 +64,31 @@ def test_a_tiny_sigma_beside_several_factors(sigma, random):
     first, second, within = linmix.fit(f"y ~ {fixed}", data).anova(type=1).mean_sq
     expected = [first / 6, second / 24, within] if "+" in random else [second / 2, (first - second) / 6, within]
     assert res.converged
-    np.testing.assert_allclose(res.varcorr.sdcor, np.sqrt(expected), rtol=1e-3)
+    np.testing.assert_allclose(res.varcorr.sdcor, np.sqrt(expected), rtol=1e-4)
+
+
+@pytest.mark.parametrize("huge", ["g", "h"])
+@pytest.mark.parametrize("sigma", [1e-6, 1e-9])
+def test_one_huge_variance_beside_a_tiny_one(huge, sigma):
+    data = grouped()
+    effects = {"g": data.u, "h": np.array([-1, 0.3, 2])[data.h]}
+    data["y"] = sum(values * (1 if name == huge else sigma) for name, values in effects.items()) + sigma * data.e
+    res = linmix.fit("y ~ (1 | g) + (1 | h)", data)
+    first, second, within = linmix.fit("y ~ factor(g) + factor(h)", data).anova(type=1).mean_sq
+    assert res.converged
+    np.testing.assert_allclose(res.varcorr.vcov, [(first - within) / 6, (second - within) / 24, within], rtol=1e-4)
+
+
+@pytest.mark.parametrize("sigma", [1e-4, 1e-6])
+def test_a_huge_intercept_beside_a_tiny_slope(sigma):
+    data = grouped()
+    data["x"] = data.row % 6
+    fits = [
+        linmix.fit("y ~ x + (x | g)", data.assign(y=data.u + s * (data.v * data.x + data.e))) for s in (1e-3, sigma)
+    ]
+    assert fits[1].converged
+    expected = fits[0].varcorr.sdcor * [1, sigma / 1e-3, 1, sigma / 1e-3]
+    np.testing.assert_allclose(fits[1].varcorr.sdcor, expected, rtol=5e-3)
 
 
 @pytest.mark.parametrize(

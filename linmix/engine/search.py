@@ -21,7 +21,8 @@ from linmix.engine.threads import one_thread
 Tick = Callable[[], object]
 
 CANCELLATION = 1e6  # beyond this the rows are read again
-RESOLUTION = 1e14  # of a level's variance over that of its mean error, beyond which several factors cannot be resolved
+# Two factors whose variances are both this many times that of a level's mean error cancel to fewer than four digits.
+RESOLUTION = 2e11
 
 
 class PerfectFitError(Exception):
@@ -153,8 +154,8 @@ def _noiseless(criterion: Criterion, phi: Floats, state: State) -> bool:
     falling, used = (sum(map(np.vdot, covs, slopes)) for slopes in (state.slopes(), state.logdet_slopes()))
     if state.df - used < 1e-3:
         return True
-    ratio = max(cov.max() / levels for cov, levels in zip(covs, layout.levels, strict=True)) * criterion.products.n
-    if (ratio > CANCELLATION and falling < -0.5) or (layout.rest and ratio > RESOLUTION):
+    ratios = np.array([cov.max() for cov in covs]) * criterion.products.n / layout.levels
+    if (ratios.max() > CANCELLATION and falling < -0.5) or (ratios > RESOLUTION).sum() > 1:
         raise PerfectFitError
     return False
 

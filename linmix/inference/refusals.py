@@ -24,7 +24,7 @@ def in_users_words(design: Design) -> Iterator[None]:
     except PerfectFitError:
         raise InputError(
             f"No residual variance is left: {design.recipe.response or 'the response'} is constant, or the model's terms "
-            "reproduce it exactly (with several grouping factors: to about seven digits). "
+            "reproduce it exactly, or too nearly to tell. "
             "Check that no predictor is the response in disguise, and that rows are not "
             "repeated copies of one measurement."
         ) from None

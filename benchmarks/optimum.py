@@ -1,0 +1,114 @@
+"""How often the default fit finds the best known optimum of small awkward problems, beside lme4's default.
+
+uv run --all-extras python -m benchmarks.optimum --write
+"""
+
+import argparse
+import io
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+import linmix
+from benchmarks import awkward, pages
+from benchmarks.rscript import r_version, run_r
+from linmix.engine.newton import minimise
+
+STARTS = 30
+NEAR = 0.01
+
+LME4 = """
+suppressMessages(library(lme4))
+rows <- read.csv(commandArgs(TRUE)[1]); models <- read.csv(commandArgs(TRUE)[2])
+data <- split(rows, rows$seed)
+for (i in seq_len(nrow(models))) {
+  value <- tryCatch(suppressMessages(suppressWarnings(-2 * as.numeric(logLik(
+    lmer(as.formula(models$formula[i]), data[[as.character(models$seed[i])]], REML = models$reml[i] == "True"))))),
+    error = function(e) NA)
+  cat(models$seed[i], format(value, digits = 15), "\\n")
+}
+"""
+
+
+@np.errstate(all="ignore")
+def examine(problem: awkward.Problem, seed: int) -> dict[str, object]:
+    """The default fit, the best of many random starts, and whether any point close to the fit is better."""
+    try:
+        res = linmix.fit(problem.formula, problem.data, reml=problem.reml)
+    except linmix.InputError:
+        return {"kind": problem.kind, "refused": True, "converged": False, "false": False}
+    criterion, rng = res._fit.criterion, np.random.default_rng(seed)
+    covs = []
+    for term in criterion.products.layout.terms:
+        k = term.structure.size
+        axes = np.linalg.qr(rng.normal(size=(STARTS, k, k)))[0]
+        covs.append(term.structure.nearest((axes * 10 ** rng.uniform(-3, 3, size=(STARTS, 1, k))) @ axes.mT))
+    points, members = np.hstack(covs), np.zeros(STARTS, dtype=np.intp)
+    found = minimise(criterion.local, points, criterion.local(points, members), members, 1e-6)
+    phi = res._fit.optimum.phi
+    near = phi + criterion.local(phi, members[:1]).units * 10 ** rng.uniform(-4, -2, (STARTS, 1)) * rng.normal(
+        size=points.shape
+    )
+    return {
+        "kind": problem.kind,
+        "refused": False,
+        "converged": res.converged,
+        "false": res.converged and criterion.at(near).value.min() < res.deviance - 1e-6,
+        "linmix": res.deviance,
+        "starts": found.value[found.converged].min(initial=np.inf),
+    }
+
+
+def with_lme4(problems: dict[int, awkward.Problem]) -> pd.Series:
+    """lmer's criterion for each problem, or NaN where it stops with an error."""
+    with tempfile.TemporaryDirectory() as folder:
+        rows, models = Path(folder) / "rows.csv", Path(folder) / "models.csv"
+        pd.concat(problem.data.assign(seed=seed) for seed, problem in problems.items()).to_csv(rows, index=False)
+        listed = [(seed, problem.formula, problem.reml) for seed, problem in problems.items()]
+        pd.DataFrame(listed, columns=["seed", "formula", "reml"]).to_csv(models, index=False)
+        printed = run_r(LME4, str(rows), str(models))
+    return pd.read_csv(io.StringIO(printed), sep=r"\s+", header=None, index_col=0)[1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--first", type=int, default=100_000, help="the seed of the first problem")
+    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
+    args = parser.parse_args()
+
+    problems = {seed: awkward.draw(seed) for seed in range(args.first, args.first + args.count)}
+    found = pd.DataFrame([examine(problems[seed], seed) for seed in tqdm(problems, disable=None)], index=list(problems))
+    lme4 = r_version("lme4")
+    found["lme4"] = with_lme4(problems) if lme4 else np.nan
+    best = found[["linmix", "starts", "lme4"]].min(axis=1)
+    found["ours"], found["theirs"] = found.linmix < best + NEAR, found.lme4 < best + NEAR
+    print(found[~found.ours | ~found.converged | found.false].to_string())
+
+    def row(label: str, part: pd.DataFrame) -> list[str]:
+        rates = [f"{part.ours.mean():.2%}", f"{part.theirs.mean():.2%}" if lme4 else ""]
+        return [label, f"{len(part):,}", *rates, str(part.lme4.isna().sum()) if lme4 else ""]
+
+    rows = [row(f"`{awkward.FORMULAS[kind]}`", part) for kind, part in found.groupby("kind", sort=False)]
+    text = "\n\n".join(
+        [
+            f"The share of default fits within {NEAR} of the best known criterion: the lowest that linmix's default, "
+            f"{STARTS} random starts or lme4 reached. The problems are simulated, with 3 to 100 unequal groups, "
+            "outlying groups, true zero variances, over-specified slopes and wild units; 70% are fitted by REML.",
+            pages.table(["model", "problems", "linmix", "lme4", "lme4's errors"], [*rows, row("all", found)]),
+            f"linmix refused {found.refused.sum()} and did not converge on {(~found.converged & ~found.refused).sum()}. "
+            f"In {found.false.sum()} of its converged fits, one of {STARTS} nearby points had a lower criterion.",
+            f"Measured by `uv run --all-extras python -m benchmarks.optimum`, with seeds from {args.first:,}, none of "
+            "which was used to choose the rule for starts" + (f", and lme4 {lme4}." if lme4 else "."),
+        ]
+    )
+    print("", text, sep="\n")
+    if args.write:
+        pages.write_between("optimum", text)
+
+
+if __name__ == "__main__":
+    main()
