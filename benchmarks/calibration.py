@@ -125,7 +125,7 @@ def main() -> None:
     }
     parser.add_argument("--studies", nargs="+", choices=studies, default=list(studies))
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--count", type=int, default=3000, help="simulated studies in each cell")
+    parser.add_argument("--count", type=int, default=4000, help="simulated studies in each cell")
     parser.add_argument("--write", action="store_true", help="write docs/calibration.md")
     args = parser.parse_args()
     for name in args.studies:

@@ -56,6 +56,8 @@ def restrictions(hypothesis: Any, names: Sequence[str], dropped: Sequence[str]) 
 
 def independent(L: Floats, null: Floats) -> Flags:
     """Flags for the rows of L that the earlier ones do not imply. Rows that contradict them are refused."""
+    sizes = np.abs(L).max(0)
+    L = L / np.where(sizes > 0, sizes, 1)  # so that no coefficient's units decide
     known, keep = np.empty((0, L.shape[1] + 1)), np.zeros(len(L), dtype=bool)
     for i, row in enumerate(np.c_[L, null] / np.linalg.norm(L, axis=1, keepdims=True)):
         size = abs(row[-1]) + np.abs(known[:, :-1] @ row[:-1]) @ np.abs(known[:, -1])
@@ -69,7 +71,7 @@ def independent(L: Floats, null: Floats) -> Flags:
 
 
 def _from_numbers(hypothesis: Any, names: Sequence[str], dropped: Sequence[str]) -> Restrictions:
-    null = 0.0
+    null: Any = 0.0
     # As in statsmodels, a tuple is (matrix, values).
     if isinstance(hypothesis, tuple) and len(hypothesis) == 2 and not np.isscalar(hypothesis[0]):
         hypothesis, null = hypothesis

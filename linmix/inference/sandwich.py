@@ -173,5 +173,5 @@ def _cluster_rows(fit: Fitted, codes: Ints) -> Iterator[Floats]:
                 block[cluster, place, -fit.p - 1 :] = scaled[at]
                 found = np.concatenate([found, block], axis=1)
                 if found.shape[1] > width:
-                    found = np.linalg.qr(found, mode="r")
+                    found = np.asarray(np.linalg.qr(found, mode="r"))
             yield found

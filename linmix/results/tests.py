@@ -144,7 +144,7 @@ class Tests(Estimates):
         {'num_df': 2.0, 'den_df': 27.0, 'F': 4.846, 'p': 0.016}
         """
         found, L, estimate = self._restrictions(hypothesis)
-        keep = independent(L, found.null)
+        keep = independent(found.matrix, found.null)
         test = self._tester(ddf, robust, cluster).f_test(L[keep], (estimate - found.null)[keep])
         return pd.Series(test, index=FTest._fields, dtype=float)
 

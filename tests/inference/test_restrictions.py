@@ -76,7 +76,7 @@ def test_the_tests_agree_with_the_tables(options):
 def test_a_large_response_keeps_its_level():
     data = study().assign(y=lambda d: d.y + 1e9, rest=lambda d: 1 - d.x)
     res = linmix.fit("y ~ 0 + x + rest", data)
-    assert res.f_test("x").F == approx(res.tvalues["x"] ** 2)
+    assert approx(res.tvalues["x"] ** 2) == res.f_test("x").F
     assert res.anova().F["x"] == approx(res.tvalues["x"] ** 2)
 
 
