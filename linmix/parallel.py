@@ -6,7 +6,6 @@ import operator
 import pickle
 from collections.abc import Callable, Sequence, Sized
 from concurrent import futures
-from itertools import repeat
 from typing import Any, TypeVar
 
 from linmix.errors import InputError
@@ -33,7 +32,7 @@ def run(
         _check_pickles(work)
     done = []
     with Progress(progress, title, "fits", sum(map(len, chunks))) as tick:
-        results = (map if executor is None else executor.map)(operator.call, repeat(shared, len(chunks)), chunks)
+        results = (map if executor is None else executor.map)(operator.call, [shared] * len(chunks), chunks)
         for chunk, result in zip(chunks, results, strict=True):
             done.append(result)
             tick(len(chunk))

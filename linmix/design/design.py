@@ -77,7 +77,16 @@ class Design:
         if isinstance(self._store, _Held):
             return summarise(self._store.encoded)
         recipe = self.recipe
-        return self._store.total(lambda table: summarise(recipe.encode(evaluate(recipe.plan, table))))
+        total, nobs = self._store.total(
+            lambda table: (summarise(recipe.encode(evaluate(recipe.plan, table))), len(table)),
+            lambda first, second: (first[0] + second[0], first[1] + second[1]),
+        )
+        if nobs != self.nobs:
+            raise InputError(
+                f"The Dask frame had {self.nobs:,} usable rows, and now has {nobs:,}. It is read more than once, so "
+                "its files must stay as they are, and a random sample of it needs a seed."
+            )
+        return total
 
     @property
     def _held(self) -> _Held:
@@ -97,6 +106,11 @@ class Design:
         """The columns that the model reads, on the kept rows."""
         columns = {name: to_series(column) for name, column in self._held.table.columns.items()}
         return pd.DataFrame(columns, index=pd.RangeIndex(self.nobs))
+
+    @property
+    def table(self) -> Table:
+        """The same columns, coded."""
+        return self._held.table
 
     @property
     def index(self) -> pd.Index:

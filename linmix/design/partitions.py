@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+import pickle
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import pandas as pd
@@ -21,8 +22,21 @@ _FAN_IN = 4  # summaries added in one task
 class Partitions:
     """The used columns of a Dask frame, and how to read a table from each partition."""
 
-    data: Any
+    source: Any  # the frame, or its pickle
     read: Callable[[pd.DataFrame], Table]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A frame's graph may hold lambdas. It is loaded on first use, so a saved fit prints without its files."""
+        import cloudpickle
+
+        return Partitions, (
+            self.source if isinstance(self.source, bytes) else cloudpickle.dumps(self.source),
+            self.read,
+        )
+
+    @cached_property
+    def data(self) -> Any:
+        return pickle.loads(self.source) if isinstance(self.source, bytes) else self.source
 
     @classmethod
     def of(cls, frame: Frame, names: Sequence[str], weights: Any, groups: Collection[str]) -> Partitions:

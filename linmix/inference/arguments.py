@@ -6,7 +6,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from linmix.design import Design
+from linmix.design import Design, Recipe, is_partitioned
 from linmix.errors import InputError
 
 
@@ -27,6 +27,23 @@ def need_rows(design: Design, what: str) -> None:
             f"{what} needs all the rows, and those of a Dask frame are not at hand. "
             "Fit data.compute() if memory allows."
         )
+
+
+def check_at_hand(data: object, call: str) -> None:
+    if is_partitioned(data):
+        raise InputError(
+            f"{call} needs all the rows, and those of a Dask frame are not at hand. Pass the computed frame, and "
+            "executor=client to fit on a cluster."
+        )
+
+
+def factor_named(recipe: Recipe, name: str) -> int:
+    """The position of a grouping factor."""
+    names = [factor.name for factor in recipe.factors]
+    if name not in names:
+        known = f"its grouping factors are {', '.join(names)}" if names else "it has no random terms"
+        raise InputError(f"{name!r} is not a grouping factor of the model: {known}.")
+    return names.index(name)
 
 
 def check_reml(reml: bool) -> None:

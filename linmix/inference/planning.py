@@ -15,7 +15,7 @@ from linmix.arrays import Floats
 from linmix.design.derived import planned
 from linmix.errors import InputError
 from linmix.inference import batch_tests
-from linmix.inference.arguments import check_alpha, check_sigma
+from linmix.inference.arguments import check_alpha, check_at_hand, check_sigma
 from linmix.inference.batch import Fits, accept
 from linmix.inference.fitted import Fitted
 from linmix.inference.simulate import Truth, replicate
@@ -37,6 +37,7 @@ def stated_truth(like: Fitted, params: Any, varcorr: Any, sigma: float | None, p
 
 def pilot_truth(pilot: Fitted, design: Any, weights: Any, params: Any, varcorr: Any, sigma: float | None) -> Truth:
     """The pilot's model on the rows of `design`, with new groups."""
+    check_at_hand(design, "power")
     if weights is None and pilot.criterion.products.logdet:
         raise InputError("The pilot fit has weights, so power needs those of the planned rows too, as weights=.")
     check_sigma(sigma)

@@ -6,14 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from linmix.design import is_partitioned
 from linmix.design.frames import Frame
 from linmix.design.responses import lists_names, read_responses
 from linmix.errors import InputError
 from linmix.formula import parse_formula
 from linmix.formula.syntax import parse
 from linmix.inference import planning
-from linmix.inference.arguments import check_reml
+from linmix.inference.arguments import check_at_hand, check_reml
 from linmix.inference.batch import accept
 from linmix.many.results import ManyResults
 from linmix.model import Model
@@ -70,7 +69,7 @@ def fit_many(
     3     Speed       Days     -0.11  17.0
     """
     check_reml(reml)
-    _check_at_hand(data, "fit_many")
+    check_at_hand(data, "fit_many")
     if (response := parse_formula(formula, ["x"]).response) is not None:
         raise response.error("The responses of fit_many are the columns of Y. Start the formula at the ~.")
     predictors = data
@@ -145,7 +144,7 @@ def power(
     True
     """
     check_reml(reml)
-    _check_at_hand(design, "power")
+    check_at_hand(design, "power")
     for name in ("residual", "variance"):
         if options.get(name) is not None:
             raise InputError(f"linmix.power cannot be told the parameters of {name}=. Use the power() of a pilot fit.")
@@ -155,14 +154,6 @@ def power(
     problem = Model(formula, design, **options)._problem
     truth = planning.stated_truth(accept(problem, bool(reml)), params, varcorr, sigma)
     return planning.power(truth, n, seed, alpha, type, executor, progress)
-
-
-def _check_at_hand(data: Any, call: str) -> None:
-    if is_partitioned(data):
-        raise InputError(
-            f"{call} needs all the rows, and those of a Dask frame are not at hand. Pass the computed frame, and "
-            "executor=client to fit on a cluster."
-        )
 
 
 def _without(data: Any, responses: set[str], formula: str) -> Any:
