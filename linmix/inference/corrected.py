@@ -34,7 +34,7 @@ def corrected_errors(
         share = known / np.where(variance > 0, variance, 1)
         wobble = share * wobble + (moved - estimate) ** 2
         spread = share * spread + HALF_NORMAL * (variance - known) ** 2
-    return variance + wobble, satterthwaite_df(variance + wobble, spread, found.df)
+    return variance + wobble, np.maximum(satterthwaite_df(variance + wobble, spread, found.df), 1)
 
 
 def _lift(criterion: Criterion, phi: Floats, state: State) -> Floats:

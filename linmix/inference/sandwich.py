@@ -86,19 +86,26 @@ class CR2(Tester):
         for X, adjusted in self._batches:
             weights = (adjusted.reshape(-1, X.shape[2]) @ rows.T).reshape(*X.shape[:2], -1).mT
             shares.append(weights @ X)
-            fitted = shares[-1] @ shares[-1].mT
-            total += _wishart(weights @ weights.mT - fitted) - _wishart(fitted)
-        # The sum over all pairs of clusters, from sums over single ones.
-        stacked = np.concatenate(shares)
-        for s in range(len(rows)):
-            sums = np.tensordot(stacked, stacked[:, s], (0, 0))
-            total += np.vdot(sums, sums + sums.mT)
-        return float(total)
+            total += _wishart(weights @ weights.mT - shares[-1] @ shares[-1].mT)
+        return total + _between(np.concatenate(shares))
+
+
+def _between(shares: Floats) -> float:
+    """The sum of tr(K²) + tr(K)² over ordered pairs of different clusters, where K = sharesⱼ sharesₖᵀ."""
+    total = 0.0
+    # A leverage near one makes a share so large that its pair with itself could not be taken out again.
+    while np.square(shares[largest := np.square(shares).sum((1, 2)).argmax()]).sum() > 100 * shares.shape[1]:
+        own, shares = shares[largest], shares * (np.arange(len(shares)) != largest)[:, None, None]
+        total += 2 * _wishart(shares @ own.T)
+    for s in range(shares.shape[1]):
+        sums = np.tensordot(shares, shares[:, s], (0, 0))
+        total += float(np.vdot(sums, sums + sums.mT))
+    return total - _wishart(shares @ shares.mT)
 
 
 def _wishart(matrices: Floats) -> float:
-    """The summed variances of the entries of xxᵀ, for independent normal x with the covariances `matrices`."""
-    return float(np.square(matrices).sum() + np.square(matrices.trace(0, -2, -1)).sum())
+    """The sum of tr(K²) + tr(K)² over `matrices`: for a covariance K, the total variance of a Wishart of one df."""
+    return float(np.vdot(matrices, matrices.mT) + np.square(matrices.trace(0, -2, -1)).sum())
 
 
 def _adjust(rows: Floats, p: int) -> tuple[_Batch, Floats, Floats]:

@@ -66,7 +66,8 @@ def sensitivity(criterion: Criterion, phi: Floats, members: Ints, state: State, 
         return Sensitivity(np.empty((count, 0, 0)), [each[:, None][:, :0] for each in read(state)], df)
 
     # Along the axes of the approximate Hessian the true one is near 2I, however closely the parameters are tied.
-    local = criterion.local(phi, members)
+    with np.errstate(divide="ignore"):  # a column of zeros in Z has no information, and `local` bounds its step
+        local = criterion.local(phi, members)
     units = local.units[:, None]
     curvatures, vectors = np.linalg.eigh(np.nan_to_num(local.hessian * units * units.mT))
     axes = vectors.mT * np.sqrt(2 / np.maximum(curvatures, 2))[..., None] * units

@@ -67,6 +67,18 @@ def test_the_cheaper_differences_of_large_models_agree(name, ddf, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("term", ["cs(0 + f | g)", "cs(0 + f | g, hom = TRUE)", "ar1(0 + f | g)"])
+def test_kenward_roger_takes_a_curved_structure_by_its_tangent(term, load):
+    data = load("Machines").rename(columns={"Machine": "f", "Worker": "g"}).drop([0, 1, 20, 33, 34, 50])
+    res = linmix.fit(f"score ~ f + {term}", data)
+    fit, model = res._fit, oracle.dense(res)
+    tangents = fit.basis.random[0] @ fit.criterion.directions(fit.optimum.phi)[0][0] @ fit.basis.random[0].T
+    changes = np.array([*(model.Z @ oracle.random_cov(fit.design, [each]) @ model.Z.T for each in tangents), model.R])
+    products = model.P @ changes
+    expected = dense_df(model, changes, np.einsum("ikl,jlk->ij", products, products) / 2)
+    assert res.coef_table("kenward-roger").df.to_numpy() == approx(expected, rel=1e-5)
+
+
 def test_a_batch_gives_each_fit_its_own_df():
     data, formula = study(), MODELS["slopes"][0]
     fits = [linmix.fit(formula, data.assign(y=y)) for y in (data.y, data.flat, data.y + data.x * data.z)]
@@ -151,6 +163,12 @@ def test_a_flat_direction_adds_nothing(ddf):
     data = study(groups=12).assign(odd=lambda d: d.g % 2, even=lambda d: 1 - d.g % 2)
     flat = linmix.fit("y ~ x + odd + (odd | g)", data).coef_table(ddf)
     assert_frame_equal(flat, linmix.fit("y ~ x + odd + (0 + odd + even || g)", data).coef_table(ddf), rtol=1e-3)
+
+
+@both_methods
+def test_a_random_column_of_zeros_adds_nothing(ddf):
+    res = linmix.fit("y ~ x + arm + (x + zero | g)", study().assign(zero=0.0))
+    assert_frame_equal(res.coef_table(ddf), fitted("slopes").coef_table(ddf), rtol=1e-3)
 
 
 def test_a_zero_variance_raises_the_df_and_is_noted():

@@ -76,6 +76,16 @@ def test_cr2_of_two_groups_has_welchs_error():
     assert t == approx(stats.ttest_ind(second, first, equal_var=False).statistic)
 
 
+def test_a_leverage_near_one_keeps_its_df():
+    data = study()
+    dfs = [
+        linmix.fit("y ~ x", data.assign(x=data.x.mask(data.index == 0, far))).coef_table(robust="CR2").df.to_numpy()
+        for far in (1e3, 1e5)
+    ]
+    assert dfs[1] == approx(dfs[0], rel=1e-2)
+    check(linmix.fit("y ~ x", data.assign(x=data.x.mask(data.index == 0, 300))), np.arange(len(data)))
+
+
 def test_cluster_effects_may_be_fixed():
     data = study()
     within = data[["y", "x"]] - data.groupby("g")[["y", "x"]].transform("mean")
