@@ -8,14 +8,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from linmix.arrays import Floats
 from linmix.design import build
+from linmix.design.repeated import read_options, variance_design
 from linmix.errors import InputError
 from linmix.inference.arguments import check_reml, check_sigma
 from linmix.inference.fitted import Fitted
 from linmix.inference.problem import Problem
+from linmix.inference.relatives import read_cov
 from linmix.results import Results
 
 
@@ -41,11 +44,23 @@ class Model:
         *,
         weights: Any = None,
         contrasts: Mapping[str, Any] | None = None,
+        residual: str | None = None,
+        variance: str | None = None,
+        cov: Mapping[str, pd.DataFrame] | None = None,
         sigma: float | None = None,
     ) -> None:
         check_sigma(sigma)
-        design = build(formula, data, weights=weights, contrasts=contrasts, context=callers_names())
-        self._problem = Problem(design, None if sigma is None else float(sigma))
+        names = callers_names()
+        call, extra = read_options(residual, variance, data, names)
+        design = build(formula, data, weights=weights, contrasts=contrasts, context=names, extra=extra)
+        self._problem = Problem(
+            design,
+            None if sigma is None else float(sigma),
+            call,
+            None if variance is None else variance_design(variance, design, names),
+            read_cov(cov, design),
+            None if weights is None else weights if isinstance(weights, str) else "given as values",
+        )
 
     @property
     def X(self) -> Floats:
@@ -84,6 +99,9 @@ def fit(
     reml: bool = True,
     weights: Any = None,
     contrasts: Mapping[str, Any] | None = None,
+    residual: str | None = None,
+    variance: str | None = None,
+    cov: Mapping[str, pd.DataFrame] | None = None,
     sigma: float | None = None,
     progress: bool | None = None,
 ) -> Results:
@@ -101,6 +119,13 @@ def fit(
         Var(eᵢ) = σ²/wᵢ. A zero weight leaves the row out.
     contrasts : dict, optional
         Per factor, a name such as ``"sum"``, a formulaic contrast or a matrix.
+    residual : str, optional
+        The errors' covariance within groups, such as ``"ar1(time | subject)"``. The forms are us, cs, csh, ar1, ar1h,
+        toep, toeph, ad, adh and sp_exp. With ``"us(visit | arm/subject)"`` each arm has its own.
+    variance : str, optional
+        A log-linear model of the errors' variance, such as ``"~ sex"`` or ``"~ log(dose)"``.
+    cov : dict, optional
+        Per grouping factor, the known covariance among its levels, as a frame labelled by them.
     sigma : float, optional
         A known residual SD. With ``sigma=1, weights=1/v`` the fit is a meta-analysis.
     progress : bool, optional
@@ -118,4 +143,7 @@ def fit(
     >>> res.params.round(2).to_dict()
     {'Intercept': 251.41, 'Days': 10.47}
     """
-    return Model(formula, data, weights=weights, contrasts=contrasts, sigma=sigma).fit(reml, progress=progress)
+    model = Model(
+        formula, data, weights=weights, contrasts=contrasts, residual=residual, variance=variance, cov=cov, sigma=sigma
+    )
+    return model.fit(reml, progress=progress)

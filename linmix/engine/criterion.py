@@ -9,11 +9,11 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from linmix.arrays import Floats, Ints, Rows
-from linmix.engine.factor import Factor
+from linmix.arrays import Flags, Floats, Ints, Rows, Source
 from linmix.engine.newton import Local
 from linmix.engine.products import Border, Products
-from linmix.engine.responses import border_of
+from linmix.engine.related import factorise, system_of
+from linmix.engine.responses import border_of, noise_border
 from linmix.engine.state import State
 from linmix.engine.system import System
 
@@ -31,7 +31,7 @@ class Criterion:
 
     @classmethod
     def of(cls, products: Products, reml: bool, known_scale: float | None = None) -> Criterion:
-        return cls(products, System(products.layout, products.own, products.links), reml, known_scale)
+        return cls(products, system_of(products.layout, products.own, products.links), reml, known_scale)
 
     def with_border(self, border: Border) -> Criterion:
         """The same model for other responses."""
@@ -40,6 +40,10 @@ class Criterion:
     def with_responses(self, rows: Rows, responses: Floats) -> Criterion:
         """The same model for a batch of `responses` (B, n) on all its rows, less any offset."""
         return self.with_border(border_of(self.products, rows, responses))
+
+    def with_noise(self, source: Source, count: int) -> Criterion:
+        """The same model for responses that are pure noise."""
+        return self.with_border(noise_border(self.products, source, count))
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -76,13 +80,14 @@ class Criterion:
 
     def state(self, covs: Sequence[Floats], border: Border, scale: Floats | None = None) -> State:
         """The likelihood at any covariances of the terms, and at `scale` if that is not to be profiled out."""
-        if scale is None and self.known_scale is not None:
-            scale = np.array([self.known_scale])
-        factor = Factor(self.system, self.products.layout.join(covs))
-        return State(self.products, factor, border, self.reml, scale)
+        factor = factorise(self.system, self.products.layout.join(covs))
+        return State(self.products, factor, border, self.reml, self._scale(scale))
 
-    def at(self, phi: Floats, members: Ints | slice = slice(None)) -> State:
-        return self.state(self.term_covs(phi), self.products.border[members])
+    def _scale(self, scale: Floats | None) -> Floats | None:
+        return np.array([self.known_scale]) if scale is None and self.known_scale is not None else scale
+
+    def at(self, phi: Floats, members: Ints | slice = slice(None), scale: Floats | None = None) -> State:
+        return self.state(self.term_covs(phi), self.products.border[members], scale)
 
     def map(self, read: Callable[[Floats, Ints], Sequence[Floats]], phi: Floats, members: Ints) -> Sequence[Floats]:
         """read(phi, members), computed in batches of bounded size."""
@@ -94,30 +99,43 @@ class Criterion:
 
     def gradient(self, phi: Floats, state: State) -> Floats:
         """(B, P): the gradient at φ, whose state is given."""
-        return _contract(self.directions(phi), self.products.layout.split_terms(state.slopes()))
+        slopes = self.products.layout.split_terms(state.slopes())
+        return np.concatenate(list(map(_contract, self.directions(phi), slopes)), axis=1)
+
+    def information(self, directions: Sequence[Floats], state: State) -> tuple[Floats, Floats]:
+        """As `State.information`, with any further parameters of φ after the terms' `directions`."""
+        return state.information(directions)
+
+    def degenerate(self, phi: Floats) -> Flags:
+        """(B,): where R is all but singular, and the likelihood may have no bound."""
+        return np.zeros(len(phi), dtype=bool)
 
     def local(self, phi: Floats, members: Ints) -> Local:
         """What Newton's method needs at φ."""
         return Local(*self.map(self._local, phi, members))
 
     def _local(self, phi: Floats, members: Ints) -> Local:
-        layout = self.products.layout
-        covs, directions = self.term_covs(phi), self.directions(phi)
-        state = self.state(covs, self.products.border[members])
+        covs = self.term_covs(phi)
+        return self._near(phi, self.state(covs, self.products.border[members]), covs)
+
+    def _near(self, phi: Floats, state: State, covs: Sequence[Floats]) -> Local:
+        """The gradient and the units are filled in for the terms' parameters only."""
+        layout, directions = self.products.layout, self.directions(phi)
         slopes = layout.split_terms(state.slopes())
-        information, with_scale = state.information(directions)
+        information, with_scale = self.information(directions, state)
         if self.known_scale is None:
             information -= with_scale[:, :, None] * with_scale[:, None] / state.df
-        hessian, units = information.copy(), np.empty(phi.shape)
-        for term, span, cov, slope, trace in zip(
-            layout.terms, self.spans, covs, slopes, layout.split_terms(state.traces), strict=True
+        hessian, units, gradient = information.copy(), np.empty(phi.shape), np.empty(phi.shape)
+        for term, span, cov, direction, slope, trace in zip(
+            layout.terms, self.spans, covs, directions, slopes, layout.split_terms(state.traces), strict=True
         ):
+            gradient[:, span] = _contract(direction, slope)
             hessian[:, span, span] += term.structure.curvature(phi[:, span], slope)
             # A level's own estimate has the variance Σ + noise, which is about m / trace.
             noisy = layout.levels[term.factor] / np.abs(trace.diagonal(0, 1, 2))
             variances = cov.diagonal(0, 1, 2)
             units[:, span] = term.structure.units(np.sqrt(variances + np.minimum(noisy, 1e3 * (1 + variances))))
-        return Local(state.value, _contract(directions, slopes), hessian, units, information)
+        return Local(state.value, gradient, hessian, units, information)
 
     def snap(self, phi: Floats, negligible: Floats) -> Floats:
         """Move onto the boundary what is within `negligible` (B, P) of it."""
@@ -125,6 +143,5 @@ class Criterion:
         return np.concatenate([term.structure.snap(phi[:, span], negligible[:, span]) for term, span in pairs], axis=1)
 
 
-def _contract(directions: Sequence[Floats], slopes: Sequence[Floats]) -> Floats:
-    pairs = zip(directions, slopes, strict=True)
-    return np.concatenate([np.einsum("bikl,bkl->bi", each, slope) for each, slope in pairs], axis=1)
+def _contract(directions: Floats, slope: Floats) -> Floats:
+    return np.einsum("bikl,bkl->bi", directions, slope)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,22 @@ class Term:
 
     factor: int
     structure: Structure
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    """A known covariance K = LLᵀ among a factor's levels, of rank r."""
+
+    root: Floats  # (m, r): L, with orthogonal columns
+
+    @cached_property
+    def dual(self) -> Floats:
+        """(m, r): with Lᵀ dual = I."""
+        return self.root / (self.root * self.root).sum(0)
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return (self.root * self.root).sum(1)
 
 
 class Layout:
@@ -33,9 +50,18 @@ class Layout:
         The random terms, in the order of `Rows.Z`.
     coupled
         Factors whose levels have cross-products with each other, which cannot be eliminated level by level.
+    related
+        By factor, the known covariance among its levels. Those of the other factors are independent.
     """
 
-    def __init__(self, levels: Sequence[int], terms: Sequence[Term], coupled: frozenset[int] = frozenset()) -> None:
+    def __init__(
+        self,
+        levels: Sequence[int],
+        terms: Sequence[Term],
+        coupled: frozenset[int] = frozenset(),
+        related: Mapping[int, Relation] | None = None,
+    ) -> None:
+        self.related = related or {}
         self.levels = tuple(levels)
         self.terms = tuple(terms)
         self.widths = [0] * len(levels)
@@ -57,6 +83,20 @@ class Layout:
     def part(self, vectors: Floats, factor: int) -> Floats:
         """A view of one factor's part of `vectors` (..., q), as (..., k, m)."""
         return vectors[..., self.spans[factor]].reshape(*vectors.shape[:-1], self.widths[factor], self.levels[factor])
+
+    def rooted(self, vectors: Floats, factor: int) -> Floats:
+        """`part` times L, so that its inner products are under K."""
+        part = self.part(vectors, factor)
+        return np.tensordot(part, self.related[factor].root, 1) if factor in self.related else part
+
+    def relate(self, vectors: Floats, factor: int) -> Floats:
+        """`part` times K."""
+        part = self.rooted(vectors, factor)
+        return np.tensordot(part, self.related[factor].root.T, 1) if factor in self.related else part
+
+    def level_variances(self, factor: int) -> Floats:
+        """(m,): the diagonal of K."""
+        return self.related[factor].diagonal if factor in self.related else np.ones(self.levels[factor])
 
     def terms_of(self, factor: int) -> list[int]:
         return [t for t, term in enumerate(self.terms) if term.factor == factor]

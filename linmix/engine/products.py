@@ -45,7 +45,7 @@ class Anchor:
 
     mix: Floats  # (p + 1, p + 1), lower triangular with a unit diagonal
     effects: Floats  # (p + 1, q)
-    cross: Floats  # (p + 1, q): W₀ᵀZ
+    cross: Floats  # (p + 1, q): W₀ᵀZ, with a batch axis where R varies
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Products:
     layout: Layout
     basis: Basis
     n: int
-    logdet: float  # of R
+    logdet: Floats | float  # of R, or for each member of a batch in which R varies
     own: list[Floats]  # per factor, (k, k, m)
     links: dict[tuple[int, int], Links]
     border: Border

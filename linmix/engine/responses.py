@@ -77,14 +77,14 @@ def border_of(products: Products, rows: Rows, responses: Floats) -> Border:
     return _border(products, _response_sums([rows], products.layout, basis, lambda _: left), level, effects)
 
 
-def _noise(rows: Rows, count: int) -> Floats:
-    noise = np.random.default_rng(0).standard_normal((count, len(rows.y)))
-    return noise if rows.weights is None else noise / np.sqrt(rows.weights)
+def noise(rows: Rows, count: int) -> Floats:
+    drawn = np.random.default_rng(0).standard_normal((count, len(rows.y)))
+    return drawn if rows.weights is None else drawn / np.sqrt(rows.weights)
 
 
 def noise_border(products: Products, source: Source, count: int) -> Border:
     """The border for responses that are pure noise, and the same in every call."""
-    make = partial(_noise, count=count)
+    make = partial(noise, count=count)
     sums = source.fold(partial(_response_sums, layout=products.layout, basis=products.basis, make=make))
     return _border(products, sums, np.zeros(count), np.zeros((count, products.p)))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.engine.criterion import Criterion
+from linmix.engine.guesses import completed, has_correlations, varied
 from linmix.engine.products import Products
 
 CHEAP = 3e7  # operations per evaluation, below which a few more evaluations cost next to nothing
@@ -20,16 +21,16 @@ def first_start(criterion: Criterion) -> Floats:
     """(responses, P): near the covariances under which the least-squares residuals' level totals are as expected."""
     products = criterion.products
     layout, count = products.layout, len(products.border)
-    if max(layout.widths) > WIDEST:
+    if not 0 < max(layout.widths, default=0) <= WIDEST:
         covs = [np.tile(np.eye(term.structure.size), (count, 1, 1)) for term in layout.terms]
     else:
         covs = _moment_estimates(products, criterion.known_scale)
-    parts = []
+    parts = [np.empty((count, 0))]
     for term, cov in zip(layout.terms, covs, strict=True):
         values, vectors = np.linalg.eigh(cov)
         values = np.maximum(values, 0.02 * layout.levels[term.factor] / products.n + 0.1 * np.abs(values))
         parts.append(term.structure.nearest((vectors * values[:, None]) @ vectors.mT))
-    return np.concatenate(parts, axis=1)
+    return completed(criterion, np.concatenate(parts, axis=1))
 
 
 def _moment_estimates(products: Products, known_scale: float | None) -> list[Floats]:
@@ -92,6 +93,8 @@ def may_have_another(criterion: Criterion, phi: Floats, rss: Floats) -> Flags:
     """
     products = criterion.products
     layout = products.layout
+    if criterion.work < CHEAP and has_correlations(criterion):
+        return np.ones(len(phi), dtype=bool)
     if not layout.terms:
         return np.zeros(len(phi), dtype=bool)
     if criterion.count > 1 and criterion.work < CHEAP:
@@ -124,4 +127,4 @@ def further_starts(criterion: Criterion, phi: Floats) -> Floats:
         values = 10 ** rng.uniform(-3, 2.5, size=(count, 1, k))
         values[:1], values[1:2] = 100, 0.3 * layout.levels[term.factor] / criterion.products.n
         covs.append((axes * values) @ axes.mT)
-    return _from_covs(criterion, phi, covs)
+    return varied(criterion, _from_covs(criterion, phi, covs))

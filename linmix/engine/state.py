@@ -37,7 +37,7 @@ class State:
         if anchor is None:
             gram = border.gram - self.U @ border.cross.mT
         else:
-            gram = border.gram - (anchor.mix @ self.U - anchor.effects) @ anchor.cross.T
+            gram = border.gram - (anchor.mix @ self.U - anchor.effects) @ anchor.cross.mT
             gram += anchor.mix @ self._a @ anchor.effects.T
         if scale is not None:
             gram[:, p, p] += scale  # so that a perfect fit still has a factor
@@ -86,12 +86,17 @@ class State:
         """(B, q): the BLUPs."""
         return (self._residual @ self.U)[:, 0]
 
+    @property
+    def blend(self) -> Floats:
+        """(B, p + 1, p + 1): the combinations of W's columns behind `scores`, which are Q Fᵀ and (y − Xβ) / σ."""
+        blend = self._root.copy()
+        blend[:, -1] *= np.sqrt(self._pivot / self.scale)[:, None]
+        return blend
+
     @cached_property
     def scores(self) -> Floats:
         """(B, p + 1, q): F QᵀH⁻¹Z, and under it ZᵀPy / σ."""
-        scores = self._root @ self._a
-        scores[:, -1] *= np.sqrt(self._pivot / self.scale)[:, None]
-        return scores
+        return self.blend @ self._a
 
     @cached_property
     def traces(self) -> list[Floats]:
@@ -99,7 +104,7 @@ class State:
         return self.factor.traces()
 
     def _less_scores(self, which: slice) -> list[Floats]:
-        parts = (self.products.layout.part(self.scores[:, which], f) for f in range(len(self.traces)))
+        parts = (self.products.layout.rooted(self.scores[:, which], f) for f in range(len(self.traces)))
         return [trace - (part @ part.mT).sum(1) for trace, part in zip(self.traces, parts, strict=True)]
 
     def logdet_slopes(self) -> list[Floats]:
@@ -116,7 +121,7 @@ class State:
         changed = np.zeros((len(vectors), sum(each.shape[1] for each in directions), layout.size))
         start = 0
         for term, columns, each in zip(layout.terms, layout.columns, directions, strict=True):
-            part = layout.part(vectors, term.factor)[:, None, columns]
+            part = layout.relate(vectors, term.factor)[:, None, columns]
             layout.part(changed, term.factor)[:, start : start + each.shape[1], columns] = each @ part
             start += each.shape[1]
         return changed

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linmix.arrays import Floats, Rows
+from linmix.arrays import Floats, Ints, Rows
 from linmix.design import Recipe
 from linmix.design.levels import match
 from linmix.engine.responses import Totals
 from linmix.errors import InputError
+from linmix.inference.arguments import need_rows
 from linmix.inference.fitted import Fitted
+from linmix.inference.residuals import among_rows
 
 
 class Component(NamedTuple):
@@ -68,36 +70,46 @@ def varcorr(fit: Fitted, scale: float) -> pd.DataFrame:
     return pd.DataFrame({**component_keys(fit.recipe), "vcov": vcov[0], "sdcor": sdcor[0]})
 
 
-def factor_named(recipe: Recipe, name: str) -> int:
-    """The position of a grouping factor."""
-    names = [factor.name for factor in recipe.factors]
-    if name not in names:
-        known = f"its grouping factors are {', '.join(names)}" if names else "it has no random terms"
-        raise InputError(f"{name!r} is not a grouping factor of the model: {known}.")
-    return names.index(name)
+def groupings(fit: Fitted) -> dict[str, int]:
+    """The number of levels with rows, for each grouping factor and for the groups of `residual=`."""
+    found = {factor.name: factor.size for factor in fit.recipe.factors}
+    if fit.problem.cov:
+        found = {name: int(np.count_nonzero(sizes)) for name, sizes in zip(found, level_sizes(fit), strict=True)}
+    model = fit.problem.error_model
+    if model is not None and model.repeats is not None:
+        found.setdefault(model.repeats.group_name, len(model.repeats.group_cells))
+    return found
+
+
+def _level_rows(fit: Fitted, level: Any, group: str | None) -> Ints:
+    model, pairs = fit.problem.error_model, zip(fit.recipe.factors, fit.design.rows.codes, strict=True)
+    groups = {factor.name: (factor.levels, codes) for factor, codes in pairs}
+    if model is not None and model.repeats is not None:
+        groups.setdefault(model.repeats.group_name, (model.repeats.group_cells.labels, model.repeats.groups))
+    if not groups:
+        raise InputError("marginal_cov needs a level of a grouping factor, and the model has no random terms.")
+    if group is not None and group not in groups:
+        raise InputError(f"{group!r} is not a grouping factor of the model: those are {', '.join(groups)}.")
+    codes = {name: int(match(groups[name][0], pd.Index([level]))[0]) for name in (groups if group is None else [group])}
+    found = [name for name, code in codes.items() if code >= 0]
+    if len(found) > 1:
+        raise InputError(f"{level!r} is a level of both {' and '.join(found)}. Say which with group=.")
+    if not found:
+        raise InputError(f"{level!r} is not a level of {' or '.join(codes)}.")
+    return np.flatnonzero(groups[found[0]][1] == codes[found[0]])
 
 
 def marginal_cov(fit: Fitted, level: Any, group: str | None) -> pd.DataFrame:
-    recipe, design = fit.recipe, fit.design
-    if not recipe.factors:
-        raise InputError("marginal_cov needs a level of a grouping factor, and the model has no random terms.")
-    asked = range(len(recipe.factors)) if group is None else [factor_named(recipe, group)]
-    codes = {f: int(match(recipe.factors[f].levels, pd.Index([level]))[0]) for f in asked}
-    found = [f for f in asked if codes[f] >= 0]
-    if len(found) != 1:
-        names = [recipe.factors[f].name for f in found or asked]
-        if found:
-            raise InputError(f"{level!r} is a level of both {' and '.join(names)}. Say which with group=.")
-        raise InputError(f"{level!r} is not a level of {' or '.join(names)}.")
-    rows = design.rows
-    at = np.flatnonzero(rows.codes[found[0]] == codes[found[0]])
+    need_rows(fit.design, "marginal_cov")
+    rows, at = fit.design.rows, _level_rows(fit, level, group)
     if len(at) > 10_000:
         raise InputError(f"Level {level!r} has {len(at):,} rows, and marginal_cov shows at most 10,000.")
-    matrix = np.diag(fit.scale / (np.ones(len(at)) if rows.weights is None else rows.weights[at]))
-    for term, z, cov in zip(recipe.random, rows.Z, fit.covs, strict=True):
-        levels = rows.codes[term.factor][at]
-        matrix += (z[:, at].T @ cov @ z[:, at]) * (levels[:, None] == levels)
-    labels = design.index[at if design.kept is None else design.kept[at]]
+    matrix = among_rows(fit, at)
+    for term, z, cov in zip(fit.recipe.random, rows.Z, fit.covs, strict=True):
+        levels, relation = rows.codes[term.factor][at], fit.layout.related.get(term.factor)
+        shared = levels[:, None] == levels if relation is None else relation.root[levels] @ relation.root[levels].T
+        matrix += (z[:, at].T @ cov @ z[:, at]) * shared
+    labels = fit.design.index[at if fit.design.kept is None else fit.design.kept[at]]
     return pd.DataFrame(matrix, index=labels, columns=labels)
 
 
@@ -131,8 +143,8 @@ def group_sizes(fit: Fitted) -> pd.DataFrame:
     factors = fit.recipe.factors
     sums = fit.design.fold(partial(_level_means, sizes=[factor.size for factor in factors], fixed=fit.basis.fixed))
     rows = []
-    for f, counts in enumerate(level_sizes(fit)):
-        weights, totals = sums.arrays[f], sums.arrays[len(factors) + f]
+    for f, sizes in enumerate(level_sizes(fit)):
+        weights, totals, counts = (each[sizes > 0] for each in (sums.arrays[f], sums.arrays[len(factors) + f], sizes))
         # Q is orthonormal, so the combinations of it that are constant within levels have the eigenvalue one here.
         constant = (np.linalg.eigvalsh(totals.T @ (totals / weights[:, None])) > 1 - 1e-9).sum()
         absorbs = constant > (fit.basis.ones is not None)

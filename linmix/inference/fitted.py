@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import numpy as np
 from linmix.arrays import Floats, Rows
 from linmix.design import Design, Recipe
 from linmix.engine.criterion import Criterion
+from linmix.engine.errors import Covariance
 from linmix.engine.layout import Layout
 from linmix.engine.products import Basis
 from linmix.engine.responses import z_times
@@ -72,7 +74,25 @@ class Fitted:
     @property
     def npar(self) -> int:
         """The number of estimated parameters, σ among them."""
-        return self.p + self.criterion.count + (self.problem.sigma is None)
+        model = self.problem.error_model
+        return self.p + self.criterion.count - (0 if model is None else model.unseen) + (self.problem.sigma is None)
+
+    @property
+    def psi(self) -> Floats:
+        """(1, parameters of the errors)"""
+        return self.optimum.phi[:, self.criterion.spans[-1].stop if self.criterion.spans else 0 :]
+
+    @cached_property
+    def singular_errors(self) -> bool:
+        """Whether a residual correlation is at its bound, or the residual variance of some rows is zero."""
+        model = self.problem.error_model
+        if model is None or not self.criterion.degenerate(self.optimum.phi)[0]:
+            return False
+        # The data have no hold on a log variance that is running off to minus infinity.
+        local = self.criterion.local(self.optimum.phi, np.zeros(1, dtype=np.intp))
+        own = slice(self.criterion.count - len(model.errors.columns), self.criterion.count)
+        loose = np.linalg.eigvalsh((local.information[0] * local.units * local.units.T)[own, own]) < 1e-3
+        return bool(model.errors.at_bound(self.psi).any() or loose.any())
 
     @property
     def scale(self) -> float:
@@ -115,7 +135,8 @@ class Fitted:
 
     @property
     def is_singular(self) -> bool:
-        return self.optimum.noiseless or any(rank < len(cov) for rank, cov in zip(self.ranks, self.covs, strict=True))
+        short = any(rank < len(cov) for rank, cov in zip(self.ranks, self.covs, strict=True))
+        return short or self.optimum.noiseless or self.singular_errors
 
     def term_part(self, t: int, vectors: Floats) -> Floats:
         """(..., k, m): one term's part of the engine's `vectors` (..., q) of effects, in the term's own columns."""
@@ -133,13 +154,31 @@ class Fitted:
 
     def draw_errors(self, rng: np.random.Generator, count: int) -> Floats:
         """(count, n): new residual errors for the kept rows."""
-        weights = self.design.weights
-        return rng.standard_normal((count, self.design.nobs)) * np.sqrt(
-            self.scale / (1 if weights is None else weights)
+        noise, weights = rng.standard_normal((count, self.design.nobs)), self.design.weights
+        if self.problem.error_model is None:
+            return noise * np.sqrt(self.scale / (1 if weights is None else weights))
+        return self.by_errors(Covariance.colour, noise) * self.scale**0.5
+
+    def by_errors(self, operation: Callable[[Covariance, Floats], Floats], values: Floats) -> Floats:
+        """An `operation` of R, which has parameters, on `values` (c, n) of the kept rows in their own order."""
+        assert self.problem.error_model is not None
+        errors, found = self.problem.error_model.errors, np.empty(values.shape)
+        found[:, errors.pattern.order] = operation(errors.at(self.psi), values[None][..., errors.pattern.order])[0]
+        return found
+
+    @cached_property
+    def error_variances(self) -> Floats:
+        """(n,): the variance of each kept row's error."""
+        model, weights = self.problem.error_model, self.design.weights
+        logs = (
+            np.zeros(self.design.nobs) if model is None else model.errors.log_variances(self.psi)[0, model.errors.cells]
         )
+        return self.scale * np.exp(logs) / (1 if weights is None else weights)
 
     @property
     def scaled_residuals(self) -> Floats:
         """The residuals made independent with unit variance, were they the true errors."""
+        if self.problem.error_model is not None:
+            return self.by_errors(Covariance.whiten, self.residuals[None])[0] / self.scale**0.5
         weights = self.design.weights
         return self.residuals * np.sqrt((1 if weights is None else weights) / self.scale)

@@ -10,6 +10,7 @@ from linmix.arrays import Floats
 from linmix.design import RandomTerm
 from linmix.design.columns import some
 from linmix.inference.fitted import Fitted
+from linmix.inference.residuals import error_notes
 
 
 def notes(fit: Fitted) -> Iterator[str]:
@@ -24,6 +25,7 @@ def notes(fit: Fitted) -> Iterator[str]:
             yield _flat(term, fit.basis.random[t], optimum.flat[t])
         if fit.ranks[t] < len(term.names):
             yield _singular(term, fit.covs[t], fit.ranks[t])
+    yield from error_notes(fit)
     if optimum.noiseless:
         yield "The fit is singular: the residual variance is estimated as zero, and the figure shown is only near it."
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from linmix.design import Design, RandomTerm
+from linmix.design import Design, RandomTerm, StructureCall
 from linmix.engine.correlations import Autoregressive, Exchangeable
 from linmix.engine.criterion import Criterion
 from linmix.engine.layout import Layout, Term
 from linmix.engine.products import cross_products
+from linmix.engine.related import in_units_of_related
 from linmix.engine.search import Optimum, optimum
 from linmix.engine.structures import Compound, Diagonal, Scaled, Structure, Unstructured
-from linmix.inference.refusals import check_counts, in_users_words
+from linmix.engine.visits import with_errors
+from linmix.inference.refusals import check_bounded, check_counts, in_users_words
+from linmix.inference.relatives import Known, with_relatives
+from linmix.inference.structured import ErrorModel
 from linmix.progress import Progress
 
 
@@ -36,28 +41,49 @@ class Problem:
 
     design: Design
     sigma: float | None = None  # the residual SD, if it is known
+    residual: StructureCall | None = None
+    variance: Design | None = None  # of that formula, on these rows or on more
+    cov: Mapping[str, Known] = field(default_factory=dict)  # by the name of the factor
+    weights_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.cov:
+            object.__setattr__(self, "design", with_relatives(self.design, self.cov))
 
     @property
     def least_squares(self) -> bool:
-        return not self.design.recipe.random and self.sigma is None
+        return not self.design.recipe.random and self.sigma is None and self.independent_errors
 
     @property
     def independent_errors(self) -> bool:
         """Whether R is the diagonal matrix that the weights give, with no parameters of its own."""
-        return True
+        return self.residual is None and self.variance is None
+
+    @cached_property
+    def error_model(self) -> ErrorModel | None:
+        if self.independent_errors:
+            return None
+        return ErrorModel(self.design, self.residual, self.variance, centred=self.sigma is None)
 
     @cached_property
     def layout(self) -> Layout:
         recipe = self.design.recipe
         terms = [Term(term.factor, _structure(term)) for term in recipe.random]
-        return Layout([factor.size for factor in recipe.factors], terms)
+        coupled = frozenset() if self.error_model is None else self.error_model.coupled()
+        related = {f: self.cov[at.name].among(at.levels) for f, at in enumerate(recipe.factors) if at.name in self.cov}
+        return Layout([factor.size for factor in recipe.factors], terms, coupled, related)
 
     @cached_property
     def _criterion(self) -> Criterion:
-        with in_users_words(self.design):
+        with in_users_words(self.design, self.error_model):
             products = cross_products(self.design, self.layout)
-            check_counts(self.design, products.p, self.sigma is not None)
-            return Criterion.of(products, True, None if self.sigma is None else self.sigma**2)
+            check_counts(self.design, products.p, self.sigma is not None and self.independent_errors)
+            if self.cov:
+                products = in_units_of_related(products)
+            scale = None if self.sigma is None else self.sigma**2
+            if self.error_model is None:
+                return Criterion.of(products, True, scale)
+            return with_errors(products, scale, self.design.rows, self.error_model.errors)
 
     def criterion(self, reml: bool) -> Criterion:
         """Least squares is always restricted: its tests use RSS/(n − p) whatever `reml` says."""
@@ -65,5 +91,8 @@ class Problem:
 
     def optimum(self, reml: bool, progress: bool | None = False) -> Optimum:
         criterion = self.criterion(reml)
-        with in_users_words(self.design), Progress(progress, "Fitting", "steps") as tick:
-            return optimum(criterion, self.design, tick)
+        with in_users_words(self.design, self.error_model), Progress(progress, "Fitting", "steps") as tick:
+            found = optimum(criterion, self.design, tick)
+        if self.error_model is not None:
+            check_bounded(self.error_model, found)
+        return found

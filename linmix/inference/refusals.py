@@ -8,18 +8,22 @@ from contextlib import contextmanager
 from linmix.design import Design
 from linmix.engine.identify import RESIDUAL, UnidentifiedError
 from linmix.engine.limits import MEMORY_LIMIT, TooLargeError
-from linmix.engine.search import PerfectFitError
+from linmix.engine.search import Optimum, PerfectFitError
+from linmix.engine.series import ERRORS
 from linmix.errors import InputError
+from linmix.inference.structured import ErrorModel
 
 
 @contextmanager
-def in_users_words(design: Design) -> Iterator[None]:
+def in_users_words(design: Design, errors: ErrorModel | None = None) -> Iterator[None]:
     """Turn the engine's refusals into an `InputError`."""
     try:
         yield
     except TooLargeError as error:
-        raise InputError(_too_large(design, error)) from None
+        raise InputError(_too_large(design, errors, error)) from None
     except UnidentifiedError as error:
+        if errors is not None and RESIDUAL in error.terms:
+            raise InputError(_clash(design, errors, error.terms)) from None
         raise InputError(_unidentified(design, error.terms)) from None
     except PerfectFitError:
         raise InputError(
@@ -46,9 +50,50 @@ def check_counts(design: Design, p: int, known_sigma: bool) -> None:
         )
 
 
-def _too_large(design: Design, error: TooLargeError) -> str:
+def check_bounded(model: ErrorModel, found: Optimum) -> None:
+    """Refuse a fit whose likelihood grows without bound as the errors' covariance becomes singular."""
+    criterion, errors = found.criterion, model.errors
+    if not criterion.degenerate(found.phi)[0]:
+        return
+    psi = found.phi[:, criterion.count - errors.count :]
+    if errors.lopsided(psi)[0] and not found.converged and not errors.at_bound(psi).any():
+        raise InputError(
+            f"No residual variance is left in some rows under {model.text}: the response is constant there, or the "
+            "model's terms reproduce it exactly. Merge small groups, or simplify the variance."
+        )
+    bound = errors.at_bound(psi)[0]
+    if model.residual is not None and model.residual.name in ("cs", "csh"):
+        bound &= psi[0, : errors.angles] > 0  # groups whose rows add up to a constant are at the lower bound
+    back = found.phi.copy()
+    back[0, criterion.count - errors.count :][: errors.angles] = errors.backed_off(psi, bound)
+    if bound.any() and not (found.converged and criterion.at(back).value[0] - found.state.value[0] < 1):
+        raise InputError(
+            f"{model.text} cannot be estimated: the likelihood grows without bound as the residual covariance becomes "
+            "singular. There are too few groups for so many parameters, or the values at some times determine those "
+            "at another, as a change from baseline does at the baseline. Use a simpler form, or leave that time out."
+        )
+
+
+def _clash(design: Design, errors: ErrorModel, which: tuple[int, ...]) -> str:
+    terms = [design.recipe.random[t] for t in which if t != RESIDUAL]
+    if not terms:
+        return (
+            f"{errors.text} has no correlation to estimate: the fixed effects already fit what the rows of a group "
+            "share. Remove the group from the fixed effects, or the structure."
+        )
+    if errors.residual is None or all(design.recipe.factors[term.factor].size == design.nobs for term in terms):
+        return _unidentified(design, which)
+    return (
+        f"{' and '.join(term.text for term in terms)} cannot be told from {errors.text}, which already allows the "
+        "covariance that the term would add. Remove the term, or use a form such as ar1 that does not hold it."
+    )
+
+
+def _too_large(design: Design, errors: ErrorModel | None, error: TooLargeError) -> str:
     recipe = design.recipe
-    if error.factors:
+    if errors is not None and ERRORS in error.factors:
+        cause, advice = errors.text, "It needs smaller groups or fewer columns. A long series is cheap under ar1."
+    elif error.factors:
         terms = [term for term in recipe.random if term.factor in error.factors]
         cause = " and ".join(f"{term.text}, with {recipe.factors[term.factor].size:,} levels," for term in terms)
         advice = "Drop a term, or fit a part of the data."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from linmix.inference import components
+from linmix.inference import components, residuals
 from linmix.inference.notes import notes
 from linmix.inference.testers import df_notes
 from linmix.report.summary import Explained, Summary, quantiles
@@ -30,6 +30,8 @@ class Display(Tests):
         return Summary(
             method="least squares" if plain else "REML" if self.reml else "ML",
             formula=self.formula,
+            settings=residuals.settings(fit),
+            structures=residuals.tables(fit),
             llf=self.llf,
             aic=self.aic,
             bic=self.bic,
@@ -38,7 +40,7 @@ class Display(Tests):
             dropped=design.n_dropped + design.n_zero_weight,
             residual_quantiles=spread,
             weighted=design.in_memory and design.weights is not None,
-            sigma=self.sigma,
+            sigma=self.sigma if fit.problem.residual is None or fit.problem.sigma is not None else None,
             sigma_known=fit.problem.sigma is not None,
             coefficients=self.coef_table(),
             df_method="Satterthwaite" if fit.criterion.count else None,

@@ -137,8 +137,8 @@ class Estimates:
 
     @property
     def ngroups(self) -> dict[str, int]:
-        """The number of levels of each grouping factor."""
-        return {factor.name: factor.size for factor in self._fit.recipe.factors}
+        """The number of levels of each grouping factor that have rows, and of the groups of `residual=`."""
+        return components.groupings(self._fit)
 
     def group_sizes(self) -> pd.DataFrame:
         """Per grouping factor: its `levels`, their `smallest` and `largest` numbers of rows, and Demidenko's `rule`.

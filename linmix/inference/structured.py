@@ -1,0 +1,190 @@
+"""`residual=` and `variance=`, from the user's columns to the engine's errors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from linmix.arrays import Floats, Ints
+from linmix.design import Design, StructureCall
+from linmix.design.repeated import OWN_VARIANCES, Repeats, read_repeats
+from linmix.engine import correlations
+from linmix.engine.errors import Errors
+from linmix.engine.series import Series
+from linmix.errors import InputError
+
+MAX_PARAMETERS = 500
+
+_FAMILIES: dict[str, type[correlations.Correlation]] = {
+    "us": correlations.General,
+    "cs": correlations.Exchangeable,
+    "ar1": correlations.Autoregressive,
+    "toep": correlations.Toeplitz,
+    "ad": correlations.AnteDependent,
+    "sp_exp": correlations.Exponential,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorModel:
+    """The errors of a design's rows.
+
+    σ is the SD in the first arm, at the first time, at the reference levels of `variance` and the means of its numbers.
+    """
+
+    design: Design
+    residual: StructureCall | None
+    variance: Design | None  # of that formula, on these rows or on more
+    centred: bool  # False for a known σ, which is the SD where every column of `variance` is zero
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The arguments, as they were typed."""
+        found = {} if self.residual is None else {"residual": self.residual.node.text}
+        return found if self.variance is None else found | {"variance": self.variance.recipe.formula}
+
+    @property
+    def text(self) -> str:
+        return " with ".join(f"{name}={text!r}" for name, text in self.settings.items())
+
+    @cached_property
+    def repeats(self) -> Repeats | None:
+        return None if self.residual is None else read_repeats(self.residual, self.design)
+
+    @property
+    def by_time(self) -> bool:
+        """Whether each time has a variance of its own."""
+        return self.residual is not None and self.residual.name in OWN_VARIANCES
+
+    @cached_property
+    def arm_times(self) -> list[Ints]:
+        """Per arm, the times that it has, among all the distinct ones."""
+        repeats = self.repeats
+        assert repeats is not None
+        if repeats.arm_cells is None:
+            return [np.arange(len(repeats.time_cells))]
+        self._check_count(2 * len(repeats.arm_cells))
+        return [np.unique(repeats.times[repeats.arms == arm]) for arm in range(len(repeats.arm_cells))]
+
+    def _check_count(self, count: float) -> None:
+        if count > MAX_PARAMETERS:
+            several = self.residual is not None and self.residual.outer
+            advice = "Each level left of the slash has its own; for nesting alone write a:b." if several else ""
+            raise InputError(
+                f"{self.text} has at least {count:,.0f} parameters, and the limit is {MAX_PARAMETERS}. "
+                + (advice or "Use fewer distinct times or levels, or a form such as ar1 or sp_exp.")
+            )
+
+    @cached_property
+    def series(self) -> Series | None:
+        repeats = self.repeats
+        if repeats is None:
+            return None
+        name, order, times, families = repeats.call.name.removesuffix("h"), repeats.order, repeats.times.copy(), []
+        follows = np.diff(repeats.groups[order]) == 0
+        after, before = order[1:][follows], order[:-1][follows]
+        gaps = np.linalg.norm(repeats.coordinates[times[after]] - repeats.coordinates[times[before]], axis=1)
+        for arm, used in enumerate(self.arm_times):
+            rows, own = repeats.arms == arm, gaps[repeats.arms[after] == arm]
+            if not len(own):
+                assert repeats.arm_cells is not None
+                raise InputError(
+                    f"{repeats.text} has no correlation to estimate in {repeats.arm_cells.labels[arm]}, where "
+                    f"{repeats.group_name} has one row per level."
+                )
+            times[rows], places = used.searchsorted(times[rows]), repeats.coordinates[used]
+            if repeats.call.name == "cs":  # the times mean nothing, and the largest group sets the lower bound
+                ranked = order[rows[order]]
+                times[ranked] = np.arange(len(ranked)) - repeats.groups[ranked].searchsorted(repeats.groups[ranked])
+                places = np.arange(times[ranked].max() + 1.0)[:, None]
+            elif name == "toep":
+                places = places / np.gcd.reduce(np.diff(places[:, 0]).astype(np.int64))
+                places = np.round(places - places[0])
+            self._check_count(len(places) * (len(places) + 1) / 2 if name == "us" else 0)
+            families.append(_FAMILIES[name](places, float(np.sort(own)[len(own) // 2])))
+        self._check_count(sum(family.count + family.size * self.by_time for family in families))
+        return Series(repeats.groups, repeats.arms, times, tuple(families), order)
+
+    @cached_property
+    def _cell_columns(self) -> Floats:
+        """(d, cells): an indicator of each arm, or of each arm's times, but for the first."""
+        series = self.series
+        if series is None:
+            return np.empty((0, 1))
+        cells = np.arange(len(series.families) * series.width)
+        if self.by_time:
+            return 1.0 * (np.flatnonzero(np.bincount(series.cells))[1:, None] == cells)
+        return 1.0 * (np.arange(1, len(series.families))[:, None] == cells // series.width)
+
+    @cached_property
+    def formula_columns(self) -> Floats:
+        """(columns of `variance`, n)"""
+        variance = self.variance
+        assert variance is not None
+        self._check_count(len(variance.recipe.x_names))
+        same = variance.nobs == self.design.nobs
+        return (variance.rows if same else variance.recipe.apply(self.design.frame).rows).X.toarray().T
+
+    @cached_property
+    def centres(self) -> Floats:
+        """(columns of `variance`,): their values where the SD is σ."""
+        assert self.variance is not None
+        numeric = np.zeros(len(self.formula_columns), dtype=bool)
+        for term in self.variance.recipe.terms:
+            numeric[term.columns] = bool(term.numeric)
+        return self.formula_columns.mean(1) * numeric * self.centred
+
+    @cached_property
+    def _all_columns(self) -> tuple[Floats, Ints]:
+        """(d, n): those of the cells and of `variance` that the earlier ones do not explain; and which the latter are."""
+        n = self.design.nobs
+        cells = np.zeros(n, dtype=np.intp) if self.series is None else self.series.cells
+        columns = np.vstack([self._cell_columns[:, cells], self.formula_columns - self.centres[:, None]])
+        centred = columns - columns.mean(1, keepdims=True)
+        sizes = np.linalg.norm(centred, axis=1)
+        varies = sizes > 1e-12 * np.linalg.norm(
+            np.vstack([columns[: len(self._cell_columns)], self.formula_columns]), axis=1
+        )
+        kept, basis = [], np.empty((0, n))
+        for i in np.flatnonzero(varies):
+            left = centred[i] - (basis @ centred[i]) @ basis
+            if (size := np.linalg.norm(left)) > 1e-7 * sizes[i]:
+                kept.append(i)
+                basis = np.vstack([basis, left / size])
+        chosen = np.array(kept, dtype=np.intp)
+        return columns[chosen], chosen[len(self._cell_columns) :] - len(self._cell_columns)
+
+    @property
+    def kept(self) -> Ints:
+        """The columns of `variance` that have a parameter. Theirs are the last."""
+        return self._all_columns[1]
+
+    def formula_part(self, psi: Floats, columns: Floats) -> Floats:
+        """(rows,): what `variance` adds to the log variance under ψ (P,), given its `columns` on some rows."""
+        return psi[len(psi) - len(self.kept) :] @ (columns - self.centres[:, None])[self.kept]
+
+    @cached_property
+    def errors(self) -> Errors:
+        weights, series = self.design.weights, self.series
+        if self.variance is None:
+            assert series is not None
+            return Errors(weights, series.cells, self._cell_columns, series)
+        return Errors(weights, np.arange(self.design.nobs), self._all_columns[0], series)
+
+    @cached_property
+    def unseen(self) -> int:
+        """How many correlations have a parameter though no group has their pair of times."""
+        if self.residual is None or self.residual.name not in ("us", "toep", "toeph"):
+            return 0
+        pairs = zip(self.errors.families, self.errors.pattern.keys, strict=True)
+        return sum(family.count - int(np.count_nonzero(keys)) for family, keys in pairs)
+
+    def coupled(self) -> frozenset[int]:
+        """The grouping factors that have correlated rows in different levels."""
+        series = self.series
+        if series is None or not self.design.recipe.factors:
+            return frozenset()
+        after, before = series.order[series.later], series.order[series.later - 1]
+        return frozenset(f for f, codes in enumerate(self.design.rows.codes) if (codes[after] != codes[before]).any())
