@@ -15,7 +15,7 @@ from linmix.design.columns import all_finite, to_series
 from linmix.design.frames import Frame, is_partitioned
 from linmix.design.learning import make_recipe, write_notes
 from linmix.design.plan import Plan, make_plan, missing_column
-from linmix.design.recipe import Encoded, Recipe
+from linmix.design.recipe import Encoded, NewRows, Recipe
 from linmix.design.survey import Survey, evaluate
 from linmix.design.table import Table, no_rows, read_table
 from linmix.errors import InputError
@@ -100,6 +100,11 @@ class Design:
     def rows(self) -> Rows:
         """All the kept rows at once."""
         return self.recipe.all_rows(self._held.encoded)
+
+    @property
+    def as_new(self) -> NewRows:
+        """The kept rows, as `Recipe.apply` gives new ones."""
+        return NewRows(self.recipe, self._held.encoded, self._held.table)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -208,6 +213,8 @@ def build(
     """
     frame = Frame(data)
     plan, vectors = make_plan(formula, frame, context)
+    if isinstance(weights, str):
+        plan = replace(plan, weights=weights)
     for name in (*extra, weights) if isinstance(weights, str) else extra:
         if name not in frame.keys:
             raise InputError(missing_column(name, frame))

@@ -31,6 +31,7 @@ class Plan:
     offsets: tuple[Expression, ...]
     variables: Mapping[str, Expression]  # those in X and Z, and the grouping variables
     predictors: tuple[str, ...]  # the variables in X and Z
+    weights: str | None = None  # their column, if they were given by name
 
     @property
     def factors(self) -> tuple[Term, ...]:

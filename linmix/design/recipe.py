@@ -76,9 +76,24 @@ class Encoded:
 class NewRows:
     """The arrays of rows to predict. Rows with missing values are left out, and `align` puts NaN in their place."""
 
-    rows: Rows
-    offset: Floats | None
+    recipe: Recipe = field(repr=False)
+    encoded: Encoded = field(repr=False)
     table: Table = field(repr=False)
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.recipe.all_rows(self.encoded)
+
+    @property
+    def offset(self) -> Floats | None:
+        return self.encoded.offset
+
+    def chunks(self, size: int, span: slice = slice(None)) -> Iterator[tuple[slice, Rows]]:
+        """The rows of `span`, built `size` at a time, each with its place among all."""
+        first, last, _ = span.indices(self.encoded.size)
+        for start in range(first, last, size):
+            at = slice(start, min(start + size, last))
+            yield at, self.recipe.rows(self.encoded, at)
 
     @property
     def index(self) -> pd.Index:
@@ -187,7 +202,7 @@ class Recipe:
         kinds = {name: self.variables[name].categorical for name in names}
         evaluated = evaluate(plan, table, categorical=kinds, factors=wanted, response=False)
         encoded = self.encode(evaluated, allow_new_levels=allow_new_levels)
-        return NewRows(self.all_rows(encoded), encoded.offset, table)
+        return NewRows(self, encoded, table)
 
     def encode(self, evaluated: Evaluated, *, allow_new_levels: bool = False) -> Encoded:
         """Translate a table's own codes into this recipe's."""

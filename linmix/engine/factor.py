@@ -39,7 +39,7 @@ class Factor:
     """
 
     def __init__(self, system: System, covs: list[Floats]) -> None:
-        self.system, self.layout = system, system.layout
+        self.system, self.layout, self.covs = system, system.layout, covs
         roots = [_roots(cov) for cov in covs]
         self._T, self._T_dual = [root for root, _ in roots], [dual for _, dual in roots]
         self.logdet: Floats | float = 0.0  # of H
