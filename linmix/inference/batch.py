@@ -11,6 +11,7 @@ import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.engine.criterion import Criterion
+from linmix.engine.responses import noise
 from linmix.engine.search import optima
 from linmix.engine.state import State
 from linmix.errors import InputError
@@ -45,9 +46,8 @@ def refit(problem: Problem, reml: bool, response: Floats, progress: bool | None 
 def accept(problem: Problem, reml: bool) -> Fitted:
     """A fit to noise. It refuses a design that no response could be fitted on, and is the `like` of a batch."""
     design = problem.design
-    noise = np.random.default_rng(0).standard_normal(design.nobs) * (problem.sigma or 1)
-    noise = noise if design.weights is None else noise / np.sqrt(design.weights)
-    return refit(problem, reml, noise if design.offset is None else noise + design.offset)
+    y = noise(design.rows, 1)[0] * (problem.sigma or 1)
+    return refit(problem, reml, y if design.offset is None else y + design.offset)
 
 
 @dataclass(frozen=True, eq=False)

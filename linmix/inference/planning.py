@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,13 +12,16 @@ from scipy import special
 
 from linmix.arrays import Floats
 from linmix.design.derived import planned
+from linmix.engine.errors import Errors
 from linmix.errors import InputError
 from linmix.inference import batch_tests
 from linmix.inference.arguments import check_alpha, check_at_hand, check_sigma
 from linmix.inference.batch import Fits, accept
 from linmix.inference.fitted import Fitted
+from linmix.inference.relatives import read_cov
 from linmix.inference.simulate import Truth, replicate
 from linmix.inference.stated import stated_beta, stated_roots
+from linmix.inference.structured import ErrorModel
 
 
 def stated_truth(like: Fitted, params: Any, varcorr: Any, sigma: float | None, pilot: Fitted | None = None) -> Truth:
@@ -32,25 +34,64 @@ def stated_truth(like: Fitted, params: Any, varcorr: Any, sigma: float | None, p
     scale = sigma**2 if sigma is not None else scale or (pilot.scale if pilot else None)
     if not scale:
         raise InputError("power needs the residual SD, as sigma=.")
-    return Truth(like, beta, roots, partial(_rescaled, like.draw_errors, (scale / like.scale) ** 0.5))
+    if pilot is None or pilot.problem.independent_errors:
+        errors = Errors(like.design.weights, np.zeros(like.design.nobs, dtype=np.intp), np.empty((0, 1)), None)
+        return Truth(like, beta, roots, partial(_draw, errors, np.empty((1, 0)), scale))
+    errors, shift = _pilots_errors(pilot, like)
+    return Truth(like, beta, roots, partial(_draw, errors, pilot.psi, scale * np.exp(shift)))
 
 
-def pilot_truth(pilot: Fitted, design: Any, weights: Any, params: Any, varcorr: Any, sigma: float | None) -> Truth:
-    """The pilot's model on the rows of `design`, with new groups."""
-    check_at_hand(design, "power")
-    if weights is None and pilot.criterion.products.logdet:
-        raise InputError("The pilot fit has weights, so power needs those of the planned rows too, as weights=.")
+def planned_fit(pilot: Fitted, data: Any, weights: Any, cov: Any, sigma: float | None) -> Fitted:
+    """The pilot's model on the planned rows, whose groups are new ones, fitted to noise."""
+    check_at_hand(data, "power")
     check_sigma(sigma)
-    problem = replace(pilot.problem, design=planned(pilot.recipe, design, weights))
-    if problem.sigma is not None and sigma is not None:
-        problem = replace(problem, sigma=float(sigma))
-    return stated_truth(accept(problem, pilot.reml), params, varcorr, sigma, pilot)
+    problem = pilot.problem
+    for name, had, given in (("weights", problem.weights_name, weights), ("cov", problem.cov, cov)):
+        if had and given is None:
+            raise InputError(f"The pilot fit has {name}=, so power needs {name}= for the planned study too.")
+    extra = () if problem.residual is None else problem.residual.columns
+    extra += () if problem.variance is None else problem.variance.recipe.plan.columns()
+    design = planned(pilot.recipe, data, weights, extra)
+    problem = replace(
+        problem,
+        design=design,
+        sigma=problem.sigma and float(sigma or problem.sigma),
+        variance=None if problem.variance is None else planned(problem.variance.recipe, design.frame),
+        cov=read_cov(cov, design),
+    )
+    return accept(problem, pilot.reml)
 
 
-def _rescaled(
-    draw: Callable[[np.random.Generator, int], Floats], factor: float, rng: np.random.Generator, count: int
-) -> Floats:
-    return draw(rng, count) * factor
+def _pilots_errors(pilot: Fitted, like: Fitted) -> tuple[Errors, float]:
+    """The planned rows' errors, under which the pilot's ψ means what it did; and how far their log σ² is from its."""
+    old, new = pilot.problem.error_model, like.problem.error_model
+    assert old is not None and new is not None
+    if _scope(old) != _scope(new):
+        raise InputError(
+            f"The pilot has estimates for {old.text} only at its own times and levels, so the planned design must "
+            "have the same ones."
+        )
+    errors = new.errors
+    if errors.series is not None:
+        errors = replace(errors, series=replace(errors.series, families=old.errors.families))
+    if old.variance is None:
+        return errors, 0.0
+    moved = (new.centres - old.centres)[old.kept]
+    return errors, float(pilot.psi[0, errors.count - len(moved) :] @ moved)
+
+
+def _scope(model: ErrorModel) -> list[Any]:
+    """What the parameters of an error model stand for."""
+    scope: list[Any] = [] if model.variance is None else [model.kept.tolist()]
+    if (repeats := model.repeats) is not None:
+        scope += [cells.labels.tolist() for cells in (repeats.time_cells, repeats.arm_cells) if cells is not None]
+        scope += [times.tolist() for times in model.arm_times] + [family.size for family in model.errors.families]
+    return scope
+
+
+def _draw(errors: Errors, psi: Floats, scale: float, rng: np.random.Generator, count: int) -> Floats:
+    drawn = errors.at(psi).colour(rng.standard_normal((1, count, len(errors.cells))))[0]
+    return drawn[:, errors.pattern.order.argsort()] * scale**0.5
 
 
 def power(

@@ -79,8 +79,11 @@ class Truth:
 
     def _effects(self, t: int, rng: np.random.Generator, count: int) -> Floats:
         """(count, k, m): new effects of one term, in each of its levels."""
-        recipe, root = self.like.recipe, self.roots[t]
-        return root @ rng.standard_normal((count, len(root), recipe.factors[recipe.random[t].factor].size))
+        layout, root = self.like.layout, self.roots[t]
+        factor = layout.terms[t].factor
+        if (relation := layout.related.get(factor)) is None:
+            return root @ rng.standard_normal((count, len(root), layout.levels[factor]))
+        return np.tensordot(root @ rng.standard_normal((count, len(root), relation.root.shape[1])), relation.root.T, 1)
 
 
 def replicate(

@@ -132,6 +132,7 @@ class Resampling(Tests):
         varcorr: Any = None,
         sigma: float | None = None,
         weights: Any = None,
+        cov: Any = None,
         n: int = 1000,
         seed: Any = None,
         alpha: float = 0.05,
@@ -143,7 +144,8 @@ class Resampling(Tests):
 
         The groups of `design` are new ones, whatever their labels. Its factors are coded, and `poly` and `scale`
         computed, as in the pilot. `params`, `varcorr` and `sigma` replace the estimates that they name, and `weights`
-        are those of the planned rows. For the other arguments and the table, see `linmix.power`.
+        and `cov` are those of the planned study. A pilot's `residual=` and `variance=` carry over to a design with the
+        same times and levels. For the other arguments and the table, see `linmix.power`.
 
         Examples
         --------
@@ -153,7 +155,8 @@ class Resampling(Tests):
         >>> bool(0.6 < res.power(design, params={"Days": 3}, seed=1).power["Days"] < 0.72)
         True
         """
-        truth = planning.pilot_truth(self._fit, design, weights, params, varcorr, sigma)
+        like = planning.planned_fit(self._fit, design, weights, cov, sigma)
+        truth = planning.stated_truth(like, params, varcorr, sigma, self._fit)
         return planning.power(truth, n, seed, alpha, type, executor, progress)
 
 

@@ -25,6 +25,12 @@ KINDS = [
     ("Reaction ~ 0 + (1 | Subject)", {}),
     ("Reaction ~ Days", {"weights": "w", "reml": False}),
 ]
+SUBJECTS = [1, *SMALL.Subject.unique()[::-1]]
+KINSHIP = pd.DataFrame(3 * 0.7 ** np.abs(np.subtract.outer(range(7), range(7))), SUBJECTS, SUBJECTS)
+STRUCTURED = [
+    ("Reaction ~ Days + (1 | Subject)", {"residual": "ar1(Days | Subject)", "variance": "~ Days"}),
+    ("Reaction ~ Days + (Days | Subject)", {"cov": {"Subject": KINSHIP}}),
+]
 
 
 def assert_drawn_from(draws, mean, cov):
@@ -39,6 +45,21 @@ def test_responses_have_the_models_mean_and_covariance(formula, options):
     res = linmix.fit(formula, SMALL, **options)
     model, offset = dense(res), 50 * SMALL.w.to_numpy() * ("offset" in formula)
     assert_drawn_from(res.simulate(10_000, seed=1).to_numpy(), model.X @ model.beta + offset, model.V)
+
+
+def test_related_levels_are_drawn_together():
+    res = linmix.fit("Reaction ~ Days + (1 | Subject)", SMALL, cov={"Subject": KINSHIP})
+    cov = res.varcorr.vcov[0] * KINSHIP.loc[SMALL.Subject, SMALL.Subject].to_numpy() + res.scale * np.eye(60)
+    assert_drawn_from(res.simulate(10_000, seed=1).to_numpy(), np.c_[np.ones(60), SMALL.Days] @ res.params, cov)
+
+
+def test_errors_are_drawn_with_their_structure():
+    data = SMALL.sample(frac=1, random_state=1).reset_index(drop=True)
+    res = linmix.fit("Reaction ~ Days", data, residual="ar1(Days | Subject)", variance="~ Days")
+    cov = np.zeros((60, 60))
+    for block in map(res.marginal_cov, data.Subject.unique()):
+        cov[np.ix_(block.index, block.index)] = block
+    assert_drawn_from(res.simulate(10_000, seed=1).to_numpy(), np.c_[np.ones(60), data.Days] @ res.params, cov)
 
 
 def test_the_scale_of_the_weights_changes_no_draw():
@@ -58,7 +79,7 @@ def test_responses_line_up_with_the_input_and_refit_takes_them_back():
     assert repr(res.refit(y)) == repr(linmix.fit(FORMULA, data.assign(Reaction=y)))
 
 
-@pytest.mark.parametrize(("formula", "options"), KINDS)
+@pytest.mark.parametrize(("formula", "options"), KINDS + STRUCTURED)
 def test_replicates_are_the_fits_to_the_simulated_responses(formula, options, monkeypatch):
     monkeypatch.setattr(batch, "CHUNK_FITS", 4)
     res = linmix.fit(formula, SMALL, **options)

@@ -70,6 +70,23 @@ def test_a_known_sigma_stays_known():
         pilot.power(studies)
 
 
+def test_a_pilots_residual_structure_carries_over():
+    pilot = linmix.fit("Reaction ~ Days", SLEEP[SLEEP.Days < 4], residual="us(Days | Subject)")
+    design, X = subjects(60, 4).sample(frac=1, random_state=1), np.c_[np.ones(4), np.arange(4)]
+    variance = np.linalg.inv(60 * X.T @ np.linalg.solve(pilot.residual_cov(), X))[1, 1]
+    assert_near(pilot.power(design, params={"Days": 3}, n=400, seed=1), "Days", exact(9 / variance, 1, 59))
+    with pytest.raises(InputError, match="its own times"):
+        pilot.power(subjects(60, 3))
+
+
+def test_a_pilots_variance_model_holds_where_the_design_is_centred_elsewhere():
+    pilot = linmix.fit("Reaction ~ Days", SLEEP, variance="~ Days")
+    variances = np.square(pilot.simulate(4000, seed=1).std(axis=1))[SLEEP.Days >= 6].to_numpy()[:4]
+    design, X = subjects(100, 4).eval("Days = Days + 6"), np.c_[np.ones(4), np.arange(6, 10)]
+    variance = np.linalg.inv(100 * X.T @ (X / variances[:, None]))[1, 1]
+    assert_near(pilot.power(design, params={"Days": 5}, n=400, seed=1), "Days", exact(25 / variance, 1, 398))
+
+
 def test_every_form_of_the_parameters_gives_the_same_studies():
     table, names = PILOT.varcorr, ["Intercept", "Days"]
     a, b, c, _ = table.vcov
