@@ -10,6 +10,7 @@ import pandas as pd
 
 from linmix.errors import InputError
 from linmix.inference import blups, components, least_squares
+from linmix.inference.arguments import need_rows
 from linmix.inference.fitted import Fitted
 
 
@@ -119,11 +120,13 @@ class Estimates:
     @property
     def fittedvalues(self) -> pd.Series:
         """Xβ + Zb and any offset, on the input's index, with NaN where a row was dropped."""
+        need_rows(self._fit.design, "fittedvalues")
         return self._fit.design.align(self._fit.design.response - self._fit.residuals)
 
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`, not weighted."""
+        need_rows(self._fit.design, "resid")
         return self._fit.design.align(self._fit.residuals.copy())
 
     @property
@@ -133,6 +136,7 @@ class Estimates:
 
     def marginal_cov(self, level: Any, group: str | None = None) -> pd.DataFrame:
         """Var(y) among the rows of one level. Name the `group` if several factors have that level."""
+        need_rows(self._fit.design, "marginal_cov")
         return components.marginal_cov(self._fit, level, group)
 
     @property
