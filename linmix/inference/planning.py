@@ -90,8 +90,9 @@ def _scope(model: ErrorModel) -> list[Any]:
 
 
 def _draw(errors: Errors, psi: Floats, scale: float, rng: np.random.Generator, count: int) -> Floats:
-    drawn = errors.at(psi).colour(rng.standard_normal((1, count, len(errors.cells))))[0]
-    return drawn[:, errors.pattern.order.argsort()] * scale**0.5
+    drawn = np.empty((count, len(errors.cells)))
+    drawn[:, errors.pattern.order] = errors.at(psi).colour(rng.standard_normal((1, *drawn.shape)))[0]
+    return drawn * scale**0.5
 
 
 def power(
