@@ -243,7 +243,10 @@ class Recipe:
 
     @property
     def chunk_rows(self) -> int:
-        return max(1, min(CHUNK_ROWS, CHUNK_VALUES // max(self._row_width, 1)))
+        """With very many levels a chunk is longer, so that it visits each level's sums more than once."""
+        width = max(self._row_width, 1)
+        visits = 2 * max((factor.size for factor in self.factors), default=0)
+        return max(1, min(CHUNK_ROWS, CHUNK_VALUES // width), min(visits, 2 * CHUNK_VALUES // width))
 
     def chunks(self, size: int) -> Iterator[slice]:
         return (slice(start, min(start + self.chunk_rows, size)) for start in range(0, size, self.chunk_rows))

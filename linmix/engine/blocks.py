@@ -15,11 +15,11 @@ def sandwich(left: Floats, blocks: Floats, right: Floats) -> Floats:
     return right[:, None] @ half.reshape(*half.shape[:2], *blocks.shape[2:])
 
 
-def times(blocks: Floats, vectors: Floats) -> Floats:
+def times(blocks: Floats, vectors: Floats, out: Floats | None = None) -> Floats:
     """block @ vector at each of the n places, for `vectors` (B, c, l, n); returns (B, c, k, n)."""
     if blocks.shape[1:3] == (1, 1):
-        return blocks * vectors
-    return np.einsum("bkln,bcln->bckn", blocks, vectors)
+        return np.multiply(blocks, vectors, out=out)
+    return np.einsum("bkln,bcln->bckn", blocks, vectors, out=out)
 
 
 def product(first: Floats, second: Floats) -> Floats:
@@ -50,10 +50,13 @@ def invert_roots(blocks: Floats) -> Floats:
     return blocks
 
 
-def add_at(totals: Floats, places: Ints, values: Floats) -> None:
-    """totals[..., places] += values, counting repeated places. NumPy's own is only fast in one dimension."""
-    for index in np.ndindex(totals.shape[:-1]):
-        np.add.at(totals[index], places, values[index])
+def add_at(totals: Floats, places: Ints, values: Floats, factor: Floats | None = None) -> None:
+    """totals[..., places] += values * factor, counting repeated places. NumPy's own is only fast in one dimension."""
+    if totals.ndim > 1:
+        for total, value in zip(totals, values, strict=True):
+            add_at(total, places, value, factor)
+    else:
+        np.add.at(totals, places, values if factor is None else values * factor)
 
 
 def compress(keys: Ints, size: int) -> tuple[Ints, Ints]:

@@ -10,7 +10,7 @@ from linmix.arrays import Floats
 from linmix.engine.blocks import invert_roots, outer_sum, product, sandwich, times
 from linmix.engine.fronts import Fronts
 from linmix.engine.plan import Patch
-from linmix.engine.system import System, apply
+from linmix.engine.system import System, add_applied
 
 # Variances are floored here so that T can be inverted. Cholesky's accuracy does not depend on a diagonal scaling,
 # so working in the eigenvectors of Σ keeps the derivatives exact at a singular Σ.
@@ -73,9 +73,9 @@ class Factor:
             changed[:, patch.span] = blocks.reshape(len(entries), -1)
         return changed
 
-    def _lead_times(self, blocks: Floats, vectors: Floats) -> Floats:
-        applied = times(blocks, vectors.reshape(*vectors.shape[:2], *blocks.shape[2:]))
-        return applied.reshape(*applied.shape[:2], -1)
+    def _lead_times(self, blocks: Floats, vectors: Floats, out: Floats) -> None:
+        assert self.layout.lead is not None
+        times(blocks, self.layout.part(vectors, self.layout.lead), self.layout.part(out, self.layout.lead))
 
     def _rest_times(self, change: list[Floats], vectors: Floats) -> Floats:
         layout, parts = self.layout, []
@@ -87,29 +87,33 @@ class Factor:
 
     def solve(self, cross: Floats) -> tuple[Floats, Floats]:
         """From Zᵀw for some vectors w, (B, c, q): their BLUPs b = K Zᵀw, and a = ZᵀH⁻¹w, so that b = G a."""
-        layout, system = self.layout, self.system
+        layout, split = self.layout, self.layout.split
         if not layout.size:
             return cross, cross
-        lead, rest = cross[..., : layout.split], cross[..., layout.split :]
-        if not layout.rest:
-            return self._lead_times(self._K, lead), self._lead_times(self._E, lead)
-        if layout.split:
-            rest = rest - apply(system.lead_links_T, self._lead_times(self._K, lead))
-        spherical = self._fronts.solve(self._rest_times([T.mT for T in self._T], rest))
-        b, a = self._rest_times(self._T, spherical), self._rest_times(self._T_dual, spherical)
-        if not layout.split:
-            return b, a
-        lead = lead - apply(system.lead_links, b)
-        return (
-            np.concatenate([self._lead_times(self._K, lead), b], axis=2),
-            np.concatenate([self._lead_times(self._E, lead), a], axis=2),
-        )
+        shape = max(len(cross), len(self._T[0])), *cross.shape[1:]
+        b, a = np.empty(shape), np.empty(shape)
+        if layout.rest:
+            left = np.array(np.broadcast_to(cross, shape))  # what the other factors leave for each
+            if split:
+                self._lead_times(self._K, cross, b)
+                add_applied(left[..., split:], self.system.lead_links_T, b[..., :split], subtract=True)
+            spherical = self._fronts.solve(self._rest_times([T.mT for T in self._T], left[..., split:]))
+            b[..., split:], a[..., split:] = (self._rest_times(T, spherical) for T in (self._T, self._T_dual))
+            if split:
+                add_applied(left[..., :split], self.system.lead_links, b[..., split:], subtract=True)
+            cross = left
+        if split:
+            self._lead_times(self._K, cross, b)
+            self._lead_times(self._E, cross, a)
+        return b, a
 
     def project(self, vectors: Floats) -> Floats:
         """ZᵀH⁻¹Z applied to `vectors` (B, c, q)."""
-        if not self.layout.rest:
-            return self._lead_times(self._EA, vectors)
-        return self.solve(self.system.multiply(vectors))[1]
+        if self.layout.rest:
+            return self.solve(self.system.multiply(vectors))[1]
+        projected = np.empty((max(len(vectors), len(self._EA)), *vectors.shape[1:]))
+        self._lead_times(self._EA, vectors, projected)
+        return projected
 
     @cached_property
     def _EA(self) -> Floats:

@@ -77,15 +77,18 @@ def factor_columns(layout: Layout, terms: Sequence[Floats]) -> list[Floats]:
 
 def accumulate(chunks: Iterable[tuple[Rows, Floats]], layout: Layout) -> Sums:
     """The sums for W = [X, extra], from chunks of rows, each with its extra columns (e, n). `Rows.y` is not read."""
-    n, log_weights = 0, 0.0
+    n, log_weights, buffer = 0, 0.0, np.empty((0, 0))
     own = [np.zeros((k, k, m)) for k, m in zip(layout.widths, layout.levels, strict=True)]
     pieces: dict[tuple[int, int], list[Links]] = {pair: [] for pair in combinations(layout.order, 2)}
     for rows, extra in chunks:
         if not len(rows.y):
             continue
         X = rows.X
-        dense = np.concatenate([X.dense, extra, np.ones((1, len(rows.y)))])
-        d = len(dense)
+        d = len(X.dense) + len(extra) + 1
+        if buffer.shape[1] < len(rows.y):
+            buffer = np.ones((d, len(rows.y)))
+        dense = buffer[:, : len(rows.y)]
+        np.concatenate([X.dense, extra], out=dense[:-1])
         if not n:
             size = d + (0 if X.wide is None else X.wide.shape[1])
             reserve(6 * size * (size + layout.size), [])
@@ -99,9 +102,9 @@ def accumulate(chunks: Iterable[tuple[Rows, Floats]], layout: Layout) -> Sums:
         for f, (codes, z) in enumerate(zip(rows.codes, weighted_Z, strict=True)):
             totals = layout.part(cross, f)
             for r, column in enumerate(z):
-                ones = column[0] == 1 and (column == 1).all()
-                add_at(totals[: d - 1, r], codes, dense[:-1] if ones else dense[:-1] * column)
-                add_at(own[f][r, r:], codes, Z[f][r:] if ones else Z[f][r:] * column)
+                factor = None if column[0] == 1 and (column == 1).all() else column
+                add_at(totals[: d - 1, r], codes, dense[:-1], factor)
+                add_at(own[f][r, r:], codes, Z[f][r:], factor)
         for (f, g), found in pieces.items():
             found.append(Links(rows.codes[f], rows.codes[g], weighted_Z[f][:, None] * Z[g]))
         if X.wide is not None:

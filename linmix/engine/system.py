@@ -13,6 +13,7 @@ from linmix.engine.plan import Patch, Plan
 from linmix.engine.sums import Links
 
 SMALL = 100_000  # entries up to which a matrix of links is kept dense
+FEW = 6  # vectors up to which a sparse product is quicker one at a time than on their transpose
 
 
 def apply(matrix: Floats | sparse.sparray, vectors: Floats) -> Floats:
@@ -20,6 +21,16 @@ def apply(matrix: Floats | sparse.sparray, vectors: Floats) -> Floats:
     flat = vectors.reshape(-1, vectors.shape[-1])
     applied = flat @ matrix.T if isinstance(matrix, np.ndarray) else (matrix @ flat.T).T
     return applied.reshape(*vectors.shape[:-1], -1)
+
+
+def add_applied(totals: Floats, matrix: Floats | sparse.sparray, vectors: Floats, subtract: bool = False) -> None:
+    """totals += `apply(matrix, vectors)`, in place."""
+    update = np.subtract if subtract else np.add
+    if isinstance(matrix, np.ndarray) or vectors.size > FEW * vectors.shape[-1]:
+        update(totals, apply(matrix, vectors), out=totals)
+    else:
+        for index in np.ndindex(vectors.shape[:-1]):
+            update(totals[index], matrix @ vectors[index], out=totals[index])
 
 
 class System:
@@ -95,21 +106,23 @@ class System:
     def multiply(self, vectors: Floats) -> Floats:
         """ZᵀZ applied to `vectors` (B, c, q)."""
         layout, split = self.layout, self.layout.split
-        parts = [times(self.own[f][None], layout.part(vectors, f)) for f in layout.order]
-        result = np.concatenate([part.reshape(*vectors.shape[:2], -1) for part in parts], axis=2)
+        result = np.empty(vectors.shape)
+        for f, own in enumerate(self.own):
+            times(own[None], layout.part(vectors, f), layout.part(result, f))
         rest = vectors[..., split:]
         if split:
-            result[..., :split] += apply(self.lead_links, rest)
-            result[..., split:] += apply(self.lead_links_T, vectors[..., :split])
+            add_applied(result[..., :split], self.lead_links, rest)
+            add_applied(result[..., split:], self.lead_links_T, vectors[..., :split])
         if any(f != layout.lead for f, _ in self.links):
-            result[..., split:] += apply(self._rest_links, rest) + apply(self._rest_links.T, rest)
+            add_applied(result[..., split:], self._rest_links, rest)
+            add_applied(result[..., split:], self._rest_links.T, rest)
         return result
 
     def schur(self, K: Floats, root: Floats) -> Floats:
         """V = V₀ − Σⱼ Bⱼᵀ Kⱼ Bⱼ, as (B, entries). `root` holds a root of K for each heavy level."""
         values = np.tile(self.values, (len(K), 1))
         for patch, found in self._maps:
-            values[:, patch.span] -= apply(found.T, K.reshape(len(K), -1))
+            add_applied(values[:, patch.span], found.T, K.reshape(len(K), -1), subtract=True)
         if self._heavy.size:
             scaled = np.einsum("bklm,kmn->blmn", root, self._heavy).reshape(len(K), -1, self.plan.size)
             values -= lower_gram(scaled).reshape(len(K), -1).take(self.plan.tree.fronts[0].places, 1)
@@ -127,8 +140,9 @@ class System:
         assert self.layout.lead is not None
         N = np.zeros((len(entries), *self.own[self.layout.lead].shape))
         for patch, found in self._maps:
-            half = apply(found, entries[:, patch.span]).reshape(N.shape)
-            N += half if patch.own else half + half.swapaxes(1, 2)
+            add_applied(N.reshape(len(N), -1), found, entries[:, patch.span] * (1 if patch.own else 2))
+        if N.shape[1] > 1:
+            N = (N + N.swapaxes(1, 2)) / 2
         if self._heavy.size:
             N[..., self.plan.heavy] = np.einsum("bkmn,lmn->bklm", self._heavy_times(entries), self._heavy)
         return N
