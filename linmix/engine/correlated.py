@@ -201,9 +201,9 @@ class Correlated(Criterion):
     def degenerate(self, phi: Floats) -> Flags:
         return self.errors.at_bound(phi[:, self.tail]).any(1) | self.errors.lopsided(phi[:, self.tail])
 
-    def _local(self, phi: Floats, members: Ints) -> Local:
-        state, psi = self.at(phi, members), phi[:, self.tail]
-        local, own = self._near(phi, state, self.term_covs(phi)), np.arange(self.count)[self.tail]
+    def near(self, phi: Floats, state: State) -> Local:
+        psi = phi[:, self.tail]
+        local, own = super().near(phi, state), np.arange(self.count)[self.tail]
         local.gradient[:, self.tail], local.units[:, self.tail] = self._error_gradient(state), self.errors.units(psi)
         local.hessian[:, own, own] += self.errors.curvature(psi, local.gradient[:, self.tail])
         return local

@@ -115,15 +115,14 @@ class Criterion:
         return Local(*self.map(self._local, phi, members))
 
     def _local(self, phi: Floats, members: Ints) -> Local:
-        covs = self.term_covs(phi)
-        return self._near(phi, self.state(covs, self.products.border[members]), covs)
+        return self.near(phi, self.at(phi, members))
 
-    def _near(self, phi: Floats, state: State, covs: Sequence[Floats]) -> Local:
-        """The gradient and the units are filled in for the terms' parameters only."""
-        layout, directions = self.products.layout, self.directions(phi)
+    def near(self, phi: Floats, state: State) -> Local:
+        """`local` at φ, whose state is given. The gradient and the units of any further parameters are left unset."""
+        layout, covs, directions = self.products.layout, self.term_covs(phi), self.directions(phi)
         slopes = layout.split_terms(state.slopes())
         information, with_scale = self.information(directions, state)
-        if self.known_scale is None:
+        if state.profiled:
             information -= with_scale[:, :, None] * with_scale[:, None] / state.df
         hessian, units, gradient = information.copy(), np.empty(phi.shape), np.empty(phi.shape)
         for term, span, cov, direction, slope, trace in zip(

@@ -7,7 +7,7 @@ confidence region, needs no way to hold the function constant, and treats an end
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from linmix.arrays import Flags, Floats, Ints
 from linmix.engine.newton import Local, minimise
 
-ROUNDS = 14
+ROUNDS, STEPS = 20, 80
 NARROWING = 3.0  # of the penalty's margin, from one round to the next
 
 
@@ -42,11 +42,13 @@ class Extremes(NamedTuple):
     value: Floats  # (B,): the goal's, carried on to where the deviance is exactly the cutoff
     inside: Flags  # (B,): the goal can grow no further, although the deviance is below the cutoff
     converged: Flags  # (B,)
-    prices: Floats  # (B,): the profile's slope, deviance per unit of the goal
 
 
 def first_guess(region: Region, x: Floats, here: Local, members: Ints, cutoff: float) -> tuple[Floats, Floats]:
-    """The extremes and the prices, were the deviance quadratic about `x`, where it is `here`, and the goals linear."""
+    """The extremes, were the goals linear and the deviance quadratic about `x`, where it is `here`.
+
+    Also their prices (B,): the slopes of the profiles there, in deviance per unit of the goal.
+    """
     units = here.units
     curvatures, axes = np.linalg.eigh(here.hessian * units[:, None] * units[:, :, None])
     slopes = ((region.goal(x, members).gradient * units)[:, None] @ axes)[:, 0]
@@ -58,57 +60,88 @@ def first_guess(region: Region, x: Floats, here: Local, members: Ints, cutoff: f
 def extremes(
     region: Region,
     start: Floats,
+    home: Floats,
     prices: Floats,
     members: Ints,
     cutoff: float,
     tolerance: float,
     tick: Callable[[], object],
 ) -> Extremes:
-    """Climb from each row of `start`. `tolerance` is in deviance, as a share of the cutoff."""
-    x, prices, todo = start.copy(), prices.copy(), np.arange(len(start))
-    value = region.goal(x, members).value
-    ends, inside, converged = value.copy(), np.zeros(len(x), dtype=bool), np.zeros(len(x), dtype=bool)
-    margin = cutoff / 2
-    for done_before in range(ROUNDS):
-        merit = partial(_merit, region, members, value.copy(), prices, cutoff, margin)
-        rough = tolerance if done_before else max(tolerance, 1e-5)
-        found = minimise(merit, x[todo], merit(x[todo], todo), todo, rough * cutoff, tick)
-        x[todo] = found.phi
-        gained = region.goal(found.phi, members[todo]).value - value[todo]
-        value[todo] += gained
-        # The penalty's slope, which is one where the deviance is the cutoff.
-        pressure = np.sqrt(np.maximum(2 * (found.value + prices[todo] * gained) / margin, 0))
-        short = margin * (1 - pressure)
-        crossed = (np.abs(short) < np.sqrt(tolerance) * cutoff) & (pressure > 0.5) & (rough == tolerance)
-        inside[todo] = (pressure < 0.01) & (np.abs(gained) < 1e-6) & (done_before > 0)
-        prices[todo] /= np.maximum(pressure, 0.1)
-        ends[todo] = value[todo] + np.where(crossed, short / prices[todo], 0)
+    """Climb from each row of `start`, or failing that from `home` (P,), which is well within the region.
+
+    `tolerance` is in deviance, as a share of the cutoff.
+    """
+    x, todo, near = start.copy(), np.arange(len(start)), np.sqrt(tolerance) * cutoff
+    merit = _Merit(region, members, region.goal(x, members).value, prices.copy(), cutoff, cutoff / 2)
+    ends, inside, converged = np.zeros(len(x)), np.zeros(len(x), dtype=bool), np.zeros(len(x), dtype=bool)
+    deviance, excess = region.deviance(x, members), np.full(len(x), np.inf)
+    for attempt in range(ROUNDS):
+        found = minimise(merit, x[todo], merit.of(deviance, x[todo], todo), todo, tolerance * cutoff, tick, STEPS)
+        x[todo] = found.phi + found.step
+        deviance = region.deviance(x[todo], members[todo])
+        harmed = ~(merit.of(deviance, x[todo], todo).value <= found.value + tolerance * cutoff)
+        _move(region, x, deviance, members, todo, harmed, found.phi[harmed])
+
+        value, over = region.goal(x[todo], members[todo]).value, deviance.value - cutoff
+        pressure = merit.pressure(deviance.value)
+        crossed = (np.abs(over) < near) & (found.converged | (attempt > 8))
+        inside[todo] = (pressure < 0.01) & (np.abs(value - merit.origins[todo]) < 1e-6) & (attempt > 0)
+        merit.prices[todo] /= np.clip(np.nan_to_num(pressure, nan=1), 0.1, 10)
+        merit.origins[todo], ends[todo] = value, value - np.where(crossed, over / merit.prices[todo], 0)
         converged[todo] = crossed | inside[todo]
-        todo = todo[~converged[todo] & np.isfinite(found.value)]
+
+        # A wide margin can let a member slip into a hollow outside the region, which no price will get it out of.
+        lost = ~converged[todo] & ~(over < 0.7 * excess[todo])
+        excess[todo] = np.where((over > 0) & ~lost, over, np.inf)
+        _move(region, x, deviance, members, todo, lost, home)
+
+        deviance, todo = Local(*(each[~converged[todo]] for each in deviance)), todo[~converged[todo]]
         if not len(todo):
             break
-        margin /= NARROWING
-    return Extremes(x, ends, inside, converged, prices)
+        merit = replace(merit, margin=max(merit.margin / NARROWING, 2 * near))
+    return Extremes(x, ends, inside, converged)
 
 
-def _merit(
-    region: Region, members: Ints, origins: Floats, prices: Floats, cutoff: float, margin: float, x: Floats, at: Ints
-) -> Local:
+def _move(region: Region, x: Floats, deviance: Local, members: Ints, todo: Ints, which: Flags, to: Floats) -> None:
+    """Change some of x[todo], and the `deviance` with them."""
+    if which.any():
+        x[todo[which]] = to
+        for kept, new in zip(deviance, region.deviance(x[todo[which]], members[todo[which]]), strict=True):
+            kept[which] = new
+
+
+@dataclass(frozen=True)
+class _Merit:
     """(deviance − cutoff + margin)₊² / (2 margin) − price · goal, whose every minimum lies on the profile."""
-    deviance, goal, price = region.deviance(x, members[at]), region.goal(x, members[at]), prices[at]
-    pressure = np.maximum((deviance.value - cutoff) / margin + 1, 0)
-    slope = deviance.gradient
-    hessian = (
-        pressure[:, None, None] * deviance.hessian
-        + (pressure > 0)[:, None, None] * slope[:, None] * slope[:, :, None] / margin
-        - price[:, None, None] * goal.hessian
-    )
-    # Within the margin nothing else tells a step how small the region is.
-    width = np.sqrt(8 * cutoff / np.abs(deviance.hessian.diagonal(0, 1, 2)))
-    return Local(
-        margin * pressure**2 / 2 - price * (goal.value - origins[at]),
-        pressure[:, None] * slope - price[:, None] * goal.gradient,
-        hessian,
-        np.minimum(deviance.units, width),
-        hessian,
-    )
+
+    region: Region
+    members: Ints
+    origins: Floats  # of the goals, so that the value stays small and keeps its digits
+    prices: Floats
+    cutoff: float
+    margin: float
+
+    def pressure(self, deviance: Floats) -> Floats:
+        """The penalty's slope, which is one at the cutoff. At a minimum the profile's slope is price / pressure."""
+        return np.maximum((deviance - self.cutoff) / self.margin + 1, 0)
+
+    def __call__(self, x: Floats, at: Ints) -> Local:
+        return self.of(self.region.deviance(x, self.members[at]), x, at)
+
+    def of(self, deviance: Local, x: Floats, at: Ints) -> Local:
+        goal, price = self.region.goal(x, self.members[at]), self.prices[at]
+        pressure, slope = self.pressure(deviance.value), deviance.gradient
+        hessian = (
+            pressure[:, None, None] * deviance.hessian
+            + (pressure > 0)[:, None, None] * slope[:, None] * slope[:, :, None] / self.margin
+            - price[:, None, None] * goal.hessian
+        )
+        # Where there is no pressure, nothing else tells a step how small the region is.
+        width = np.sqrt(8 * self.cutoff / np.abs(deviance.hessian.diagonal(0, 1, 2)))
+        return Local(
+            self.margin * pressure**2 / 2 - price * (goal.value - self.origins[at]),
+            pressure[:, None] * slope - price[:, None] * goal.gradient,
+            hessian,
+            np.minimum(deviance.units, width),
+            hessian,
+        )

@@ -39,6 +39,7 @@ def minimise(
     members: Ints,
     tolerance: float,
     tick: Callable[[], object] = lambda: None,
+    steps: int = STEPS,
 ) -> Minimum:
     """Descend from each row of `start` until less than `tolerance` is left to gain.
 
@@ -53,11 +54,13 @@ def minimise(
     index, phi, here = np.flatnonzero(usable), start[usable], Local(*(each[usable] for each in here))
     radius, secant = np.full(len(index), FIRST_RADIUS), np.zeros((len(index), size, size))
     earlier = np.zeros(len(index))  # what the step before promised, if it was taken
-    for remaining in reversed(range(STEPS if len(index) else 0)):
+    for remaining in reversed(range(steps if len(index) else 0)):
         tick()
         step, gain, length = _propose(here, secant, radius)
         # The last step is taken unseen, so what counts is what it leaves, judging by the progress so far.
-        moving = (gain * np.maximum(10 * gain / np.maximum(earlier, 10 * gain + 1e-300), 1e-3) > tolerance) & (remaining > 0)
+        moving = (gain * np.maximum(10 * gain / np.maximum(earlier, 10 * gain + 1e-300), 1e-3) > tolerance) & (
+            remaining > 0
+        )
         if not moving.all():
             done = index[~moving]
             for kept, values in zip(found, (phi, step, here.value, here.units), strict=False):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -47,9 +49,35 @@ class State:
         logs = log_diagonal(self._root)
         self._pivot = np.exp(-2 * logs[:, p])
         self.rss = self._pivot if scale is None else self._pivot - scale
-        self.scale = self.rss / self.df if scale is None else np.broadcast_to(scale, self.rss.shape)
         self.logdet = factor.logdet + products.logdet + reml * (products.basis.logdet - 2 * logs[:, :p].sum(1))
+        self._take_scale(scale)
+
+    def _take_scale(self, scale: Floats | None) -> None:
+        self.profiled = scale is None
+        self.scale = self.rss / self.df if scale is None else scale * np.ones(len(self.rss))
         self.value = self.logdet + self.rss / self.scale + self.df * np.log(2 * np.pi * self.scale)
+
+    def at_scale(self, scale: Floats) -> Self:
+        """At another σ² (B,), on the same factorisation. No derivative of this state may have been read yet."""
+        state = copy.copy(self)
+        state._take_scale(scale)
+        return state
+
+    def holding(self, L: Floats, values: Floats) -> tuple[Self, Floats]:
+        """As `at_scale`, for ML where each row of `L` (B, p) times γ is held at its value; and ∂ value / ∂ `values`."""
+        axis = (self.cov_root @ L[..., None])[..., 0]
+        spread = np.linalg.norm(axis, axis=1)
+        axis, miss = (
+            axis / spread[:, None],
+            ((L * (self.border.effects - self.sweep[:, -1, :-1])).sum(1) - values) / spread,
+        )
+        # That combination of Q leaves the fixed part, and what it explained joins the residual.
+        state, along = copy.copy(self), axis[:, None] @ self._root[:, :-1]
+        state._pivot, state.rss = self._pivot + miss**2, self.rss + miss**2
+        last = (self.sweep[:, -1:] + miss[:, None, None] * along) / np.sqrt(state._pivot)[:, None, None]
+        state._root = np.concatenate([self._root[:, :-1] - axis[..., None] * along, last], axis=1)
+        state._take_scale(None if self.profiled else self.scale)
+        return state, -2 * miss / (spread * state.scale)
 
     @property
     def cancellation(self) -> Floats:

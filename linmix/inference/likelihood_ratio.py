@@ -38,7 +38,8 @@ def chi_square_test(small: Fitted, large: Fitted, gain: float, lost: Sequence[in
     if gain < -MISSED:
         return Test(df=df, test="none: the larger fit missed its optimum")
     gain, on_boundary = statistic(gain), [t for t, rank in enumerate(lost) if rank]
-    if len(on_boundary) == 1 and small.p == large.p and on_boundary[0] not in large.optimum.flat:
+    determined = [t for t in range(len(large.layout.terms)) if t not in large.optimum.flat]
+    if len(on_boundary) == 1 and on_boundary[0] in determined and small.p == large.p:
         structure = large.layout.terms[on_boundary[0]].structure
         is_unstructured = 2 * structure.count == structure.size * (structure.size + 1)
         if df == 1 or (is_unstructured and sum(lost) == 1 and df == structure.size):

@@ -17,6 +17,8 @@ from linmix.inference.fitted import Fitted
 
 Order = Ints | slice
 
+EXACT = 1e-8  # the relative error within which one covariance matrix is another
+
 
 def _alike(first: Floats, second: Floats) -> bool:
     """Equal but for rounding, as after a round trip through text."""
@@ -86,13 +88,22 @@ class _Sketch:
         """Per term, (k², c²)."""
         layout, count = self.fit.layout, len(self.probes)
         totals = z_project(layout, self.fit.basis, self.fit.design.rows, self.probes)
-        parts = (layout.part(totals, term.factor)[:, at] for term, at in zip(layout.terms, layout.columns, strict=True))
+        pairs = zip(layout.terms, layout.columns, strict=True)
+        parts = (layout.rooted(totals, term.factor)[:, columns] for term, columns in pairs)
         return [np.tensordot(part, part, (2, 2)).transpose(1, 3, 0, 2).reshape(-1, count**2) for part in parts]
 
     @cached_property
-    def _errors(self) -> Floats:
+    def _independent(self) -> Floats:
         weights = self.fit.design.weights
         return (self.probes if weights is None else self.probes / weights) @ self.probes.T
+
+    def _errors(self, phi: Floats) -> Floats:
+        """(c, c)"""
+        model = self.fit.problem.error_model
+        if model is None:
+            return self._independent
+        probes = self.probes[None, :, model.errors.pattern.order]
+        return model.errors.at(phi[None, -model.errors.count :]).times(probes)[0] @ probes[0].T
 
     @cached_property
     def sizes(self) -> Floats:
@@ -102,7 +113,7 @@ class _Sketch:
 
     def __call__(self, phi: Floats) -> Floats:
         covs = self.fit.criterion.term_covs(phi[None])
-        total = self._errors.ravel() + sum(cov.ravel() @ piece for cov, piece in zip(covs, self._pieces, strict=True))
+        total = self._errors(phi).ravel() + sum(map(np.dot, map(np.ravel, covs), self._pieces))
         return total[np.tri(len(self.probes), dtype=bool).ravel()]
 
     def typical(self, sign: int, rng: np.random.Generator) -> Floats:
@@ -115,11 +126,16 @@ class _Sketch:
             np.fill_diagonal(correlations, 1)
             correlations += np.eye(k) * max(0.2 - np.linalg.eigvalsh(correlations)[0], 0)
             parts.append(term.structure.nearest((correlations * np.outer(sds, sds))[None])[0])
+        if (model := self.fit.problem.error_model) is not None:
+            errors = model.errors
+            r = [family.guess(np.array([0.4 if sign > 0 else -0.4 / family.size]))[0] for family in errors.families]
+            psi = np.r_[errors.sine.angles(np.concatenate([np.empty(0), *r])), np.zeros(len(errors.columns))]
+            parts.append(psi + rng.uniform(0.02, 0.08, len(psi)) * errors.units(psi[None])[0])
         return np.concatenate(parts)
 
 
 def nested(small: Fitted, large: Fitted, order: Order) -> list[int] | None:
-    """None unless `large` can imitate `small`; else the rank that each of its terms loses in doing so."""
+    """None unless `large` can imitate `small`; else the rank that each of its terms, and last its errors, lose by it."""
     known, wanted = large.problem.sigma, small.problem.sigma
     if small.p > large.p or (known is not None and wanted is None) or not _means_nested(small, large, order):
         return None
@@ -131,7 +147,10 @@ def nested(small: Fitted, large: Fitted, order: Order) -> list[int] | None:
     scale = None if known is None or wanted is None else (known / wanted) ** 2
     ranks = np.zeros(len(large.layout.terms), dtype=np.intp)
     for sign in (1, -1):
-        phi = _imitate(inner(inner.typical(sign, rng)), outer, scale, [sign, -sign], rng)
+        given = inner.typical(sign, rng)
+        # Models that differ only in their fixed effects need no search.
+        starts = [given] * (len(given) == large.criterion.count) + [outer.typical(each, rng) for each in (sign, -sign)]
+        phi = _imitate(inner(given), outer, scale, starts)
         if phi is None:
             return None
         pairs = zip(large.criterion.term_covs(phi[None]), outer.sizes, strict=True)
@@ -142,25 +161,24 @@ def nested(small: Fitted, large: Fitted, order: Order) -> list[int] | None:
         k - widths.get(factor.name, 0) for factor, k in zip(large.recipe.factors, large.layout.widths, strict=True)
     ]
     pairs = zip(large.layout.terms, ranks.tolist(), strict=True)
-    return [max(min(term.structure.size - int(rank), spare[term.factor]), 0) for term, rank in pairs]
+    lost = [max(min(term.structure.size - int(rank), spare[term.factor]), 0) for term, rank in pairs]
+    residual = large.problem.residual  # only sp_exp has independence on its boundary
+    return [*lost, int(residual is not None and residual.name == "sp_exp" and small.problem.residual is None)]
 
 
-def _imitate(
-    target: Floats, sketch: _Sketch, scale: float | None, signs: list[int], rng: np.random.Generator
-) -> Floats | None:
+def _imitate(target: Floats, sketch: _Sketch, scale: float | None, starts: list[Floats]) -> Floats | None:
     """Parameters at which the `sketch` times `scale`, or else times any number, is the `target`; None if none are."""
-    from scipy.optimize import least_squares
 
     def miss(phi: Floats) -> Floats:
         found = sketch(phi)
         return (found * (scale or found @ target / (found @ found)) - target) / np.linalg.norm(target)
 
-    for sign in signs:
-        phi = sketch.typical(sign, rng)
-        if len(phi):
-            phi = least_squares(
-                miss, phi, x_scale=np.abs(phi) + np.abs(phi).mean(), gtol=1e-15, xtol=1e-12, ftol=1e-6
-            ).x
-        if np.linalg.norm(miss(phi)) < 1e-8:
+    for phi in starts:
+        if len(phi) and np.linalg.norm(miss(phi)) > EXACT:
+            from scipy.optimize import least_squares
+
+            sizes = np.abs(phi) + np.abs(phi).mean()
+            phi = least_squares(miss, phi, x_scale=sizes, gtol=1e-15, xtol=1e-12, ftol=1e-4, max_nfev=100).x
+        if np.linalg.norm(miss(phi)) <= EXACT:
             return phi
     return None

@@ -17,12 +17,14 @@ from linmix.engine.newton import Local, minimise
 from linmix.engine.state import State
 from linmix.engine.threads import one_thread
 from linmix.errors import InputError
-from linmix.inference.components import components
+from linmix.inference.components import Component, components
 from linmix.inference.fitted import Fitted, coefficients
 from linmix.inference.regions import Coefficients, Components, Likelihood
 from linmix.progress import Progress
 
 CHEAP = 1e6  # operations per evaluation below which each end is also sought from other starts
+FEW = 5  # levels for each of a factor's columns, and as many more
+STARTS = 5
 BETTER = 1e-3  # in deviance
 
 
@@ -107,32 +109,47 @@ class _Profile:
     def of_components(self) -> Floats:
         recipe, sigma = self.fit.recipe, self.fit.problem.sigma
         rows = components(recipe)
-        ends = {row: (-1.0, 1.0) for row in rows} | ({} if sigma is None else {rows[-1]: (sigma, sigma)})
+        ends = {row: [-1.0, 1.0] for row in rows} | ({} if sigma is None else {rows[-1]: [sigma, sigma]})
 
-        def find(chosen: list) -> None:
+        def find(chosen: list[Component]) -> None:
             if chosen:
-                region = Components(self.criterion, self.phi, self.state, chosen, self.typical)
+                least = np.array([(ends[Component(t, i, i)][0], ends[Component(t, j, j)][0]) for t, i, j in chosen])
+                region = Components(self.criterion, self.phi, self.state, chosen, self.typical, least)
                 found = self._climb(region)
-                ends.update(zip(chosen, region.ends(found.value, found.inside), strict=True))
+                ends.update(zip(chosen, region.ends(found.value, found.inside).tolist(), strict=True))
+
+        def is_free(t: int, i: int) -> bool:
+            """A variable without variance has any correlation, unless a structure ties it to the others'."""
+            return recipe.random[t].structure == "us" and ends[Component(t, i, i)][0] == 0
 
         find([row for row in rows if row.i == row.j and (row.term >= 0 or sigma is None)])
-        # A variable without variance has any correlation, unless a structure ties it to the others'.
-        free = {
-            (t, i) for t, i, j in rows[:-1] if i == j and not ends[t, i, j][0] and recipe.random[t].structure == "us"
-        }
-        find([row for row in rows if row.i != row.j and not free & {(row.term, row.i), (row.term, row.j)}])
+        find([row for row in rows if row.i != row.j and not (is_free(row.term, row.i) or is_free(row.term, row.j))])
         return np.array([ends[row] for row in rows])
 
     def _climb(self, region: Likelihood) -> Extremes:
-        members, cheap = np.arange(region.count), self.criterion.work < CHEAP
-        centre = np.tile(np.c_[self.typical, region.centre], (region.count, 1))
+        """The furthest that any start reaches, for each of the region's members."""
+        count, cheap = region.count, self.criterion.work < CHEAP
+        members, centre = np.arange(count), np.tile(np.c_[self.typical, region.centre], (count, 1))
         here = Local(*(each.repeat(2, 0) for each in region.deviance(centre[::2], members[::2])))
         start, prices = first_guess(region, centre, here, members, self.cutoff)
-        found = extremes(region, start, prices, members, self.cutoff, 1e-8 if cheap else 3e-5, self.tick)
+        layout = self.criterion.products.layout
+        if cheap and any(m < FEW * (k + 1) for k, m in zip(layout.widths, layout.levels, strict=True)):
+            # With few levels the region may have lobes, each with a furthest point of its own.
+            members, rng = np.tile(members, 1 + STARTS), np.random.default_rng(0)
+            start, prices = start[members], prices[members]
+            others = start[count:, :-1]
+            others *= rng.random((len(others), 1))
+            others += 0.7 * here.units[0, :-1] * rng.standard_normal(others.shape)
+        found = extremes(region, start, centre[0], prices, members, self.cutoff, 1e-8 if cheap else 3e-5, self.tick)
         self._check_optimum(region, found.x[:, :-1] if cheap else self.phi[:0])
-        if not found.converged.all():
-            warnings.warn("unconverged")
-        return found
+        reached = np.where(found.converged, found.value, -np.inf).reshape(-1, count)
+        best = (reached >= reached.max(0) - 1e-6).argmax(0) * count + np.arange(count)
+        if not found.converged[best].all():
+            raise InputError(
+                "The profile could not be followed to its end, as when the data say next to nothing about some "
+                "variance. Simplify the model, or use method='bootstrap'."
+            )
+        return Extremes(*(each[best] for each in found))
 
     def _check_optimum(self, region: Likelihood, starts: Floats) -> None:
         """Descend from the `starts`, and from any point that was seen to be better than the optimum."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
 
-from linmix.arrays import Floats, Ints
+from linmix.arrays import Flags, Floats, Ints
 from linmix.engine.criterion import Criterion
 from linmix.engine.extremes import Goal
 from linmix.engine.newton import Local
@@ -19,44 +18,11 @@ ENDLESS = 1e12  # a variance that can grow by this factor has no upper end
 _STEP = 1e-4  # in t, which has no units
 
 
-def _rescale(state, scale):
-    state = copy.copy(state)
-    state.scale = scale
-    state.value = state.logdet + state.rss / scale + state.df * np.log(2 * np.pi * scale)
-    return state
-
-
-def _holding(state, L, values, known):
-    w = (state.cov_root @ L[..., None])[..., 0]
-    norm = np.linalg.norm(w, axis=1)
-    w = w / norm[:, None]
-    miss = ((state.gamma * L).sum(1) - values) / norm
-    state = copy.copy(state)
-    root = np.broadcast_to(state._root, (len(L), *state._root.shape[1:])).copy()
-    along = w[:, None] @ root[:, :-1]
-    last = root[:, -1] * np.sqrt(state._pivot)[:, None] + miss[:, None] * along[:, 0]
-    root[:, :-1] -= w[..., None] * along
-    state._pivot = state._pivot + miss**2
-    state.rss = state.rss + miss**2
-    root[:, -1] = last / np.sqrt(state._pivot)[:, None]
-    state._root = root
-    vars(state).pop("_residual", None)
-    return _rescale(state, np.broadcast_to(state.scale, miss.shape) if known else state.rss / state.df), miss / norm
-
-
-def _local_at(criterion, phi, state, fixed):
-    c = copy.copy(criterion)
-    vars(c)["state"] = lambda *a: state
-    if fixed:
-        vars(c)["known_scale"] = 1.0
-    return c._local(phi, np.zeros(len(phi), dtype=np.intp))
-
-
 class Likelihood(ABC):
     """Members 2i and 2i + 1 look for the lower and the upper end of the i-th quantity."""
 
     count: int  # of members
-    scale_is_free = False  # whether t is log σ², which is otherwise profiled out
+    centre: float  # t at the optimum
 
     def __init__(self, criterion: Criterion, phi: Floats, state: State) -> None:
         self.criterion, self.best = criterion, float(state.value[0])
@@ -86,7 +52,7 @@ class Likelihood(ABC):
         gradient, units, hessian = np.empty(x.shape), np.empty(x.shape), np.empty((*x.shape, x.shape[1]))
         gradient[:, -1], units[:, -1], hessian[:, -1, -1] = slope, self._unit(t), (slope_beside - slope) / _STEP
         if criterion.count:
-            local = _local_at(criterion, phi, state, self.scale_is_free)
+            local = criterion.near(phi, state)
             gradient[:, :-1], units[:, :-1], hessian[:, :-1, :-1] = local.gradient, local.units, local.hessian
             # Both states have one factorisation, so this difference costs next to nothing.
             hessian[:, -1, :-1] = hessian[:, :-1, -1] = (criterion.gradient(phi, beside) - local.gradient) / _STEP
@@ -111,9 +77,7 @@ class Coefficients(Likelihood):
         self._estimates = self._L @ state.gamma[0]
 
     def _moved(self, state: State, t: Floats, members: Ints) -> tuple[State, Floats]:
-        rows = members // 2
-        held, pull = _holding(state, self._L[rows], self._estimates[rows] + t, self.criterion.known_scale is not None)
-        return held, -2 * pull / held.scale
+        return state.holding(self._L[members // 2], self._estimates[members // 2] + t)
 
     def _unit(self, t: Floats) -> Floats:
         return np.hypot(self._TAIL, t)
@@ -133,17 +97,16 @@ class Components(Likelihood):
     """t is log σ². The `rows` of `varcorr` are all variances, or all correlations.
 
     A goal is the log of the distance from a bound plus a floor: smooth at the bound, and as fine as the estimate's own
-    distance from it needs. `typical` (1, P) is near the optimum and off the boundary.
+    distance from it needs. `typical` (1, P) is near the optimum and off the boundary. `least` (rows, 2) holds, for
+    correlations, the lower ends of their two SDs.
     """
 
-    scale_is_free = True
-
     def __init__(
-        self, criterion: Criterion, phi: Floats, state: State, rows: Sequence[Component], typical: Floats
+        self, criterion: Criterion, phi: Floats, state: State, rows: Sequence[Component], typical: Floats, least: Floats
     ) -> None:
         super().__init__(criterion, phi, state)
         self.count, self.centre = 2 * len(rows), float(np.log(state.scale[0]))
-        self._correlations = rows[0].i != rows[0].j
+        self._correlations, self._least = rows[0].i != rows[0].j, least**2 / 2
         self._residual = np.array([row.term < 0 for row in rows])
         # Per term, (rows, 3, k, k): tr(pick Σ) are a row's two variances and its covariance, in the user's columns.
         self._picks = []
@@ -160,7 +123,7 @@ class Components(Likelihood):
     def _moved(self, state: State, t: Floats, members: Ints) -> tuple[State, Floats]:
         if self.criterion.known_scale is not None:
             return state, np.zeros(len(t))
-        return _rescale(state, np.exp(t)), state.df - state.rss / np.exp(t)
+        return state.at_scale(np.exp(t)), state.df - state.rss / np.exp(t)
 
     def _scale(self, x: Floats) -> Floats:
         return np.exp(x[:, -1] if self.criterion.known_scale is None else np.full(len(x), self.centre))
@@ -180,7 +143,10 @@ class Components(Likelihood):
     def goal(self, x: Floats, members: Ints) -> Goal:
         criterion, rows = self.criterion, members // 2
         entries, changes = self._entries(x, rows)
-        value, first, second = (_correlation if self._correlations else _variance)(entries, self._floors[rows])
+        if self._correlations:
+            value, first, second = _correlation(entries, self._floors[rows], self._least[rows])
+        else:
+            value, first, second = _variance(entries, self._floors[rows])
         gradient, hessian = (changes @ first[..., None])[..., 0], np.zeros((*x.shape, x.shape[1]))
         for term, picks, span in zip(criterion.products.layout.terms, self._picks, criterion.spans, strict=False):
             slope = np.einsum("be,beij->bij", first * self._scale(x)[:, None], picks[rows])
@@ -189,7 +155,7 @@ class Components(Likelihood):
             hessian[:, -1] = hessian[:, :, -1] = gradient
         return _signed(members, value, gradient, hessian + changes @ second @ changes.mT)
 
-    def ends(self, goals: Floats, inside: Floats) -> Floats:
+    def ends(self, goals: Floats, inside: Flags) -> Floats:
         """(rows, 2): SDs or correlations, from each member's goal. One that stopped `inside` is put on its bound."""
         ratios, inside = np.exp(goals.reshape(-1, 2) * [-1, 1]), inside.reshape(-1, 2)
         if self._correlations:
@@ -208,15 +174,21 @@ def _variance(entries: Floats, floors: Floats) -> tuple[Floats, Floats, Floats]:
     return np.log(ENDLESS * near / far), first, second
 
 
-def _correlation(entries: Floats, floors: Floats) -> tuple[Floats, Floats, Floats]:
-    """log((1 + ρ + floor) / (1 − ρ + floor)) and its derivatives in the entries."""
-    a, b, c = entries.T
-    root = np.sqrt(a * b)
-    rho, zero = c / root, np.zeros(len(a))
-    low, high = 1 + rho + floors[:, 0], 1 - rho + floors[:, 1]
-    first = np.stack([-rho / (2 * a), -rho / (2 * b), 1 / root], axis=1)
-    halves = np.stack([1 / (2 * a), 1 / (2 * b), zero], axis=1)  # the derivatives of log √(ab)
-    second = -first[:, None] * halves[:, :, None]
-    second = second + second.mT + rho[:, None, None] * halves[:, None] * (2 * np.eye(3) - 1) * halves[:, :, None]
-    slope, bend = (1 / low + 1 / high)[:, None], (1 / high**2 - 1 / low**2)[:, None, None]
-    return np.log(low / high), slope * first, slope[..., None] * second + bend * first[:, None] * first[:, :, None]
+def _correlation(entries: Floats, floors: Floats, least: Floats) -> tuple[Floats, Floats, Floats]:
+    """log((1 + ρ + floor) / (1 − ρ + floor)) and its derivatives in the entries.
+
+    A variance under `least` (B, 2) is outside the region. It is raised smoothly, since near zero any ρ is a step away.
+    """
+    given, small = entries[:, :2], entries[:, :2] < least
+    raised = np.where(small, (least + given**2 / least) / 2, given)
+    logs, bends = np.zeros(entries.shape), np.zeros(entries.shape)  # the derivatives of log √(ab)
+    logs[:, :2] = np.where(small, given / least, 1) / (2 * raised)
+    bends[:, :2] = np.where(small, 1 / least, 0) / (2 * raised) - 2 * logs[:, :2] ** 2
+    root = np.sqrt(raised[:, :1]) * np.sqrt(raised[:, 1:])
+    rho, own = entries[:, 2:] / root, np.array([0, 0, 1]) / root
+    first, half = own - rho * logs, (rho * logs / 2 - own)[:, None] * logs[:, :, None]
+    second = half + half.mT - (rho * bends)[:, None] * np.eye(3)
+    low, high = 1 + rho + floors[:, :1], 1 - rho + floors[:, 1:]
+    slope, bend = 1 / low + 1 / high, 1 / high**2 - 1 / low**2
+    second = slope[..., None] * second + (bend * first)[:, None] * first[:, :, None]
+    return np.log(low / high)[:, 0], slope * first, second
