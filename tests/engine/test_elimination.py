@@ -38,7 +38,13 @@ def one_factor(rng):
 
 PATHS = {
     "default": {},
-    "sparse": {(plan, "ORDERING"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0, (ordering, "PIVOTS"): 5},
+    "sparse": {
+        (plan, "ORDERING"): 0,
+        (plan, "FILLED"): 2,
+        (plan, "HEAVY"): 9,
+        (plan, "TINY"): 0,
+        (ordering, "PIVOTS"): 5,
+    },
     "large": {(plan, "ORDERING"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0, (dense, "LARGE"): 3},
     "mixed": {(plan, "HEAVY"): 0.4, (plan, "TINY"): 0, (system, "SMALL"): 0, (dense, "LARGE"): 3},
 }

@@ -1,0 +1,119 @@
+"""Every structure's criterion, gradient and average information, against the dense likelihood."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import linmix
+from linmix.engine.correlations import Autoregressive, Exchangeable
+from linmix.engine.search import Optimum
+from linmix.engine.starts import first_start
+from linmix.engine.structures import Compound, Scaled
+from linmix.engine.visits import Repeated
+from linmix.inference.fitted import Fitted
+from linmix.results import Results
+from tests.structured import FORMS, changes, dense, kinship, moved, trial
+
+DATA = trial(subjects=12)
+RANDOM = {"alone": "", "nested": "+ (x | id) + (1 | site)", "crossed": "+ (0 + x | id) + (x | rater)"}
+
+
+def check(formula, reml=True, data=DATA, **options):
+    """At a point that is no optimum, and as one member of a batch."""
+    problem = linmix.Model(formula, data, **options)._problem
+    criterion = problem.criterion(reml)
+    points = first_start(criterion) + 0.15 * np.random.default_rng(1).normal(size=(2, criterion.count))
+    res = moved(Results(Fitted(problem, Optimum(criterion, points, criterion.at(points), True, {}), reml)), points[1])
+    oracle, slopes = dense(res, options.get("cov")), changes(res, options.get("cov"))
+    local, state = criterion.local(points, np.zeros(2, dtype=np.intp)), criterion.at(points)
+    assert_allclose([local.value[1], res.deviance], oracle.deviance(reml), rtol=1e-10)
+    assert_allclose(res.params, oracle.beta, atol=1e-9)
+    assert_allclose(res.cov_params(), oracle.cov_beta, atol=1e-9)
+    gradient = [oracle.slope(change, reml) for change in slopes[:-1]]
+    assert_allclose([local.gradient[1], criterion.gradient(points, state)[1]], [gradient] * 2, rtol=1e-6, atol=1e-6)
+    moves = slopes @ oracle.P @ oracle.y
+    information = moves @ oracle.P @ moves.T
+    if "sigma" not in options:
+        information -= np.outer(information[-1], information[-1]) / information[-1, -1]
+    assert_allclose(local.information[1], information[:-1, :-1], rtol=1e-4, atol=1e-4)
+    if len(oracle.b):
+        assert_allclose(res.fittedvalues, oracle.X @ oracle.beta + oracle.Z @ oracle.b, atol=1e-9)
+    return criterion
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("random", RANDOM)
+@pytest.mark.parametrize("form", FORMS)
+def test_residual_structures(form, random, weights):
+    reml = (FORMS.index(form) + bool(weights)) % 2 == 0
+    criterion = check(f"y ~ x + t {RANDOM[random]}", reml, residual=f"{form}(t | id)", weights=weights)
+    assert isinstance(criterion, Repeated) == (random == "alone")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_arms_with_times_of_their_own(form):
+    data = DATA[(DATA.arm == "a") | (DATA.t > 0)]
+    check("y ~ x", data=data, residual=f"{form}(t | arm/id)")
+    check("y ~ x", data=data, residual=f"{form}(t | arm/id)", variance="~ u")
+
+
+@pytest.mark.parametrize("random", RANDOM)
+@pytest.mark.parametrize("residual", [None, "ar1(t | id)", "csh(t | id)", "sp_exp(t, u | site)"])
+def test_variance_models(residual, random):
+    check(f"y ~ x {RANDOM[random]}", residual=residual, variance="~ arm + log(w)", weights="w")
+
+
+@pytest.mark.parametrize("options", [{}, {"residual": "toeph(t | id)"}, {"variance": "~ u"}])
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | rater)", "y ~ 0 + (1 | id)"])
+def test_known_sigma(formula, options):
+    check(formula, sigma=1.7, weights="w", **options)
+
+
+@pytest.mark.parametrize("options", [{"residual": "us(t | id)"}, {"residual": "ad(t | id)", "sigma": 2.0}])
+def test_no_fixed_effects(options):
+    check("y ~ 0", **options)
+
+
+def test_a_factor_inside_the_correlated_groups():
+    check("y ~ x + (x | id:half)", data=DATA.assign(half=DATA.t // 2), residual="ar1(t | id)")
+
+
+@pytest.mark.parametrize("hom", ["TRUE", "FALSE"])
+@pytest.mark.parametrize("form", ["diag", "cs", "ar1"])
+def test_random_structures(form, hom):
+    formula = f"y ~ x + {form}(0 + factor(t) | site, hom = {hom})"
+    check(formula, hom == "TRUE")
+    check(f"{formula} + (1 | rater)", weights="w", residual="ar1(t | id)")
+
+
+@pytest.mark.parametrize("rank", [None, 5])
+@pytest.mark.parametrize("options", [{}, {"residual": "ar1(t | id)"}, {"variance": "~ u", "sigma": 1.0}])
+@pytest.mark.parametrize(
+    ("random", "related"),
+    [
+        ("(1 | id)", ["id"]),
+        ("(x | id)", ["id"]),
+        ("(1 | id) + (x | rater) + (1 | site)", ["id"]),
+        ("(1 | id) + (x || rater) + (1 | site)", ["rater"]),
+        ("(1 | id) + (1 | rater)", ["id", "rater"]),
+    ],
+)
+def test_related_levels(random, related, options, rank):
+    cov = {name: 30 * kinship(range(DATA[name].max() + 4), rank) for name in related}
+    check(f"y ~ x + {random}", cov=cov, weights="w", **options)
+
+
+TIMES = np.arange(4.0)[:, None]
+
+
+@pytest.mark.parametrize(
+    "structure",
+    [Compound(4), *(Scaled(family(TIMES), hom) for family in (Exchangeable, Autoregressive) for hom in (True, False))],
+)
+def test_curvature_and_nearest(structure):
+    rng = np.random.default_rng(0)
+    phi, slope = rng.uniform(0.3, 1, (1, structure.count)), rng.normal(size=(4, 4))
+    slope, steps = (slope + slope.T)[None], 1e-5 * np.eye(structure.count)
+    differences = (structure.jacobian(phi + steps) - structure.jacobian(phi - steps)) / 2e-5
+    assert_allclose(structure.curvature(phi, slope)[0], (differences * slope).sum((2, 3)), atol=1e-7)
+    assert_allclose(structure.cov(structure.nearest(structure.cov(phi))), structure.cov(phi), atol=1e-12)
