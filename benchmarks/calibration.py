@@ -4,7 +4,6 @@ uv run python -m benchmarks.calibration --write
 """
 
 import argparse
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -46,8 +45,8 @@ class Cell:
         return pd.DataFrame({"y": y[0], "g": g, "x": x, "treated": g % 2}), y, effects.reshape(count, -1)
 
 
-def cells() -> Iterator[Cell]:
-    return (Cell(*values) for values in product((False, True), GROUPS, RATIOS))
+CELLS = [Cell(*values) for values in product((False, True), GROUPS, RATIOS)]
+HARDEST = [Cell(True, groups, RATIOS[-1]) for groups in GROUPS[:2]]
 
 
 def read_all(formula: str, data: pd.DataFrame, responses: np.ndarray, read) -> list[np.ndarray]:
@@ -58,23 +57,23 @@ def read_all(formula: str, data: pd.DataFrame, responses: np.ndarray, read) -> l
 
 def p_values(fits: Fits) -> list[np.ndarray]:
     """Whether each fit is singular; and p by z, Satterthwaite and Kenward-Roger, for `treated`, `x`, and both."""
-    rows, state = fits.like.basis.fixed[1:], fits.state
+    rows, state = fits.like.basis.fixed[1:3], fits.state
     both = np.linalg.qr(rows.T)[0].T
     batch = Satterthwaite(fits.criterion, fits.phi, fits.members, state)
-    t = fits.beta[:, 1:] / np.sqrt(batch.variances(rows))
+    t = fits.beta[:, 1:3] / np.sqrt(batch.variances(rows))
     F, df = batch.f_test(both, state.gamma @ both.T)
     naive = np.c_[t_pvalues(t, np.inf), f_pvalues(F, 2, np.inf)]
     satterthwaite = np.c_[t_pvalues(t, batch.df(rows)), f_pvalues(F, 2, df)]
     adjusted = np.empty(naive.shape)
     for i, beta in enumerate(fits.beta):
         tester = KenwardRoger(fits.member(i))
-        adjusted[i] = *t_pvalues(beta[1:] / tester.se(rows), tester.df(rows)), tester.f_test(both).p
+        adjusted[i] = *t_pvalues(beta[1:3] / tester.se(rows), tester.df(rows)), tester.f_test(both).p
     return [fits.is_singular, np.stack([naive, satterthwaite, adjusted], axis=2).reshape(len(t), -1)]
 
 
-def rejections(cell: Cell, seed: int, count: int) -> list[float]:
+def rejections(cell: Cell, seed: int, count: int, fixed: str = "treated + x") -> list[float]:
     data, responses, _ = cell.draw(seed, count)
-    singular, p = read_all(f"y ~ treated + x + ({'x' if cell.slopes else 1} | g)", data, responses, p_values)
+    singular, p = read_all(f"y ~ {fixed} + ({'x' if cell.slopes else 1} | g)", data, responses, p_values)
     assert np.isfinite(p).all()
     return [singular.mean(), *(p < ALPHA).mean(0)]
 
@@ -103,9 +102,9 @@ def coverages(cell: Cell, seed: int, count: int) -> list[float]:
     return row
 
 
-def table(measure, header: list[str], seed: int, count: int) -> str:
+def table(measure, cells: list[Cell], header: list[str], seed: int, count: int) -> str:
     rows = []
-    for cell in cells():
+    for cell in cells:
         rows.append([*cell.labels, *(f"{100 * share:.1f}" for share in measure(cell, seed, count))])
         print(*rows[-1], sep="\t", flush=True)
     command = "uv run python -m benchmarks.calibration"
@@ -119,9 +118,11 @@ def table(measure, header: list[str], seed: int, count: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    tests = list(product(("treated", "x", "both"), ("z", "S", "KR")))
     studies = {
-        "tests": (rejections, product(("treated", "x", "both"), ("z", "S", "KR"))),
-        "blups": (coverages, product(("deviation", "total"), ("conditional", "prediction", "corrected"))),
+        "tests": (rejections, CELLS, tests),
+        "interaction": (partial(rejections, fixed="treated * x"), HARDEST, tests),
+        "blups": (coverages, CELLS, product(("deviation", "total"), ("conditional", "prediction", "corrected"))),
     }
     parser.add_argument("--studies", nargs="+", choices=studies, default=list(studies))
     parser.add_argument("--seed", type=int, default=1)
@@ -129,8 +130,8 @@ def main() -> None:
     parser.add_argument("--write", action="store_true", help="write docs/calibration.md")
     args = parser.parse_args()
     for name in args.studies:
-        measure, columns = studies[name]
-        text = table(measure, [": ".join(column) for column in columns], args.seed, args.count)
+        measure, cells, columns = studies[name]
+        text = table(measure, cells, [": ".join(column) for column in columns], args.seed, args.count)
         if args.write:
             pages.write_between(name, text, pages.DOCS / "calibration.md")
 
