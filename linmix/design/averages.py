@@ -1,0 +1,152 @@
+"""Rows of X averaged over a reference grid, or their slopes along a covariate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from linmix.arrays import Flags, Floats
+from linmix.design.columns import Basis, Column, as_numbers, read_column, some
+from linmix.design.expressions import Expression, check_by_row, numbers
+from linmix.design.grid import Grid, Points, look_up
+from linmix.design.levels import match
+from linmix.design.plan import columns_of
+from linmix.design.survey import evaluate
+from linmix.design.table import Table
+from linmix.errors import InputError
+
+MAX_NUMBERS = 50_000_000  # in a table's rows of X
+
+
+def check_size(rows: int, columns: int, what: str) -> None:
+    if rows * max(columns, 250) > MAX_NUMBERS:
+        raise InputError(
+            f"That makes {rows:,} {what}, and the limit for a model of {columns:,} fixed columns is "
+            f"{MAX_NUMBERS // max(columns, 250):,}. Choose fewer levels with at=."
+        )
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A central difference along a column, or along a variable such as `log(x)`, which then has no `column`."""
+
+    name: str
+    below: Column | None = None  # the column's axis, moved down and up
+    above: Column | None = None
+
+    @classmethod
+    def of(cls, grid: Grid, name: Any) -> Trend:
+        recipe = grid.design.recipe
+        if isinstance(name, str) and name not in grid.columns and name in recipe.plan.formula.fixed.variables:
+            variable = recipe.variables[name]
+            if not variable.categorical and len(variable.suffixes) == 1:
+                return cls(name)
+        name = grid.column_named(name)
+        if (axis := grid.axes[name]).codes is not None:
+            raise InputError(f"var={name!r} is a factor, and has no slope. Compare its levels with emmeans.")
+        data, here = as_numbers(grid.design.as_new.table.columns[name]), as_numbers(axis.column)
+        step = np.full(len(here), 1e-4 * (data.std() or abs(data[0]) or 1))
+        if data.min() > 0:  # a log or a root bends most near zero
+            step = np.where(here > 0, np.minimum(step, 1e-4 * here), step)
+        moves = pd.to_timedelta(step, unit="D") if axis.values.dtype.kind in "Mm" else step
+        return cls(name, read_column(axis.values - moves)[0], read_column(axis.values + moves)[0])
+
+    def sides(self, table: Table, points: Points) -> tuple[Table, Table, Floats | float]:
+        """The cells on either side, and the distance between them."""
+        if self.below is None or self.above is None or self.name not in points:
+            return table, table, 1.0
+        low, high = self.below[points[self.name]], self.above[points[self.name]]
+        below, above = (replace(table, columns={**table.columns, self.name: each}) for each in (low, high))
+        return below, above, as_numbers(high) - as_numbers(low)
+
+
+class _Cells(Table):
+    """Cells of a grid, which a message names by their values."""
+
+    def where(self, flags: Any) -> str:
+        return f"the reference grid, at the values of {some(list(self.columns))} (see at=)"
+
+
+def _table(grid: Grid, expressions: Sequence[Expression]) -> tuple[Points, Floats, Table]:
+    for expression in expressions:
+        check_by_row(expression)
+    columns = columns_of(expressions)
+    points, weights = grid.cells(columns)
+    table = _Cells({name: grid.axes[name].column[points[name]] for name in columns}, pd.RangeIndex(len(weights)))
+    return points, weights, table
+
+
+def _average(grid: Grid, points: Points, weights: Floats, values: Any) -> Floats:
+    """From `values` (cells, c), which may be sparse, to their means for the grid's rows; NaN where there is no weight."""
+    keys, rows = look_up(
+        points, grid.rows, [name for name in grid.targets if name in points], (len(weights), grid.size)
+    )
+    count = max(keys.max(initial=0), rows.max()) + 1
+    totals = np.bincount(keys, weights, minlength=count)
+    shares = weights / np.where(totals > 0, totals, 1)[keys]
+    means = sparse.csr_array((shares, (keys, np.arange(len(keys)))), shape=(count, len(keys))) @ values
+    means = means if isinstance(means, np.ndarray) else means.toarray()
+    return np.where(totals[:, None] > 0, means, np.nan)[rows]
+
+
+def _values(grid: Grid, table: Table, names: Iterable[str]) -> tuple[dict[str, Any], Flags]:
+    """Some variables in the model's codes, and the cells where one has a level that the model does not know."""
+    recipe, values, unknown = grid.design.recipe, {}, np.zeros(len(table), dtype=bool)
+    kinds = {name: recipe.variables[name].categorical for name in names}
+    found = evaluate(replace(recipe.plan, offsets=()), table, categorical=kinds, factors=(), response=False)
+    for name, value in found.predictors.items():
+        if isinstance(value, Basis):
+            values[name] = value.values
+        elif (levels := recipe.variables[name].levels) is not None:
+            codes = match(levels, value.levels)[value.codes]
+            values[name], unknown = codes.clip(min=0), unknown | (codes < 0)
+    return values, unknown
+
+
+def _term(grid: Grid, position: int, trend: Trend | None) -> Floats:
+    """(rows, the term's columns)"""
+    recipe = grid.design.recipe
+    block, term = recipe.layout.blocks[position], recipe.terms[position]
+    points, weights, table = _table(grid, [recipe.plan.variables[name] for name in term.variables])
+    size = len(table)
+    values, unknown = _values(grid, table, term.variables)
+    places, entries = block.cells(values, slice(None), size)
+    if trend is not None:
+        *tables, step = trend.sides(table, points)
+        sides = [values | _values(grid, side, term.numeric)[0] for side in tables]
+        if trend.below is None and trend.name in values:
+            sides[0][trend.name], sides[1][trend.name] = np.zeros((1, size)), np.ones((1, size))
+        below, above = (block.cells(side, slice(None), size)[1] for side in sides)
+        entries = (above - below) / step
+    coding = block.coding()
+    pointers = np.arange(size + 1) * len(places)
+    uncoded = sparse.csr_array((entries.T.ravel(), places.T.ravel(), pointers), shape=(size, coding.shape[0]))
+    means = _average(grid, points, weights, uncoded) @ coding
+    if unknown.any():
+        means[_average(grid, points, weights, unknown[:, None] * 1.0)[:, 0] > 0] = np.nan
+    return means
+
+
+def _offset(grid: Grid, expression: Expression, trend: Trend | None) -> Floats:
+    points, weights, table = _table(grid, [expression])
+    if trend is None:
+        values = numbers(expression, table)
+    else:
+        below, above, step = trend.sides(table, points)
+        values = (numbers(expression, above) - numbers(expression, below)) / step
+    return _average(grid, points, weights, values[:, None])[:, 0]
+
+
+def averages(grid: Grid, trend: Trend | None = None) -> tuple[Floats, Floats]:
+    """The grid's rows of X, (rows, columns of X), and their offsets. A mean over a cell that X has no level for is NaN."""
+    recipe = grid.design.recipe
+    check_size(grid.size, recipe.layout.width, "means")
+    X = np.empty((grid.size, recipe.layout.width))
+    for position, term in enumerate(recipe.terms):
+        X[:, term.columns] = _term(grid, position, trend) if term.variables else trend is None
+    return X, sum((_offset(grid, each, trend) for each in recipe.plan.offsets), np.zeros(grid.size))

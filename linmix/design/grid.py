@@ -1,0 +1,252 @@
+"""The reference grid of marginal means: every combination of the predictors' values, averaged without being built.
+
+A term's columns depend on a few predictors only, so each term is averaged over its own small part of the grid.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats, Ints
+from linmix.design.columns import Column, as_factor, read_column, some, to_series
+from linmix.design.design import Design
+from linmix.design.expressions import Call, Expression, Lookup
+from linmix.design.levels import Coded, match, renumber
+from linmix.design.plan import columns_of
+from linmix.errors import InputError
+from linmix.formula.syntax import suggestion
+
+MAX_CELLS = 2_000_000  # in the part of the grid that one term needs
+_FACTOR_CALLS = ("factor", "as.factor", "C", "relevel", "interaction")
+
+Points = dict[str, Ints]  # per column, (cells,): a position among its axis's values
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The values that a column of the data takes in the grid."""
+
+    values: pd.Series
+    codes: Ints | None = None  # for a factor, (n,): each fitted row's position among the values, or −1
+
+    @cached_property
+    def column(self) -> Column:
+        return read_column(self.values)[0]
+
+    @property
+    def labels(self) -> pd.Index:
+        return pd.Index(self.values.tolist())
+
+
+def _coerced(expression: Expression) -> Iterator[str]:
+    """The columns that `factor()` or the like takes as they are."""
+    if isinstance(expression, Call) and expression.node.value in _FACTOR_CALLS:
+        for arg in expression.args:
+            yield from arg.columns if isinstance(arg, Lookup) else _coerced(arg)
+
+
+def _listed(name: str, values: Any) -> pd.Series:
+    try:
+        listed = pd.Series(list(values) if pd.api.types.is_list_like(values) else [values])
+        usable = len(listed) and not listed.isna().any() and listed.is_unique
+    except TypeError:
+        usable = False
+    if not usable:
+        raise InputError(f"at= needs one or more distinct values of {name!r}, none of them missing, not {values!r}.")
+    return listed
+
+
+def _factor_axis(name: str, coded: Coded, wanted: pd.Series | None) -> Axis:
+    chosen = np.arange(len(coded.levels))
+    if wanted is not None:
+        chosen = match(coded.levels, pd.Index(wanted))
+        if (chosen < 0).any():
+            raise InputError(
+                f"at= asks for {some(wanted[chosen < 0].tolist())}, but the levels of {name!r} are "
+                f"{some(coded.levels.tolist(), 10)}."
+            )
+    places = np.full(len(coded.levels), -1)
+    places[chosen] = np.arange(len(chosen))
+    return Axis(to_series(replace(coded, codes=chosen)), coded.codes if wanted is None else places[coded.codes])
+
+
+def _covariate_axis(name: str, column: Column, wanted: pd.Series | None, is_named: bool) -> Axis:
+    is_time = isinstance(column, Coded) and column.levels.dtype.kind in "Mm"
+    values = to_series(column) if isinstance(column, Coded) else pd.Series(column, copy=False)
+    if wanted is None:
+        if is_named and ((values == values.min()) | (values == values.max())).all():  # an indicator
+            return Axis(pd.Series([values.min(), values.max()]).drop_duplicates())
+        return Axis(pd.Series([values.mean() if is_time else values.to_numpy().mean(dtype=np.float64)]))
+    try:
+        wanted = wanted.astype(values.dtype) if is_time else pd.to_numeric(wanted)
+        usable = is_time or (wanted.dtype.kind in "iuf" and np.isfinite(wanted).all())
+    except (TypeError, ValueError):
+        usable = False
+    if not usable:
+        kind = "times" if is_time else "finite numbers"
+        raise InputError(f"{name!r} is a covariate, so at= needs {kind} for it, not {some(wanted.tolist())}.")
+    return Axis(wanted)
+
+
+def cell_codes(codes: Iterable[Ints], size: int) -> Ints:
+    """(size,): one code for each combination that occurs, in sorted order with the first of `codes` slowest."""
+    found, count = np.zeros(size, dtype=np.intp), 1
+    for each in codes:
+        width = int(each.max(initial=0)) + 2  # room for −1
+        found, used = renumber(found * width + each + 1, count * width)
+        count = len(used)
+    return found
+
+
+def look_up(points: Points, table: Points, names: Sequence[str], sizes: tuple[int, int]) -> tuple[Ints, Ints]:
+    """Common codes for the combinations of `names` in two sets of cells, whose `sizes` are given."""
+    both = cell_codes((np.concatenate([points[name], table[name]]) for name in names), sum(sizes))
+    return both[: sizes[0]], both[sizes[0] :]
+
+
+class Grid:
+    """Factors at their levels and covariates at their means, unless `at` says otherwise.
+
+    A factor that is nested in others, by the data or by the formula, is combined with them only as it was observed.
+
+    Parameters
+    ----------
+    names, by
+        The predictors that the means are for. The factors that those are nested in are added, and all are `targets`.
+    """
+
+    def __init__(
+        self, design: Design, names: list[Any], by: list[Any], at: Mapping[str, Any], proportional: bool
+    ) -> None:
+        self.design, self.proportional = design, proportional
+        recipe, data = design.recipe, design.as_new.table.columns
+        self._variables = {name: recipe.plan.variables[name] for name in recipe.plan.formula.fixed.variables}
+        self.columns = columns_of([*self._variables.values(), *recipe.plan.offsets])
+        named = [self.column_named(name) for name in names + by]
+        if len(set(named)) < len(named):
+            raise InputError(f"Name each predictor once, not {some(names + by, 10)}.")
+        wanted = {self.column_named(name): _listed(name, values) for name, values in at.items()}
+        coerced = {name for each in self._variables.values() for name in _coerced(each)}
+        self.axes: dict[str, Axis] = {}
+        levels: Points = {}
+        for name in self.columns:
+            column = data[name]
+            if name in coerced or (isinstance(column, Coded) and column.is_factor):
+                coded = self._ordered(name, as_factor(column))
+                self.axes[name], levels[name] = _factor_axis(name, coded, wanted.get(name)), coded.codes
+            else:
+                self.axes[name] = _covariate_axis(name, column, wanted.get(name), name in named)
+        self._codes = {name: axis.codes for name, axis in self.axes.items() if axis.codes is not None}
+        self.parents = self._nesting(levels)
+        self.nested = [
+            name for name in self.columns if self.parents[name] or any(name in up for up in self.parents.values())
+        ]
+        own, within = named[: len(names)], named[len(names) :]
+        self.by = self._with_parents(within)
+        self.names = [name for name in self._with_parents(own) if name not in self.by]
+        self.targets = self.names + self.by
+
+    def _with_parents(self, names: list[str]) -> list[str]:
+        return list(dict.fromkeys([*names, *(up for name in names for up in self.parents[name])]))
+
+    def column_named(self, name: Any) -> str:
+        """A predictor's column, from its own name or from a call such as `factor(k)` that wraps it alone."""
+        if isinstance(name, str):
+            if name in self.columns:
+                return name
+            if name in self._variables and len(found := list(_coerced(self._variables[name]))) == 1:
+                return found[0]
+        known = f"Those are {some(self.columns, 10)}." if self.columns else "It has none."
+        raise InputError(
+            f"{name!r} is not a column that the fixed part of the model uses. {known}"
+            f"{suggestion(str(name), self.columns)}"
+        )
+
+    def _ordered(self, name: str, coded: Coded) -> Coded:
+        """In the order that `relevel` or `factor(levels=)` gave the model's levels."""
+        for label, expression in self._variables.items():
+            levels = self.design.recipe.variables[label].levels
+            if levels is not None and list(_coerced(expression)) == [name] and len(levels) == len(coded.levels):
+                order = match(coded.levels, levels)
+                if (order >= 0).all() and (np.diff(order) < 0).any():
+                    return replace(coded, codes=order.argsort()[coded.codes], levels=coded.levels[order])
+        return coded
+
+    def term_columns(self, variables: Iterable[str]) -> tuple[str, ...]:
+        return columns_of(self._variables[name] for name in variables)
+
+    def _nesting(self, codes: Points) -> dict[str, list[str]]:
+        """Per column, all the factors that it is nested in."""
+        terms = [set(self.term_columns(term.variables)) for term in self.design.recipe.terms]
+        within = set()
+        for inner, outer in permutations(codes, 2):
+            holder = np.zeros(codes[inner].max() + 1, dtype=np.intp)
+            holder[codes[inner]] = codes[outer]
+            if all(outer in term for term in terms if inner in term) or (holder[codes[inner]] == codes[outer]).all():
+                within.add((inner, outer))
+        for middle in codes:
+            within |= {(a, b) for a, b in permutations(codes, 2) if {(a, middle), (middle, b)} <= within}
+        return {a: [b for b in codes if (a, b) in within and (b, a) not in within] for a in self.columns}
+
+    @cached_property
+    def _observed(self) -> tuple[Points, Floats]:
+        """The combinations of the factors that have rows and are in the grid, and the weight of those rows."""
+        cells = cell_codes(self._codes.values(), self.design.nobs)
+        example = np.empty(cells.max() + 1, dtype=np.intp)
+        example[cells] = np.arange(len(cells))
+        points = {name: codes[example] for name, codes in self._codes.items()}
+        inside = np.all([each >= 0 for each in points.values()], axis=0)
+        weights = np.bincount(cells, self.design.weights).astype(np.float64)
+        return {name: each[inside] for name, each in points.items()}, weights[inside]
+
+    def _frequencies(self, points: Points, names: Sequence[str], size: int) -> Floats:
+        table, weights = self._observed
+        mine, theirs = look_up(points, table, names, (size, len(weights)))
+        return np.bincount(theirs, weights, minlength=mine.max(initial=0) + 1)[mine]
+
+    def cells(self, columns: Iterable[str]) -> tuple[Points, Floats]:
+        """The part of the grid that some columns need, and its cells' weights among those that agree on the targets."""
+        needed = set(columns)
+        if self.proportional or needed & set(self.nested):
+            needed |= set(self.nested)
+        points: Points = {}
+        weights = np.ones(1)
+        for name in sorted((name for name in self.columns if name in needed), key=lambda name: len(self.parents[name])):
+            count = len(self.axes[name].values)
+            if len(weights) * count > MAX_CELLS:
+                raise InputError(
+                    f"The means need {len(weights) * count:,} combinations of {some([*points, name], 10)}, and the "
+                    f"limit is {MAX_CELLS:,}. Choose fewer values with at=."
+                )
+            before, own = np.divmod(np.arange(len(weights) * count), count)
+            points = {**{other: each[before] for other, each in points.items()}, name: own}
+            if self.parents[name]:
+                seen = self._frequencies(points, [name, *self.parents[name]], len(own)) > 0
+                points, before = {other: each[seen] for other, each in points.items()}, before[seen]
+            weights = weights[before] / (1 if name in self.targets else np.bincount(before)[before])
+        averaged = [name for name in points if name in self._codes and name not in self.targets]
+        if self.proportional and averaged:
+            given = {up for name in averaged for up in self.parents[name] if up in self.targets}
+            weights = self._frequencies(points, [*averaged, *given], len(weights))
+        return points, weights
+
+    @cached_property
+    def rows(self) -> Points:
+        """The cells that the means are for. The first target varies fastest."""
+        points, weights = self.cells(self.targets)
+        if not len(weights):
+            raise InputError(f"No combination of {some(self.nested, 10)} that at= asks for occurs in the data.")
+        codes = cell_codes((points[name] for name in reversed(self.targets)), len(weights))
+        first = np.unique(codes, return_index=True)[1]
+        return {name: points[name][first] for name in self.targets}
+
+    @property
+    def size(self) -> int:
+        return len(self.rows[self.targets[0]]) if self.targets else 1

@@ -1,0 +1,157 @@
+"""The largest |t| of a family, which Tukey's and Dunnett's methods refer to. See docs/methods/multiplicity.md.
+
+With a known σ the largest |z| passes w with the chance 2Φ(−w) r(w), where r is smooth and between 1 and the size of the
+family. A family is its table of log r; any df then cost one short integral over the estimate of σ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+from scipy import special
+
+from linmix.arrays import Floats
+from linmix.errors import InputError
+from linmix.inference.testers import t_quantiles
+
+MAX_SIMULATED = 300  # contrasts in a family whose correlations have no simple form
+_POINTS = 2**15
+_W = np.linspace(0, 12, 8193)  # r hardly changes further out, where chances are below 1e-30
+_STEP = 0.07
+_NODES = np.arange(-100, 58) * _STEP  # asinh of a distance from the peak: the tail of small σ̂ is long
+_ROWS = 512  # integrals at once
+
+
+def _density(z: Floats) -> Floats:
+    return np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+
+
+def _range_ratio(w: Floats, k: int) -> Floats:
+    """r for all differences of k independent means. Given the largest at z, some other is below z − w√2."""
+    z = np.arange(-8, 18, 0.05)
+    top = special.ndtr(z)
+    with np.errstate(divide="ignore"):
+        some_below = -np.expm1((k - 1) * np.log1p(-special.ndtr(z - np.sqrt(2) * w[:, None]) / top))
+    return some_below @ (k * _density(z) * top ** (k - 1) * 0.05) / (2 * special.ndtr(-w))
+
+
+def _product_ratio(w: Floats, loadings: Floats) -> Floats:
+    """r for the correlations λᵢλⱼ. Given their common factor z, the statistics are independent."""
+    loadings, counts = np.unique(loadings.round(12), return_counts=True)
+    step = 0.2 * np.sqrt(1 - loadings.max() ** 2)
+    z = np.arange(step / 2, 18, step)
+    none = np.zeros((len(w), len(z)))
+    for loading, count in zip(loadings, counts, strict=True):
+        beyond = sum(special.ndtr((sign * loading * z - w[:, None]) / np.sqrt(1 - loading**2)) for sign in (1, -1))
+        with np.errstate(divide="ignore"):
+            none += count * np.log1p(-np.minimum(beyond, 1))
+    return -np.expm1(none) @ (_density(z) * step) / special.ndtr(-w)
+
+
+def _loadings(correlation: Floats) -> Floats | None:
+    """|λ|, if the correlations are λᵢλⱼ, as those of independent means against one control are."""
+    m, apart = len(correlation), correlation - np.eye(len(correlation))
+    if m == 2 or np.abs(apart).max() < 1e-9:
+        loadings = np.sqrt(np.abs(apart).max(1))
+    else:
+        logs = np.log(np.maximum(np.abs(correlation), 1e-12)).sum(1)
+        loadings = np.exp((logs - logs.sum() / (2 * m - 2)) / (m - 2))
+    signed = loadings * np.sign(correlation[0])
+    misfit = (np.outer(signed, signed) - correlation) * (1 - np.eye(m))
+    return loadings if np.abs(misfit).max() < 1e-7 and loadings.max() < 0.9995 else None
+
+
+def _sampled_ratio(w: Floats, correlation: Floats) -> Floats:
+    """r for any correlations: the sum over j of the mean of 1 / (how many pass w), given that the j-th does.
+
+    The points are a fixed Sobol sequence, so the result is the same in every call.
+    """
+    from scipy.stats import qmc
+
+    m = len(correlation)
+    values, vectors = np.linalg.eigh(correlation)
+    root = (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1]
+    points = qmc.Sobol(m + 1, scramble=False).random_base2(int(np.ceil(np.log2(_POINTS / m))))
+    ratio, limits = np.zeros(len(w)), w[:, None].astype(np.float32)
+    for j, shift in enumerate(np.random.default_rng(0).random((m, m + 1))):
+        uniform = (points + shift) % 1
+        others = root @ special.ndtri(uniform[:, 1:]).T
+        others -= np.outer(correlation[j], others[j])
+        own = -special.ndtri(np.outer(special.ndtr(-w), uniform[:, 0])).astype(np.float32)
+        passing = np.zeros(own.shape, dtype=np.int16)
+        for slope, other in zip(correlation[j].astype(np.float32), others.astype(np.float32), strict=True):
+            passing += np.abs(slope * own + other) >= limits
+        ratio += (1 / np.maximum(passing, 1)).mean(1)
+    return ratio
+
+
+class Largest:
+    """The distribution of the largest of `size` statistics |t| that share one estimate of σ."""
+
+    def __init__(self, ratio: Callable[[Floats], Floats], size: int, degree: int = 128) -> None:
+        self.size = size
+        series = Chebyshev.interpolate(lambda w: np.log(ratio(w)), degree, domain=[_W[0], _W[-1]])
+        self._logs = series(_W).clip(0, np.log(size))
+        self._median = _W[(self._known(_W) > 0.5).sum()]
+
+    def _known(self, w: Floats) -> Floats:
+        places = np.minimum(w / _W[1], len(_W) - 1.000001)
+        below = places.astype(np.intp)
+        logs = self._logs[below] + (places - below) * np.diff(self._logs)[below]
+        return np.minimum(2 * special.ndtr(-w) * np.exp(logs), 1)
+
+    def _mixed(self, t: Floats, df: Floats) -> Floats:
+        """The integral over u = log(σ̂/σ), on nodes that crowd about the peak of the integrand."""
+        t, df = t[:, None], np.minimum(df, 1e12)[:, None]
+        width = 0.5 / np.sqrt(2 * df + 2)
+        distance = width * np.sinh(_NODES)
+        weights = np.cosh(_NODES)
+
+        def density(u: Floats) -> Floats:
+            return np.exp(df * (u - np.expm1(2 * u) / 2)) * weights
+
+        u = np.minimum(np.log((df + self._median**2) / (df + t * t)) / 2, 0) + distance
+        return np.minimum((density(u) * self._known(t * np.exp(u))).sum(1) / density(distance).sum(1), 1)
+
+    def beyond(self, t: Floats, df: Floats) -> Floats:
+        """The chance that the largest passes each |t|."""
+        t = np.minimum(np.abs(t), 1e100)
+        return np.concatenate([self._mixed(t[i : i + _ROWS], df[i : i + _ROWS]) for i in range(0, len(t), _ROWS)])
+
+    def quantiles(self, df: Floats, alpha: float) -> Floats:
+        """What the largest passes with the chance α: by secant steps on log chance against the log of a lone t's."""
+        distinct, places = np.unique(df.astype(np.float32), return_inverse=True)
+        df = distinct.astype(np.float64)
+        level, slope, before = np.full(len(df), np.log(alpha / self.size)), np.ones(len(df)), None
+        for _ in range(50):
+            t = -special.stdtrit(df, np.exp(level) / 2)
+            miss = np.log(self.beyond(t, df) / alpha)
+            if np.abs(miss).max() < 1e-8:
+                break
+            if before is not None:
+                moved = np.abs(level - before[0]) > 1e-10
+                slope = np.divide(miss - before[1], level - before[0], out=slope, where=moved).clip(1e-3, 10)
+            before, level = (level, miss), np.clip(level - miss / slope, np.log(alpha / self.size), np.log(alpha))
+        return np.maximum(t, t_quantiles(df, alpha))[places]
+
+
+@lru_cache(maxsize=64)
+def of_pairs(k: int) -> Largest:
+    """All differences of k independent and equally precise means: the studentized range over √2."""
+    return Largest(partial(_range_ratio, k=k), k * (k - 1) // 2)
+
+
+def of_correlated(correlation: Floats) -> Largest:
+    """Two or more statistics with these correlations: the multivariate t."""
+    size, loadings = len(correlation), _loadings(correlation)
+    if loadings is not None:
+        return Largest(partial(_product_ratio, loadings=loadings), size)
+    if size > MAX_SIMULATED:
+        raise InputError(
+            f"adjust='dunnett' takes at most {MAX_SIMULATED} contrasts in a family unless the means are independent, "
+            f"and this one has {size:,}. Use adjust='holm'."
+        )
+    return Largest(partial(_sampled_ratio, correlation=correlation), size, degree=48)

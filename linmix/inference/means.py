@@ -1,0 +1,146 @@
+"""Linear functions of the fixed effects in families, with adjusted tests. See docs/methods/multiplicity.md."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from linmix.arrays import Flags, Floats, Ints
+from linmix.design import Recipe
+from linmix.errors import InputError
+from linmix.inference import largest
+from linmix.inference.estimable import Gaps
+from linmix.inference.testers import Tester, t_pvalues, t_quantiles
+
+ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
+_NUMBERS = 2**17  # in the rows that are tested at once
+
+
+class Estimates(NamedTuple):
+    """(c,) each, with NaN for what is not estimable."""
+
+    estimate: Floats
+    se: Floats
+    df: Floats
+
+
+@dataclass(frozen=True)
+class Functions:
+    """The values X @ β + offset. A row of X that holds NaN is not estimable, nor is one with `gaps`."""
+
+    X: Floats  # (c, columns of X)
+    offset: Floats
+    gaps: Gaps
+
+    @property
+    def estimable(self) -> Flags:
+        return self.gaps.estimable & ~np.isnan(self.X).any(1) & ~np.isnan(self.offset)
+
+    def combined(self, C: sparse.csr_array) -> Functions:
+        """A contrast of means that are not estimable may be so itself."""
+
+        def exactly(values: Floats) -> Floats:
+            # What the means have in common must cancel, or a contrast that is zero would get a t of rounding errors.
+            found = C @ values
+            found[np.abs(found) <= 1e-14 * (abs(C) @ np.abs(values))] = 0
+            return found
+
+        return Functions(exactly(self.X), exactly(self.offset), Gaps(C @ self.gaps.found, abs(C) @ self.gaps.allowed))
+
+    def estimates(self, tester: Tester) -> Estimates:
+        fit, found = tester.fit, np.full((3, len(self.X)), np.nan)
+        rows, step = np.flatnonzero(self.estimable), max(_NUMBERS // max(fit.p, 1), fit.p)
+        for at in np.split(rows, range(step, len(rows), step)) if len(rows) else ():
+            L = self.X[at] @ fit.basis.fixed
+            found[:, at] = self.X[at] @ fit.beta + self.offset[at], tester.se(L), tester.df(L)
+        return Estimates(*found)
+
+    def correlation(self, tester: Tester, rows: Ints) -> Floats:
+        L = self.X[rows] @ tester.fit.basis.fixed
+        cov = L @ tester.cov @ L.T
+        return cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
+
+
+def holm(p: Floats) -> Floats:
+    order, adjusted = np.argsort(p, kind="stable"), np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+def adjusted_tests(
+    functions: Functions,
+    C: sparse.csr_array,
+    tester: Tester,
+    families: Iterable[Ints],
+    adjust: str,
+    alpha: float,
+) -> tuple[Estimates, dict[str, Floats]]:
+    """The contrasts C of some means, and their `lower`, `upper`, `t` and `p`, adjusted within each family of rows.
+
+    A contrast that is not estimable, or that the model makes exactly zero, has no test and does not count.
+    """
+    contrasts = functions.combined(C)
+    estimate, se, df = found = contrasts.estimates(tester)
+    t = estimate / np.where(se > 0, se, np.nan)
+    p, quantiles = t_pvalues(t, df), t_quantiles(df, alpha)
+    shared: dict[largest.Largest, list[Ints]] = {}  # families of one distribution are worked out together
+    correlated: dict[bytes, largest.Largest] = {}
+    for family in families if adjust != "none" else ():
+        rows = family[~np.isnan(p[family])]
+        if len(rows) < 2:
+            continue
+        if adjust == "tukey":
+            shared.setdefault(largest.of_pairs(len(np.unique(C[rows].indices))), []).append(rows)
+        elif adjust == "dunnett":
+            correlation = contrasts.correlation(tester, rows)
+            if (key := correlation.round(10).tobytes()) not in correlated:
+                correlated[key] = largest.of_correlated(correlation)
+            shared.setdefault(correlated[key], []).append(rows)
+        else:
+            p[rows] = holm(p[rows]) if adjust == "holm" else np.minimum(p[rows] * len(rows), 1)
+            quantiles[rows] = t_quantiles(df[rows], alpha / len(rows))
+    for distribution, members in shared.items():
+        rows = np.concatenate(members)
+        p[rows], quantiles[rows] = distribution.beyond(t[rows], df[rows]), distribution.quantiles(df[rows], alpha)
+    return found, {"lower": estimate - quantiles * se, "upper": estimate + quantiles * se, "t": t, "p": p}
+
+
+class Inverse(NamedTuple):
+    """The way back from the scale of the fit to that of the response."""
+
+    response: str
+    value: Callable[[Floats], Floats]
+    slope: Callable[[Floats], Floats]
+    gives_ratios: bool
+
+    def __call__(self, columns: dict[str, Floats]) -> dict[str, Floats]:
+        """The limits are transformed, and the error is the delta method's. Tests stay as they are."""
+        with np.errstate(over="ignore"):
+            back = {name: self.value(columns[name]) for name in ("estimate", "lower", "upper")}
+            return columns | back | {"se": columns["se"] * self.slope(columns["estimate"])}
+
+
+_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
+
+
+def inverse_of(recipe: Recipe) -> Inverse | None:
+    """None for a response that is a plain column."""
+    node = recipe.plan.formula.response
+    if node is None or node.kind == "name":
+        return None
+    name = node.value.removeprefix("np.") if node.kind == "call" and len(node.args) == 1 else None
+    if name in _BASES:
+        base = _BASES[name]
+        return Inverse(node.args[0].label, lambda x: base**x, lambda x: base**x * np.log(base), True)
+    if name == "log1p":
+        return Inverse(node.args[0].label, np.expm1, np.exp, False)
+    if name == "sqrt":
+        return Inverse(node.args[0].label, lambda x: np.maximum(x, 0) ** 2, lambda x: 2 * np.maximum(x, 0), False)
+    raise InputError(
+        f"type='response' can undo log, log2, log10, log1p and sqrt, but not {node.label}. "
+        "Transform the estimates and limits of the table yourself."
+    )

@@ -1,0 +1,211 @@
+"""Predictions for any rows, and their intervals. See docs/methods/prediction.md."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Flags, Floats, Rows
+from linmix.design import NewRows, Recipe
+from linmix.design.frames import Frame
+from linmix.design.plan import missing_column
+from linmix.design.table import read_table
+from linmix.engine.layout import Layout
+from linmix.engine.products import Basis
+from linmix.engine.responses import z_times
+from linmix.engine.state import State
+from linmix.errors import InputError
+from linmix.inference.arguments import factor_named
+from linmix.inference.conditional import Conditional, chunk_rows
+from linmix.inference.corrected import corrected_errors
+from linmix.inference.estimable import NullSpace
+from linmix.inference.fitted import Fitted, coefficients
+from linmix.inference.testers import Tester, t_quantiles
+
+_ROWS = 2**14  # predicted at once, so that they stay in the cache
+_NUMBERS = 2**22  # in what is read from all the neighbouring states at once
+
+
+def chosen_factors(recipe: Recipe, re: Any) -> tuple[int, ...]:
+    """The grouping factors whose BLUPs `re` asks for."""
+    if isinstance(re, bool | np.bool_):
+        return tuple(range(len(recipe.factors) * bool(re)))
+    if not isinstance(re, Iterable):
+        raise InputError(f"re must be True, False or a list of grouping factors, not {re!r}.")
+    return tuple(sorted({factor_named(recipe, name) for name in ([re] if isinstance(re, str) else re)}))
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """All that a prediction needs of a fit. It holds none of the fitted rows, so it is cheap to send to a worker."""
+
+    recipe: Recipe
+    layout: Layout
+    basis: Basis
+    beta: Floats
+    b: Floats  # (1, q)
+    null: NullSpace
+    factors: tuple[int, ...]  # those whose BLUPs count
+    allow_new_levels: bool
+
+    @classmethod
+    def of(cls, fit: Fitted, null: NullSpace, re: Any, allow_new_levels: bool) -> Predictor:
+        if not isinstance(allow_new_levels, bool | np.bool_):
+            raise InputError(f"allow_new_levels must be True or False, not {allow_new_levels!r}.")
+        factors = chosen_factors(fit.recipe, re)
+        return cls(fit.recipe, fit.layout, fit.basis, fit.beta, fit.state.b, null, factors, allow_new_levels)
+
+    def read(self, data: Any) -> NewRows:
+        return self.recipe.apply(data, factors=self.factors, allow_new_levels=self.allow_new_levels)
+
+    def fitted_rows(self, fit: Fitted) -> NewRows:
+        own = fit.design.as_new
+        codes = tuple(each if f in self.factors else np.full_like(each, -1) for f, each in enumerate(own.encoded.codes))
+        return replace(own, encoded=replace(own.encoded, codes=codes))
+
+    def values(self, new: NewRows) -> Floats:
+        """For the rows that are complete, with NaN and a warning for any that is not estimable."""
+        values = np.empty(new.encoded.size)
+        for at, rows in new.chunks(min(_ROWS, self.recipe.chunk_rows)):
+            values[at] = rows.X @ self.beta
+            if self.factors:
+                values[at] += z_times(self.layout, self.basis, rows, self.b)[0]
+            if self.null.slack.size:
+                values[at][~self.null.gaps(rows.X).estimable] = np.nan
+        if self.null.slack.size and np.isnan(values).any():
+            warnings.warn(
+                f"The prediction is not estimable, and so is NaN, for {new.table.where(np.isnan(values))}: it depends "
+                "on a column that was dropped as empty or collinear. The summary names those columns.",
+                stacklevel=3,
+            )
+        return values if new.offset is None else values + new.offset
+
+    def __call__(self, data: Any) -> pd.Series:
+        new = self.read(data)
+        return new.align(self.values(new))
+
+    def lazily(self, data: Any) -> Any:
+        """For a Dask frame. A missing column is refused now, and an unseen level when its partition is computed."""
+        return data.map_partitions(self, meta=self(data._meta))
+
+
+def residual_weights(fit: Fitted, new: NewRows, data: Any, weights: Any) -> Floats:
+    """(n,): the weights of new observations: those given, or else from the column that the fit took its own from."""
+    if weights is None and data is None:
+        return np.ones(new.encoded.size) if new.encoded.weights is None else new.encoded.weights
+    frame, column = Frame(pd.DataFrame(index=new.index) if data is None else data), fit.recipe.plan.weights
+    if weights is None and column not in frame.keys:
+        if column is None and not (fit.design.in_memory and fit.design.weights is not None):
+            return np.ones(new.encoded.size)
+        raise InputError(
+            "The fit is weighted, so a prediction interval needs the weight of each new observation. "
+            f"Pass weights={'' if column is None else f', or give the new data a column {column!r}'}."
+        )
+    weights = column if weights is None else weights
+    if isinstance(weights, str) and weights not in frame.keys:
+        raise InputError(missing_column(weights, frame, "The new data"))
+    if not isinstance(weights, str):
+        weights = frame.line_up(np.full(len(new.index), weights) if np.ndim(weights) == 0 else weights, "weights")
+    table = read_table({}, new.index, frame[weights] if isinstance(weights, str) else weights.rename("weights"))
+    # A row whose weight is missing or zero has no interval.
+    return table.align(table.weights).to_numpy()[slice(None) if new.kept is None else new.kept]
+
+
+def check_slopes(recipe: Recipe, data: Any) -> None:
+    """The variance of a new observation needs the columns of every random term, whether its BLUPs count or not."""
+    frame = Frame(data)
+    for term in recipe.random:
+        for column in (column for name in term.variables for column in recipe.variables[name].columns):
+            if column not in frame.keys:
+                raise InputError(
+                    f"{missing_column(column, frame, 'The new data')} The variance of {term.text} needs it."
+                )
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is predicted: the rows' means or, with `weights`, new observations on them."""
+
+    new: NewRows
+    drawn: tuple[int, ...]  # the factors for which a code of −1 is a new level, whose effect is part of the target
+    weights: Floats | None
+
+    def errors(self, state: State, span: slice, beta_known: bool = False) -> tuple[Floats, Floats]:
+        """(B, rows of `span`) each: the predictions less any offset, and their errors' variances at known variances."""
+        basis, layout, conditional = state.products.basis, state.products.layout, Conditional(state)
+        # Only differences of the predictions are used, which the level of a large response would spoil.
+        beta = coefficients(basis, np.zeros(1), state.gamma)
+        values, variances, columns = [], [], []
+        for at, rows in self.new.chunks(chunk_rows(state), span):
+            Z = basis.columns(layout, rows)
+            values.append((rows.X @ beta.T).T + z_times(layout, basis, rows, state.b))
+            variance = np.zeros(values[-1].shape) + conditional.within(rows.codes, Z) + self._fresh(state, at, rows, Z)
+            variances.append(variance if beta_known else variance + np.square(conditional.exposures(rows, Z)).sum(1))
+            columns.append(Z if len(Z) > 1 else [])
+        total = np.hstack(variances)
+        if columns[0]:
+            codes = [each[span] for each in self.new.encoded.codes]
+            total += conditional.crossed(codes, [np.hstack(each) for each in zip(*columns, strict=True)])
+        return np.hstack(values), np.maximum(total, 0) * state.scale[:, None]
+
+    def _fresh(self, state: State, at: slice, rows: Rows, Z: list[Floats]) -> Floats | float:
+        """The variance, over σ², of what the fitted rows say nothing about: new levels, and the residual."""
+        total = 0.0 if self.weights is None else 1 / self.weights[at]
+        for f in self.drawn:
+            if (unseen := rows.codes[f] < 0).any():
+                total = total + ((state.factor.covs[f] @ Z[f]) * Z[f]).sum(1) * unseen
+        return total
+
+    def spans(self, fit: Fitted) -> Iterator[slice]:
+        step = _NUMBERS // (2 * fit.criterion.count + 1)
+        return (slice(start, start + step) for start in range(0, self.new.encoded.size, step))
+
+
+def model_errors(fit: Fitted, target: Target, se: str, alpha: float) -> tuple[Floats, Floats]:
+    """(n,) each: the standard errors, and the half-widths of the intervals."""
+    errors, halves = np.empty((2, target.new.encoded.size))
+    for span in target.spans(fit):
+        read = partial(target.errors, span=span)
+        wanted: Flags | bool = True
+        if se != "corrected":
+            errors[span] = np.sqrt(read(fit.state, beta_known=se == "conditional")[1][0])
+            halves[span] = t_quantiles(np.inf, alpha) * errors[span]
+            # An interval that takes β and a zero variance as known would have no width.
+            wanted = errors[span] <= 1e-9 * fit.scale**0.5
+        if np.any(wanted):
+            variance, df = corrected_errors(fit.criterion, fit.optimum.phi, np.zeros(1, np.intp), fit.state, read)
+            halves[span] = np.where(wanted, _quantiles(df[0], alpha) * np.sqrt(variance[0]), halves[span])
+            if se == "corrected":
+                errors[span] = np.sqrt(variance[0])
+    return errors, halves
+
+
+def fixed_errors(tester: Tester, new: NewRows, alpha: float) -> tuple[Floats, Floats]:
+    """The same for the population's mean, whose interval is that of a t test."""
+    errors, df = np.empty((2, new.encoded.size))
+    for at, rows in new.chunks(chunk_rows(tester.fit.state)):
+        L = rows.X @ tester.fit.basis.fixed
+        errors[at], df[at] = tester.se(L), tester.df(L)
+    return errors, _quantiles(df, alpha) * errors
+
+
+def _quantiles(df: Floats, alpha: float) -> Floats:
+    """`t_quantiles`, which takes microseconds a value, by interpolation when there are many."""
+    known = df[~np.isnan(df)]
+    if len(known) < 10_000 or known.min() < 1:
+        return t_quantiles(df, alpha)
+    nodes = np.linspace(1 / known.max(), 1 / known.min(), 4096)
+    with np.errstate(divide="ignore"):
+        return np.exp(np.interp(1 / df, nodes, np.log(t_quantiles(1 / nodes, alpha))))
+
+
+def interval_table(new: NewRows, estimate: Floats, errors: Floats, halves: Floats) -> pd.DataFrame:
+    errors = np.where(np.isnan(estimate), np.nan, errors)
+    columns = {"estimate": estimate, "se": errors, "lower": estimate - halves, "upper": estimate + halves}
+    return pd.DataFrame({name: new.align(each).to_numpy() for name, each in columns.items()}, index=new.index)

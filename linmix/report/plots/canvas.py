@@ -1,0 +1,119 @@
+"""What all figures share: their panels, users' text, and points by the million."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from linmix.arrays import Floats
+from linmix.errors import InputError
+from linmix.inference.diagnostics import evenly
+
+try:
+    import matplotlib.pyplot as plt
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgba
+    from matplotlib.figure import Figure
+except ModuleNotFoundError as error:
+    error.add_note("Plots need matplotlib, which is linmix's extra `plot`: pip install matplotlib")
+    raise
+
+MAX_POINTS = 5_000  # more are drawn as counts in a grid
+MAX_LABELS = 40  # down an axis
+MAX_PANELS = 24
+GREY = "0.5"
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' text is never markup
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--", "zorder": 2.1}
+
+
+class Plot(Figure):
+    """A figure that a notebook shows once, whether or not it is the value of its cell."""
+
+    def _repr_mimebundle_(self, **_: object) -> None:
+        # It is about to be shown, and the inline backend would show it again at the cell's end if it were open.
+        if "inline" in plt.get_backend():
+            plt.close(self)
+
+
+def panels(
+    count: int, ax: Axes | None, size: tuple[float, float], hint: str = "", columns: int = 3, share: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """The user's axes, or a new figure whose panels each have a `size` in inches. `hint` says how to get fewer."""
+    if ax is not None:
+        if not isinstance(ax, Axes):
+            raise InputError(f"ax must be one matplotlib Axes, not this {type(ax).__name__}.")
+        if count > 1:
+            raise InputError(f"This plot has {count} panels, and ax= takes one. {hint}")
+        figure: Any = ax.figure.figure  # the whole, if the axes are in a subfigure
+        return figure, [ax]
+    if count > MAX_PANELS:
+        raise InputError(f"This plot would have {count:,} panels, and the limit is {MAX_PANELS}. {hint}")
+    rows = math.ceil(count / columns)
+    columns = math.ceil(count / rows)
+    margin = 0.6 * share  # for the labels that all panels have in common
+    inches = size[0] * columns + margin, size[1] * rows + margin
+    figure = plt.figure(FigureClass=Plot, figsize=inches, layout="constrained")
+    axes = list(figure.subplots(rows, columns, sharex=share, sharey=share, squeeze=False).flat)
+    for i in range(count, len(axes)):
+        axes[i].remove()
+        axes[i - columns].xaxis.set_tick_params(labelbottom=True)
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes[:count]
+
+
+def short(text: object, width: int = 32) -> str:
+    """A label on one line, without its middle if it is long."""
+    text = " ".join(str(text).split())
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+
+
+def wrapped(text: str, width: int = 50) -> str:
+    return "\n".join(textwrap.fill(line, width, max_lines=3, placeholder=" …") for line in text.splitlines())
+
+
+def label(ax: Axes, x: str, y: str, title: str = "") -> None:
+    ax.set_xlabel(wrapped(x), **PLAIN)
+    ax.set_ylabel(wrapped(y), **PLAIN)
+    if title:
+        ax.set_title(wrapped(title), loc="left", fontsize="medium", **PLAIN)
+
+
+def tick_levels(axis: Axis, labels: Sequence[object], room: int = 45) -> None:
+    """Name the places 0, 1, …, or some of them. Across, names are slanted if they exceed `room` characters."""
+    across = axis is axis.axes.xaxis
+    places = evenly(len(labels), room // 2 if across else MAX_LABELS)
+    texts = [short(labels[i]) for i in places]
+    crowded = across and len(texts) * (max(map(len, texts)) + 1) > room
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(places, texts, **PLAIN, **slant)
+    (axis.axes.set_xlim if across else axis.axes.set_ylim)(-0.6, len(labels) - 0.4)
+
+
+def legend(owner: Axes | Figure, entries: Sequence[tuple[str, Any]], title: str | None = None, **options: Any) -> None:
+    # The texts are set afterwards, since matplotlib hides a label that starts with an underscore.
+    handles = [handle for _, handle in entries]
+    box = owner.legend(handles, [" "] * len(entries), frameon=False, fontsize="small", alignment="left", **options)
+    for text, (name, _) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=short(name, 40), **PLAIN)
+    if title:
+        box.set_title(short(title), prop={"size": "small"})
+        box.get_title().set(**PLAIN)
+
+
+def points(ax: Axes, x: Floats, y: Floats, colour: Any = "C0", strength: float = 1.0) -> None:
+    """Dots or, for many, the logarithms of counts in a grid. Either way a lone outlier shows."""
+    if len(x) <= MAX_POINTS:
+        size, alpha = (np.interp(np.log(len(x) + 1), np.log([50, MAX_POINTS]), ends) for ends in ([16, 4], [0.8, 0.3]))
+        ax.scatter(x, y, s=size, color=colour, alpha=alpha * strength, linewidths=0)
+        return
+    counts, across, up = np.histogram2d(x, y, bins=(140, 110))
+    shades = LinearSegmentedColormap.from_list("", [to_rgba(colour, 0.2), to_rgba(colour, strength)])
+    mesh = ax.pcolormesh(across, up, np.ma.masked_equal(counts.T, 0), cmap=shades, norm=LogNorm(1), rasterized=True)
+    mesh.sticky_edges.x.clear()
+    mesh.sticky_edges.y.clear()

@@ -1,0 +1,56 @@
+"""Panels that check a fit's assumptions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from linmix.arrays import Floats
+from linmix.inference.diagnostics import quantiles, trend
+from linmix.report.plots.canvas import GUIDE, Axes, Figure, label, legend, panels, points
+
+MAX_EFFECTS = 10
+
+
+def draw(
+    names: Sequence[str], fitted: Floats, residuals: Floats, kind: str, effects: Mapping[str, Floats], ax: Axes | None
+) -> Figure:
+    """The panels of some `names`. `kind` says what the residuals are, and `effects` are standardised."""
+    size = (3.7, 3.0) if len(names) > 1 else (4.8, 3.6)
+    figure, axes = panels(len(names), ax, size, "Choose one with panel=.")
+    for name, panel in zip(names, axes, strict=True):
+        if name == "residuals":
+            panel.axhline(0, **GUIDE)
+            _against_fitted(panel, fitted, residuals)
+            label(panel, "Fitted value", f"{kind.capitalize()} residual", "Residuals against fitted values")
+        elif name == "scale":
+            _against_fitted(panel, fitted, np.sqrt(np.abs(residuals)))
+            label(panel, "Fitted value", f"√|{kind} residual|", "Spread against fitted values")
+        elif name == "qq":
+            found = quantiles(residuals)
+            panel.plot(found.normal, found.observed, "o", color="C0", markersize=3.5, markeredgewidth=0, alpha=0.8)
+            panel.axline((0, found.line[0]), slope=found.line[1], **GUIDE)
+            label(panel, "Normal quantile", f"{kind.capitalize()} residual", "Normal Q-Q of residuals")
+        else:
+            _effects(panel, effects)
+    return figure
+
+
+def _against_fitted(ax: Axes, fitted: Floats, values: Floats) -> None:
+    points(ax, fitted, values)
+    ax.plot(*trend(fitted, values), color="C1", linewidth=1.6, marker="o", markersize=2.5)
+    ax.locator_params(axis="x", nbins=6)
+
+
+def _effects(ax: Axes, effects: Mapping[str, Floats]) -> None:
+    entries = []
+    for i, (name, values) in enumerate(list(effects.items())[:MAX_EFFECTS]):
+        found = quantiles(values)
+        (dots,) = ax.plot(found.normal, found.observed, "os^Dv"[i % 5], color=f"C{i}", alpha=0.8)
+        dots.set(markersize=4.5 if len(values) < 100 else 3, markeredgewidth=0)
+        entries.append((name, dots))
+    ax.axline((0, 0), slope=1, **GUIDE)
+    title = f"The first {MAX_EFFECTS} of {len(effects)}" if len(effects) > MAX_EFFECTS else None
+    legend(ax, entries, title, loc="upper left", handletextpad=0.1, borderaxespad=0.1)
+    label(ax, "Normal quantile", "Standardised BLUP", "Normal Q-Q of random effects")

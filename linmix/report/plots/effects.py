@@ -1,0 +1,148 @@
+"""The levels' effects: with their intervals, and on their way from their own estimates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import StrMethodFormatter
+
+from linmix.arrays import Floats
+from linmix.design.levels import spell
+from linmix.inference.diagnostics import evenly
+from linmix.inference.shrinkage import Shrinkage
+from linmix.report.plots.canvas import (
+    GREY,
+    GUIDE,
+    MAX_LABELS,
+    PLAIN,
+    Axes,
+    Figure,
+    label,
+    legend,
+    panels,
+    points,
+    short,
+    tick_levels,
+)
+
+MAX_INTERVALS = 150
+MAX_ARROWS = 100
+_HINT = "Choose one with group= and term=."
+
+
+def _height(levels: Sequence[int]) -> float:
+    """In inches, with a line of text for each level that is named."""
+    return max(max(2.6, 1.2 + 0.17 * count) if count <= MAX_LABELS else 3.6 for count in levels)
+
+
+def _some_of(shown: int, count: int, what: str) -> str:
+    return "" if shown == count else f"\n({what} for {shown:,} of {count:,})"
+
+
+def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], what: str, ax: Axes | None) -> Figure:
+    """A panel per table, which holds one term's rows of `Results.blups`."""
+    size = 3.7 if len(tables) > 1 else 4.8, _height([len(table) for table in tables])
+    figure, axes = panels(len(tables), ax, size, _HINT)
+    orders = {}
+    for table, centre, panel in zip(tables, centres, axes, strict=True):
+        group, term, count = table["group"].iloc[0], table["term"].iloc[0], len(table)
+        order, named = table["estimate"].to_numpy().argsort(kind="stable"), count <= MAX_LABELS
+        if named:  # a factor's panels have one order, so that a level can be followed across them
+            order = orders.setdefault(group, order)
+            tick_levels(panel.yaxis, spell(pd.Index(table["level"].tolist())[order], trim=True))
+            panel.tick_params(axis="y", labelsize="small")
+        else:
+            panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        estimate, lower, upper = table[["estimate", "lower", "upper"]].to_numpy()[order].T
+        places, shown = np.arange(count) + (not named), evenly(count, MAX_INTERVALS)
+        panel.axvline(centre, **GUIDE)
+        bars = panel.hlines(places[shown], lower[shown], upper[shown], color="C0")
+        bars.set(linewidth=1.3 if named else 0.7, alpha=1 if named else 0.4)
+        (dots,) = panel.plot(estimate, places, color="C0", marker="o", linestyle="", markeredgewidth=0)
+        dots.set(markersize=5 if named else 2.5, rasterized=count > 1000)
+        rank = f"{group}, by rank{_some_of(len(shown), count, 'intervals')}"
+        label(panel, what, group if named else rank, term)
+    return figure
+
+
+def shrinkage(parts: Sequence[tuple[Shrinkage, Sequence[str]]], ax: Axes | None) -> Figure:
+    """A panel for each term, or pair of terms, of a grouping factor."""
+    height = max(_height([len(part.own)]) if len(terms) == 1 else 4.2 for part, terms in parts)
+    figure, axes = panels(len(parts), ax, (4.2 if len(parts) > 1 else 5.2, height + 0.3), _HINT, columns=2)
+    for (part, terms), panel in zip(parts, axes, strict=True):
+        if len(terms) == 2:
+            _plane(panel, part, terms)
+        elif len(part.own) <= MAX_LABELS:
+            _rows(panel, part, terms[0])
+        else:
+            _cloud(panel, part, terms[0])
+    return figure
+
+
+def _spans(own: pd.DataFrame, blups: pd.DataFrame) -> Floats:
+    both = np.vstack([own, blups])
+    spans = np.nanmax(both, 0) - np.nanmin(both, 0)
+    return np.where(spans > 0, spans, 1)
+
+
+def _arrows(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame, centre: tuple[str, object], size: float = 5.5) -> None:
+    """From the rows of `own` to those of `blups`, which have two columns each."""
+    style = {"arrowstyle": "-|>", "color": GREY, "linewidth": 0.8, "mutation_scale": 8}
+    starts, ends = own.to_numpy(), blups.to_numpy()
+    visible = np.hypot(*((starts - ends) / _spans(own, blups)).T) > 0.02  # the markers would hide a shorter one
+    for start, end in zip(starts[visible], ends[visible], strict=True):
+        ax.annotate("", end, start, arrowprops=style | {"shrinkA": size / 2, "shrinkB": size / 2}, zorder=1.8)
+    (rings,) = ax.plot(*own.to_numpy().T, "o", color="C1", markerfacecolor="none", markersize=size + 1)
+    (dots,) = ax.plot(*blups.to_numpy().T, "o", color="C0", markersize=size, markeredgewidth=0)
+    entries = [("Own estimate", rings), ("BLUP", dots), centre]
+    legend(ax, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, columnspacing=1)
+
+
+def _rows(ax: Axes, part: Shrinkage, term: str) -> None:
+    order = np.lexsort([part.blups[term], part.own[term].fillna(part.blups[term])])
+    own, blups = (frame[[term]].iloc[order].copy() for frame in (part.own, part.blups))
+    for frame in (own, blups):
+        frame.insert(1, None, np.arange(len(order)))
+    _arrows(ax, own, blups, ("Population", ax.axvline(part.centre[term], **GUIDE)))
+    names = spell(own.index, trim=True)
+    tick_levels(ax.yaxis, [f"{short(name, 20)} ({n:,})" for name, n in zip(names, part.sizes[order], strict=True)])
+    ax.tick_params(axis="y", labelsize="small")
+    label(ax, term, f"{part.group} (rows)")
+
+
+def _plane(ax: Axes, part: Shrinkage, terms: Sequence[str]) -> None:
+    count = len(part.own)
+    shown = evenly(count, MAX_ARROWS)
+    own, blups = (frame[list(terms)].iloc[shown] for frame in (part.own, part.blups))
+    (cross,) = ax.plot(*part.centre[list(terms)], "+", color="C3", markersize=12, markeredgewidth=1.6, zorder=4)
+    _arrows(ax, own, blups, ("Population", cross), 5.5 if count <= MAX_LABELS else 4)
+    if count <= MAX_LABELS:
+        _name_points(ax, own, blups)
+    levels = f"{len(shown):,} of {count:,} levels" if len(shown) < count else "each level"
+    label(ax, f"{terms[0]}, in {levels} of {part.group}", terms[1])
+
+
+def _name_points(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame) -> None:
+    """Name the levels from the outermost inwards, leaving out those whose name would cover another."""
+    starts, ends = np.where(own.isna().to_numpy().any(1)[:, None], blups, own), blups.to_numpy()
+    names = [short(name, 16) for name in spell(own.index, trim=True)]
+    up = starts[:, 1] >= ends[:, 1]  # on the side away from the arrow
+    places = (starts - ends.mean(0)) / _spans(own, blups) + np.outer(2 * up - 1, [0, 0.03])
+    room, named = np.array([0.018 * (max(map(len, names)) + 1), 0.04]), np.zeros(len(names), dtype=bool)
+    for i in np.argsort(-np.hypot(*places.T)):
+        if not (np.abs(places[named] - places[i]) < room).all(1).any():
+            named[i] = True
+            text = ax.annotate(names[i], starts[i], (0, 4 if up[i] else -5), textcoords="offset points", **PLAIN)
+            text.set(fontsize="x-small", ha="center", va="bottom" if up[i] else "top")
+    ax.margins(0.07)
+
+
+def _cloud(ax: Axes, part: Shrinkage, term: str) -> None:
+    known, centre = part.own[term].notna(), part.centre[term]
+    points(ax, part.own[term][known].to_numpy(), part.blups[term][known].to_numpy())
+    none = ax.axline((centre, centre), slope=1, **GUIDE | {"color": "C1", "linestyle": "-", "zorder": 3})
+    entries = [("No shrinkage", none), ("Population", ax.axhline(centre, **GUIDE))]
+    legend(ax, entries, loc="upper left")
+    label(ax, f"Own estimate{_some_of(known.sum(), len(known), 'there is one')}", "BLUP", f"{part.group}: {term}")

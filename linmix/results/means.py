@@ -1,0 +1,273 @@
+"""Marginal means and their contrasts, as `emmeans` and `emtrends` return them."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from linmix.arrays import Floats, Ints
+from linmix.design.averages import Trend, averages, check_size
+from linmix.design.columns import some
+from linmix.design.grid import Grid, cell_codes
+from linmix.design.levels import match, spell
+from linmix.errors import InputError
+from linmix.inference.arguments import check_choice
+from linmix.inference.estimable import NullSpace
+from linmix.inference.means import ADJUSTMENTS, Functions, adjusted_tests, inverse_of
+from linmix.inference.testers import Tester, t_quantiles
+
+_ADJUSTED = {
+    "tukey": "P-values and intervals are adjusted by Tukey's method",
+    "dunnett": "P-values and intervals are adjusted by Dunnett's method (the multivariate t)",
+    "holm": "P-values are adjusted by Holm's method and intervals by Bonferroni's",
+    "bonferroni": "P-values and intervals are adjusted by Bonferroni's method",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Shown:
+    _table: pd.DataFrame
+    notes: tuple[str, ...]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A plain frame. If some row is not estimable, it holds NaN and a column `estimable` says so."""
+        return self._table.copy()
+
+    def __repr__(self) -> str:
+        return "\n".join([repr(self._table), "", *self.notes])
+
+    def _repr_html_(self) -> str:
+        notes = "<br>".join(html.escape(note) for note in self.notes)
+        return f"{self._table.to_html(max_rows=60, border=0)}<p>{notes}</p>"
+
+
+class Contrasts(_Shown):
+    """Contrasts of means. `table` has `estimate`, `se`, `df`, `lower`, `upper`, `t` and `p`; `notes` say how."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Means(_Shown):
+    """Marginal means or slopes. `table` has `estimate`, `se`, `df`, `lower` and `upper`.
+
+    Attributes
+    ----------
+    names, by
+        The levels of the table's index, in that order. Contrasts compare `names` within each level of `by`.
+    response
+        What the estimates are of, as a label.
+    alpha
+        The intervals cover 1 − α.
+    notes
+        What was averaged over, and where the covariates stand.
+    """
+
+    names: tuple[str, ...]
+    by: tuple[str, ...]
+    response: str
+    alpha: float
+    _functions: Functions
+    _tester: Tester
+    _back: bool  # whether the table is back-transformed
+    _basis: tuple[str, ...]  # the notes that hold for contrasts too
+
+    def pairs(self, adjust: str = "tukey", reverse: bool = False) -> Contrasts:
+        """Every difference of two means, within each level of `by`.
+
+        Parameters
+        ----------
+        adjust : {"tukey", "dunnett", "holm", "bonferroni", "none"}
+            For the p-values and the intervals alike. Each level of `by` is a family of its own.
+        reverse : bool
+            Later levels less earlier ones, in place of earlier less later.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
+        >>> res.emmeans("group").pairs().table["p"].round(3).to_dict()
+        {'ctrl - trt1': 0.391, 'ctrl - trt2': 0.198, 'trt1 - trt2': 0.012}
+        """
+        check_choice("adjust", adjust, ADJUSTMENTS)
+        families = self._families()
+        check_size(sum(len(rows) * (len(rows) - 1) // 2 for rows in families), self._functions.X.shape[1], "pairs")
+        ends = [
+            rows[np.array(np.tril_indices(len(rows), -1) if reverse else np.triu_indices(len(rows), 1))]
+            for rows in families
+        ]
+        return self._differences(ends, adjust)
+
+    def contrast(self, which: str | Mapping[Any, Any], ref: Any = None, adjust: str | None = None) -> Contrasts:
+        """Each mean against a control, or contrasts of your own, within each level of `by`.
+
+        Parameters
+        ----------
+        which : "control" or dict
+            A dict gives each contrast's name and its coefficients: a list in the order of the table, or a dict by level.
+        ref : optional
+            The control's level, which is a tuple if there are several `names`. By default it is the first.
+        adjust : {"dunnett", "holm", "bonferroni", "none"}, optional
+            By default Dunnett's against a control, and none for your own.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> means = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth")).emmeans("group")
+        >>> means.contrast("control", ref="ctrl").table["p"].round(3).to_dict()
+        {'trt1 - ctrl': 0.323, 'trt2 - ctrl': 0.153}
+        >>> means.contrast({"treated": [-1, 0.5, 0.5]}).table["estimate"].round(4).to_dict()
+        {'treated': 0.0615}
+        """
+        check_choice("adjust", adjust, (None, *ADJUSTMENTS[1:]))
+        if isinstance(which, str) and which == "control":
+            ends = []
+            for rows in self._families():
+                at = 0 if ref is None else self._position(rows, ref)
+                ends.append(np.array([np.delete(rows, at), np.full(len(rows) - 1, rows[at])]))
+            return self._differences(ends, adjust or "dunnett")
+        if not isinstance(which, Mapping) or not which:
+            raise InputError(f"contrast takes 'control', or a dict from names to coefficients, not {which!r}.")
+        if ref is not None:
+            raise InputError("ref= names the control of contrast('control'), and has no use with coefficients.")
+        families = self._families(compared=False)
+        blocks = [np.array([self._coefficients(rows, *item) for item in which.items()]) for rows in families]
+        C = sparse.block_diag(blocks, format="csc")[:, np.argsort(np.concatenate(families))]
+        labels, firsts = list(which) * len(families), np.repeat([rows[0] for rows in families], len(which))
+        return self._contrasts(sparse.csr_array(C), labels, firsts, [len(which)] * len(families), adjust or "none")
+
+    def _families(self, compared: bool = True) -> list[Ints]:
+        """The table's rows in each level of `by`."""
+        index = self._table.index
+        codes = cell_codes((pd.factorize(index.get_level_values(name))[0] for name in self.by), len(index))
+        families = [np.flatnonzero(codes == code) for code in pd.unique(codes)]
+        if compared and max(map(len, families)) < 2:
+            raise InputError(
+                f"There is only one mean{' in each level of by=' * bool(self.by)}, so nothing to compare. "
+                "Name a factor, or give a covariate several values with at=."
+            )
+        return families
+
+    def _position(self, rows: Ints, level: Any) -> int:
+        """Where a level of `names` stands among a family's rows."""
+        parts = level if isinstance(level, tuple) else (level,)
+        found = np.full(len(rows), len(parts) == len(self.names) and all(map(pd.api.types.is_scalar, parts)))
+        for name, part in zip(self.names, parts, strict=True) if found.any() else ():
+            found &= match(pd.Index([part]), self._table.index.get_level_values(name)[rows]) == 0
+        if not found.any():
+            known = self._table.index[rows].droplevel(list(self.by)).tolist()
+            raise InputError(f"{level!r} is not among the levels of {' and '.join(self.names)}: {some(known, 10)}.")
+        return int(found.argmax())
+
+    def _coefficients(self, rows: Ints, name: Any, given: Any) -> Floats:
+        if isinstance(given, Mapping | pd.Series):
+            places = {self._position(rows, level): value for level, value in given.items()}
+            given = [places.get(place, 0) for place in range(len(rows))]
+        try:
+            values = np.array(given, dtype=np.float64)
+        except (TypeError, ValueError):
+            values = np.empty(0)
+        if values.shape != rows.shape or not np.isfinite(values).all() or not values.any():
+            raise InputError(
+                f"The contrast {name!r} needs a number for each of {len(rows):,} means"
+                f"{' in a level of by=' * bool(self.by)}, not all of them zero, but has {given!r}."
+            )
+        return values
+
+    def _labels(self) -> Iterator[str]:
+        words = []
+        for name in self.names:
+            levels = self._table.index.get_level_values(name)
+            words.append([name * (levels.dtype.kind in "iuf") + word for word in spell(levels, trim=True)])
+        for label in map(" ".join, zip(*words, strict=True)):
+            yield f"({label})" if " - " in label or " / " in label else label
+
+    def _gives_ratios(self) -> bool:
+        inverse = inverse_of(self._tester.fit.recipe) if self._back else None
+        return inverse is not None and inverse.gives_ratios
+
+    def _differences(self, ends: Sequence[Ints], adjust: str) -> Contrasts:
+        """From each family's (2, contrasts): the rows to subtract from, and those to subtract."""
+        pairs = np.hstack(ends).T
+        shape = len(pairs), len(self._table)
+        C = sparse.csr_array((np.tile([1.0, -1.0], len(pairs)), pairs.flatten(), 2 * np.arange(len(pairs) + 1)), shape)
+        words, sign = list(self._labels()), "/" if self._gives_ratios() else "-"
+        labels = [f"{words[first]} {sign} {words[second]}" for first, second in pairs.tolist()]
+        return self._contrasts(C, labels, pairs[:, 0], [each.shape[1] for each in ends], adjust)
+
+    def _contrasts(
+        self, C: sparse.csr_array, labels: list[Any], beside: Ints, sizes: list[int], adjust: str
+    ) -> Contrasts:
+        """`beside` holds, for each contrast, a row of the means in its level of `by`."""
+        C.eliminate_zeros()
+        families = np.split(np.arange(len(labels)), np.cumsum(sizes)[:-1])
+        found, tests = adjusted_tests(self._functions, C, self._tester, families, adjust, self.alpha)
+        columns, notes = found._asdict() | tests, list(self._basis)
+        recipe = self._tester.fit.recipe
+        if self._back and (inverse := inverse_of(recipe)):
+            columns = inverse(columns) if inverse.gives_ratios else columns
+            scale = f"on the scale of {recipe.response}"
+            notes.append(
+                f"Estimates are ratios, tested {scale}." if inverse.gives_ratios else f"Contrasts are {scale}."
+            )
+        if max(sizes) > 1:
+            within = f" within each level of {' and '.join(self.by)}" * bool(self.by)
+            notes.append(f"{_ADJUSTED[adjust]}{within}." if adjust != "none" else "Not adjusted for multiplicity.")
+        if (found.se == 0).any():
+            notes.append("A contrast that the form of the model fixes has no error and no test.")
+        keys = {"contrast": labels} | {name: self._table.index.get_level_values(name)[beside] for name in self.by}
+        return Contrasts(*_marked(columns, _index(list(keys), list(keys.values())), notes))
+
+
+def _index(names: Sequence[str], arrays: Sequence[Any]) -> pd.Index:
+    if len(names) > 1:
+        return pd.MultiIndex.from_arrays(arrays, names=names)
+    return pd.Index(arrays[0], name=names[0], tupleize_cols=False) if names else pd.Index(["overall"])
+
+
+def _marked(columns: dict[str, Any], index: pd.Index, notes: list[str]) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    if (lost := np.isnan(columns["estimate"])).any():
+        columns = columns | {"estimable": ~lost}
+        notes = [*notes, "NaN marks what is not estimable: it needs a cell with no rows, or a collinear column."]
+    return pd.DataFrame(columns, index=index), tuple(notes)
+
+
+def _grid_notes(grid: Grid) -> Iterator[str]:
+    others = {name: axis for name, axis in grid.axes.items() if name not in grid.targets}
+    if averaged := [name for name, axis in others.items() if len(axis.values) > 1]:
+        yield f"Averaged over {', '.join(averaged)}, with {'proportional' if grid.proportional else 'equal'} weights."
+    held = {name: axis.values.iloc[0] for name, axis in others.items() if len(axis.values) == 1}
+    if held:
+        values = (
+            f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}" for name, value in held.items()
+        )
+        yield f"At {', '.join(values)}."
+    for name, parents in grid.parents.items():
+        if parents:
+            yield f"{name} is nested in {' and '.join(parents)}: only their observed combinations count."
+
+
+def marginal_means(
+    grid: Grid, trend: Trend | None, null: NullSpace, tester: Tester, alpha: float, back: bool, method: str
+) -> Means:
+    """`back` asks for the scale of the response, and `method` names the errors and df for a note."""
+    recipe = grid.design.recipe
+    X, offset = averages(grid, trend)
+    functions = Functions(X, offset, null.gaps(X))
+    found = functions.estimates(tester)
+    half = t_quantiles(found.df, alpha) * found.se
+    columns = found._asdict() | {"lower": found.estimate - half, "upper": found.estimate + half}
+    basis = [*_grid_notes(grid), f"Intervals cover {100 * (1 - alpha):g}%{method}."]
+    response, notes = str(recipe.response), basis
+    if back and (inverse := inverse_of(recipe)):
+        columns, response, notes = inverse(columns), inverse.response, [*basis, f"Back-transformed from {response}."]
+    if trend is not None:
+        response = f"slope of {response} on {trend.name}"
+    index = _index(grid.targets, [grid.axes[name].labels[grid.rows[name]] for name in grid.targets])
+    names, within = tuple(grid.names), tuple(grid.by)
+    return Means(*_marked(columns, index, notes), names, within, response, alpha, functions, tester, back, tuple(basis))
