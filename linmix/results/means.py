@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,10 @@ from linmix.inference.arguments import check_choice
 from linmix.inference.estimable import NullSpace
 from linmix.inference.means import ADJUSTMENTS, Functions, adjusted_tests, inverse_of
 from linmix.inference.testers import Tester, t_quantiles
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _ADJUSTED = {
     "tukey": "P-values and intervals are adjusted by Tukey's method",
@@ -140,6 +144,20 @@ class Means(_Shown):
         C = sparse.block_diag(blocks, format="csc")[:, np.argsort(np.concatenate(families))]
         labels, firsts = list(which) * len(families), np.repeat([rows[0] for rows in families], len(which))
         return self._contrasts(sparse.csr_array(C), labels, firsts, [len(which)] * len(families), adjust or "none")
+
+    def plot(self, *, ax: Axes | None = None) -> Figure:
+        """The means and their intervals along the first of `names`, with a colour for the other names and `by`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
+        >>> res.emmeans("group").plot().axes[0].get_ylabel()
+        'weight, with 95% interval'
+        """
+        from linmix.report.plots.means import draw
+
+        return draw(self._table, self.response, self.alpha, ax)
 
     def _families(self, compared: bool = True) -> list[Ints]:
         """The table's rows in each level of `by`."""
