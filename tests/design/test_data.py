@@ -256,10 +256,10 @@ def test_the_design_is_a_snapshot_and_pickles(data):
 
 
 def test_chunks_are_the_rows_in_order(data, monkeypatch):
-    monkeypatch.setattr(recipe, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(recipe, "CHUNK_ROWS", 14)
     design = build("y ~ factor(k) + offset(x) + (x | g)", data, weights="w")
     chunks = design.fold(list)
-    assert [len(chunk.y) for chunk in chunks] == [10, 10, 4]
+    assert [len(chunk.y) for chunk in chunks] == [14, 10]
     for part in (lambda r: r.X.toarray(), lambda r: r.y, lambda r: r.weights, lambda r: r.codes[0], lambda r: r.Z[0].T):
         assert_array_equal(np.concatenate([part(chunk) for chunk in chunks]), part(design.rows))
     assert_array_equal(design.rows.y, data.y - data.x)
