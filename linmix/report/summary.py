@@ -21,7 +21,8 @@ _QUANTILES = ("Min", "1Q", "Median", "3Q", "Max")
 
 def quantiles(values: ArrayLike) -> tuple[float, ...]:
     """The minimum, quartiles and maximum, as R's `quantile` gives them."""
-    return tuple(np.quantile(np.asarray(values, dtype=float), [0, 0.25, 0.5, 0.75, 1]).tolist())
+    ordered = np.sort(np.asarray(values, dtype=float))  # NumPy sorts faster than it selects five order statistics
+    return tuple(np.quantile(ordered, [0, 0.25, 0.5, 0.75, 1], overwrite_input=True).tolist())
 
 
 @dataclass(frozen=True, kw_only=True)
