@@ -67,6 +67,12 @@ class Table:
         full[slice(None) if self.kept is None else self.kept] = values
         return pd.Series(full, index=self.index, copy=False)
 
+    def align_all(self, columns: Mapping[str, Floats]) -> pd.DataFrame:
+        """`align` for several columns, which the frame may keep as its own."""
+        if self.kept is not None:
+            columns = {name: self.align(values).to_numpy(copy=True) for name, values in columns.items()}
+        return pd.DataFrame(columns, index=self.index.view(), copy=False)
+
 
 def check_room(rows: int, columns: int) -> None:
     if rows * columns > MAX_VALUES:

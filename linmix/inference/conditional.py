@@ -32,8 +32,11 @@ def components(state: State) -> list[Ints]:
     """Per factor, (m,): each level's connected component. K is zero between components."""
     from scipy.sparse.csgraph import connected_components
 
-    first = _first_levels(state.products.layout)
+    layout = state.products.layout
+    first = _first_levels(layout)
     ends = [np.array([first[f] + each.rows, first[g] + each.columns]) for (f, g), each in state.products.links.items()]
+    for f in layout.related:
+        ends.append(np.array([np.full(layout.levels[f], first[f]), np.arange(first[f], first[f + 1])]))
     edges = np.hstack([np.empty((2, 0), dtype=np.intp), *ends])
     graph = sparse.coo_array((np.ones(edges.shape[1], dtype=bool), tuple(edges)), shape=(first[-1], first[-1]))
     return np.split(connected_components(graph, directed=False)[1], first[1:-1])
@@ -65,6 +68,9 @@ class Conditional:
     def _components(self) -> list[Ints]:
         return components(self.state)
 
+    def _is_crossed(self, f: int, g: int) -> bool:
+        return not np.array_equal(self.state.products.links[f, g].rows, np.arange(self.layout.levels[f]))
+
     def blocks(self, f: int, g: int, left: Ints, right: Ints) -> Floats:
         """(B, k, l, n): between levels `left` of factor f and `right` of g, which is not eliminated before f."""
         if f == g:
@@ -73,7 +79,7 @@ class Conditional:
             links, width = self.state.products.links[f, g], self.layout.levels[g]
             keys, wanted = links.rows * width + links.columns, left * width + right
             # Sorted queries are several times as fast, and a nested level has just one link.
-            order = np.argsort(wanted) if len(keys) > self.layout.levels[f] else None
+            order = np.argsort(wanted) if self._is_crossed(f, g) else None
             places = left.copy()
             if order is not None:
                 places[order] = keys.searchsorted(wanted[order]).clip(max=len(keys) - 1)

@@ -1,5 +1,6 @@
 """What a fit offers. These classes label and delegate; the mathematics is in `linmix.inference`."""
 
+from linmix.results.checks import Checks
 from linmix.results.display import Display
 from linmix.results.intervals import Intervals
 from linmix.results.plots import Plots
@@ -8,5 +9,5 @@ from linmix.results.resampling import Resampling
 from linmix.results.residuals import Residuals
 
 
-class Results(Display, Intervals, Plots, Predictions, Resampling, Residuals):
+class Results(Checks, Display, Intervals, Plots, Predictions, Resampling, Residuals):
     """A fitted model, as `linmix.fit` returns it. It is immutable, and computes each table when it is asked for."""

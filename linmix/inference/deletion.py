@@ -1,0 +1,199 @@
+"""What leaving out all the rows of a level would do, with the variances held. See docs/methods/checking.md."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Flags, Floats, Ints
+from linmix.design.columns import as_factor, some
+from linmix.design.levels import renumber
+from linmix.engine.errors import Covariance
+from linmix.engine.responses import z_project, z_times
+from linmix.errors import InputError
+from linmix.inference.clusters import enclosing
+from linmix.inference.conditional import Conditional
+from linmix.inference.fitted import Fitted
+from linmix.inference.influence import all_exposures, by_precision, leverages, studentised
+
+WIDEST = 600  # random effects in a level's rows, up to which their covariance is formed
+MAX_WORK = 500_000_000  # rows times the levels that each need passes over all of them
+_NUMBERS = 2**23  # in the levels that are worked on at once
+
+
+def _levels(fit: Fitted, name: Any) -> tuple[Ints, pd.Index]:
+    """The rows' codes and the labels of a grouping factor, of the groups of `residual=`, or of a column."""
+    design, model = fit.design, fit.problem.error_model
+    found = {
+        factor.name: (codes, factor.levels)
+        for factor, codes in zip(fit.recipe.factors, design.as_new.encoded.codes, strict=True)
+    }
+    if model is not None and model.repeats is not None:
+        found.setdefault(model.repeats.group_name, (model.repeats.groups, model.repeats.group_cells.labels))
+    known = list(dict.fromkeys([*found, *design.table.columns]))
+    if not isinstance(name, str) or name not in known:
+        raise InputError(f"groups must name a grouping factor or a column of the model ({some(known, 10)}), not {name!r}.")
+    if name not in found:
+        coded = as_factor(design.table.columns[name])
+        return coded.codes, coded.levels.rename(name)
+    codes, labels = found[name]
+    codes, used = renumber(codes, len(labels))
+    return codes, labels[used].rename(name)
+
+
+def _indispensable(fit: Fitted, codes: Ints) -> Flags:
+    """Per level, whether some fixed effect has nothing but its rows to be estimated from."""
+    rows = fit.design.rows
+    Q = (rows.X @ fit.basis.fixed) * (1 if rows.weights is None else np.sqrt(rows.weights)[:, None])
+    found = np.bincount(codes, np.einsum("np,np->n", Q, Q)) > 1 - 1e-8  # at most p levels
+    for level in np.flatnonzero(found):
+        found[level] = np.linalg.norm(Q[codes == level], 2) ** 2 > 1 - 1e-8
+    return found
+
+
+class _Touched(NamedTuple):
+    """The levels of a grouping factor that the rows of each left-out level have."""
+
+    levels: Ints  # those of the first left-out level, then of the second, and so on
+    starts: Ints  # per left-out level, within `levels`
+    counts: Ints
+    places: Ints  # (n,): each row's, among those of its left-out level
+
+
+class _Deletion:
+    """Per level: the squared shift of β in its standard errors, times σ²; and 1ᵀP1 for the level's indicator 1."""
+
+    def __init__(self, fit: Fitted, codes: Ints) -> None:
+        self.fit, self.codes, self.sizes = fit, codes, np.bincount(codes)
+        self.conditional, self.Z = Conditional(fit.state), fit.basis.columns(fit.layout, fit.design.rows)
+        self.exposures = all_exposures(fit, self.conditional, self.Z)
+        self.order, self.starts = np.argsort(codes, kind="stable"), np.cumsum(self.sizes) - self.sizes
+        self.touched = [
+            self._touched(own, count) for own, count in zip(fit.design.rows.codes, fit.layout.levels, strict=True)
+        ]
+        self.widths = np.array([each.counts * k for each, k in zip(self.touched, fit.layout.widths, strict=True)])
+        self.widths = self.widths.reshape(-1, len(self.sizes))
+
+    def _touched(self, own: Ints, count: int) -> _Touched:
+        pairs, keys = renumber(self.codes * count + own, len(self.sizes) * count)
+        counts = np.bincount(keys // count)
+        starts = np.cumsum(counts) - counts
+        return _Touched(keys % count, starts, counts, pairs - starts[self.codes])
+
+    def small(self) -> Flags:
+        """The levels that `directly` takes. Their errors must be independent of the other rows'."""
+        model, widths = self.fit.problem.error_model, self.widths.sum(0)
+        series = None if model is None else model.series
+        if model and series and (model.coupled() or enclosing(series.groups, self.codes) is None):
+            return np.zeros(len(self.sizes), dtype=bool)
+        return (widths <= WIDEST) & (self.sizes * (widths + self.fit.p) <= _NUMBERS)
+
+    def batches(self, levels: Ints) -> Iterator[Ints]:
+        """Levels of about one shape, since each is padded to the largest."""
+        levels = levels[np.lexsort((self.sizes[levels], self.widths[:, levels].sum(0)))[::-1]]
+        while len(levels):
+            width = np.maximum.accumulate(self.widths[:, levels], axis=1).sum(0)
+            each = np.maximum.accumulate(self.sizes[levels]) * (width + self.fit.p + 2) + width**2
+            count = max(1, int((each * np.arange(1, len(levels) + 1)).searchsorted(_NUMBERS)))
+            yield levels[:count]
+            levels = levels[count:]
+
+    @cached_property
+    def _whitened(self) -> tuple[list[Floats], Floats]:
+        """The columns of Z by factor; and (n, p + 2), the exposures, the residuals and ones."""
+        fit = self.fit
+        values = np.vstack([*self.Z, self.exposures, fit.residuals, np.ones(len(self.codes))])
+        if fit.problem.error_model is not None:
+            values = fit.by_errors(Covariance.whiten, values)
+        elif fit.design.weights is not None:
+            values *= np.sqrt(fit.design.weights)
+        *Z, rest = np.split(values, np.cumsum(fit.layout.widths, dtype=np.intp))
+        return Z, rest.T
+
+    def _covariance(self, levels: Ints, edges: Ints) -> Floats:
+        """(levels, c, c): K among the effects that each level's rows have. A factor's start at its edge."""
+        widths, K = self.fit.layout.widths, np.zeros((len(levels), edges[-1], edges[-1]))
+        for f, g in combinations_with_replacement(self.fit.layout.order, 2):
+            left, right = self.touched[f], self.touched[g]
+            rows, columns = (np.arange(each.counts[levels].max()) < each.counts[levels, None] for each in (left, right))
+            wanted = rows[:, :, None] & columns[:, None]
+            at, i, j = np.nonzero(np.triu(wanted) if f == g else wanted)
+            ends = left.levels[left.starts[levels][at] + i], right.levels[right.starts[levels][at] + j]
+            i = edges[f] + i * widths[f] + np.arange(widths[f])[:, None, None]
+            j = edges[g] + j * widths[g] + np.arange(widths[g])[:, None]
+            K[at, i, j] = K[at, j, i] = self.conditional.blocks(f, g, *ends)[0]
+        return K
+
+    def directly(self, levels: Ints) -> tuple[Floats, Floats]:
+        """With T = [Z exposures] on a level's rows and D = diag(K, I), their block of P is I − TDTᵀ."""
+        edges, (Z, rest) = np.cumsum([0, *self.widths[:, levels].max(1)]), self._whitened
+        height, c, width = self.sizes[levels].max(), edges[-1], edges[-1] + self.fit.p
+        level, place = np.nonzero(np.arange(height) < self.sizes[levels, None])
+        at = self.order[self.starts[levels][level] + place]
+        block = np.zeros((len(levels), height, width + 2))
+        for z, touched, edge in zip(Z, self.touched, edges, strict=False):
+            block[level, place, edge + touched.places[at] * len(z) + np.arange(len(z))[:, None]] = z[:, at]
+        block[level, place, c:] = rest[at]
+        K, T, residuals, ones = self._covariance(levels, edges), block[..., :-2], block[..., -2:-1], block[..., -1:]
+
+        def by_D(vectors: Floats) -> Floats:
+            return np.concatenate([K @ vectors[:, :c], vectors[:, c:]], axis=1)
+
+        if height <= width:
+            shifts = T.mT @ np.linalg.solve(np.eye(height) - T @ by_D(T.mT), residuals)
+        else:
+            shifts = np.linalg.solve(np.eye(width) - by_D(T.mT @ T), by_D(T.mT @ residuals))
+        sums = T.mT @ ones
+        return np.square(shifts[:, c:]).sum((1, 2)), np.square(ones).sum((1, 2)) - (sums * by_D(sums)).sum((1, 2))
+
+    def _project(self, at: Ints, values: Floats) -> Floats:
+        """The block of P among the rows `at`, applied to `values`."""
+        fit, vector = self.fit, np.zeros((1, len(self.codes)))
+        model = fit.layout, fit.basis, fit.design.rows
+        vector[0, at] = values
+        weighted = by_precision(fit, vector)
+        effects = fit.state.factor.solve(z_project(*model, weighted)[None])[0][0]
+        return by_precision(fit, vector - z_times(*model, effects) - weighted @ self.exposures.T @ self.exposures)[0, at]
+
+    def iteratively(self, level: int, scores: Floats) -> tuple[float, float]:
+        """By conjugate gradients, each step of which is one solve with the whole fit's factor."""
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        at, errors = np.flatnonzero(self.codes == level), np.zeros((1, len(self.codes)))
+        sds = np.sqrt(self.fit.error_variances[at] / self.fit.scale)
+        block = LinearOperator((len(at), len(at)), lambda x: sds * self._project(at, sds * x), dtype=float)
+        solution, failed = cg(block, sds * scores[at], rtol=1e-10)
+        errors[0, at] = sds * solution
+        shift = self.exposures @ by_precision(self.fit, errors)[0]
+        return np.nan if failed else float(shift @ shift), float(self._project(at, np.ones(len(at))).sum())
+
+
+def of_levels(fit: Fitted, name: Any) -> pd.DataFrame:
+    codes, labels = _levels(fit, name)
+    deletion, possible = _Deletion(fit, codes), ~_indispensable(fit, codes)
+    small = deletion.small()
+    large = np.flatnonzero(possible & ~small)
+    if len(large) * len(codes) > MAX_WORK:
+        raise InputError(
+            f"influence(groups={name!r}) would need passes over all {len(codes):,} rows for each of {len(large):,} "
+            f"levels, and the limit for these rows is {MAX_WORK // len(codes):,} levels. Sum influence() by level instead."
+        )
+    hat, precision, scores = leverages(fit)
+    shifts, variances = found = np.full((2, len(labels)), np.nan)
+    for levels in deletion.batches(np.flatnonzero(possible & small)):
+        found[:, levels] = deletion.directly(levels)
+    for level in large:
+        found[:, level] = deletion.iteratively(level, scores)
+    variances[variances <= 1e-12 * np.bincount(codes, precision)] = np.nan
+    columns = {
+        "n": deletion.sizes,
+        "hat": np.bincount(codes, hat),
+        "student_resid": studentised(fit, np.bincount(codes, scores) / np.sqrt(variances * fit.scale)),
+        "cooks_d": shifts / (fit.scale * (fit.p or np.nan)),
+    }
+    return pd.DataFrame(columns, index=labels)

@@ -1,0 +1,77 @@
+"""How the variance of the response divides among the parts of the model. See docs/methods/checking.md."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats, Rows
+from linmix.engine.responses import Totals
+from linmix.errors import InputError
+from linmix.inference.fitted import Fitted
+from linmix.inference.least_squares import squares
+
+
+class Parts(NamedTuple):
+    """Variances, each a mean over the rows under their weights."""
+
+    fixed: float
+    random: Floats  # (factors,)
+    residual: float
+
+    @property
+    def total(self) -> float:
+        return self.fixed + float(self.random.sum()) + self.residual
+
+
+def _sums(chunks: Iterable[Rows], beta: Floats, terms: list[tuple[int, Floats, Floats | None]]) -> Totals:
+    """Per term, `terms` holds its factor, its covariance and, under `cov=`, its levels' relative variances."""
+    total = Totals()
+    for rows in chunks:
+        weights, fixed = np.ones(len(rows.y)) if rows.weights is None else rows.weights, rows.X @ beta
+        random = [
+            np.vdot(cov, (z * (weights if own is None else weights * own[rows.codes[f]])) @ z.T)
+            for z, (f, cov, own) in zip(rows.Z, terms, strict=True)
+        ]
+        total += Totals((np.array([weights.sum(), weights @ fixed, weights @ fixed**2]), np.array(random)))
+    return total
+
+
+def variance_parts(fit: Fitted) -> Parts:
+    layout, design, gamma, ones = fit.layout, fit.design, fit.state.gamma[0], fit.basis.ones
+    if ones is not None:  # the mean would swamp the squares
+        gamma = gamma - ones * (ones @ gamma) / (ones @ ones)
+    factors = np.array([term.factor for term in layout.terms], dtype=np.intp)
+    terms = [
+        (f, cov, layout.level_variances(f) if f in layout.related else None)
+        for f, cov in zip(factors.tolist(), fit.covs, strict=True)
+    ]
+    (weight, first, second), random = design.fold(partial(_sums, beta=fit.basis.fixed @ gamma, terms=terms)).arrays
+    fixed = max(second / weight - (first / weight) ** 2, 0) * design.nobs / max(design.nobs - 1, 1)
+    residual = fit.scale * design.nobs / weight
+    if not fit.problem.independent_errors:
+        residual = np.average(fit.error_variances, weights=design.weights)
+    return Parts(float(fixed), np.bincount(factors, random) / weight, float(residual))
+
+
+def r2(fit: Fitted) -> pd.Series:
+    if fit.problem.least_squares:
+        return pd.Series(squares(fit).rsquared, index=["marginal", "conditional"])
+    parts = variance_parts(fit)
+    return pd.Series({"marginal": parts.fixed, "conditional": parts.fixed + parts.random.sum()}) / parts.total
+
+
+def icc(fit: Fitted) -> pd.Series:
+    if not fit.recipe.random:
+        hint = " For the correlation of its errors, see residual_params()." * (fit.problem.residual is not None)
+        raise InputError(f"icc needs a random term, and {fit.recipe.formula!r} has none.{hint}")
+    parts = variance_parts(fit)
+    shares = parts.random / (parts.random.sum() + parts.residual)
+    return pd.Series(
+        [shares.sum(), parts.random.sum() / parts.total, *shares],
+        index=["adjusted", "unadjusted", *(factor.name for factor in fit.recipe.factors)],
+    )

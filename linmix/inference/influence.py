@@ -1,0 +1,107 @@
+"""What leaving out each row would do, with the variances held. See docs/methods/checking.md."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats, Ints
+from linmix.design.table import check_room
+from linmix.engine.errors import Covariance
+from linmix.errors import InputError
+from linmix.inference.conditional import Conditional, chunk_rows, quadratic, ranks
+from linmix.inference.fitted import Fitted
+
+EXACT = 1e-10  # a leverage this near one leaves no residual
+MAX_NEIGHBOURS = 40  # rows correlated with one row, where a grouping factor crosses them
+
+
+def by_precision(fit: Fitted, values: Floats) -> Floats:
+    """R⁻¹ applied to `values` (c, n)."""
+    if fit.problem.error_model is not None:
+        return fit.by_errors(Covariance.solve, values)
+    return values if fit.design.weights is None else values * fit.design.weights
+
+
+def all_exposures(fit: Fitted, conditional: Conditional, Z: list[Floats]) -> Floats:
+    """(p, n): `Conditional.exposures` of all the fitted rows."""
+    check_room(fit.design.nobs, 3 * fit.p)
+    return conditional.exposures(fit.design.rows, Z)[0]
+
+
+def _independent(fit: Fitted) -> tuple[Floats, Floats, Floats]:
+    """(n,) each: the leverages, the diagonal of R⁻¹, and R⁻¹ times the residuals."""
+    conditional, own = Conditional(fit.state), fit.design.as_new
+    hat, residuals = np.empty((2, fit.design.nobs))
+    columns = []
+    for at, rows in own.chunks(chunk_rows(fit.state)):
+        Z = fit.basis.columns(fit.layout, rows)
+        exposures = conditional.exposures(rows, Z)[0]
+        hat[at] = np.einsum("pn,pn->n", exposures, exposures) + conditional.within(rows.codes, Z)
+        residuals[at] = rows.y - fit.predict(rows)
+        columns.append(Z if len(Z) > 1 else [])
+    if columns[0]:
+        hat += conditional.crossed(own.encoded.codes, [np.hstack(each) for each in zip(*columns, strict=True)])[0]
+    precision = fit.scale / fit.error_variances
+    return hat * precision, precision, residuals * precision
+
+
+def _pieces(fit: Fitted, Z: list[Floats], pairs: tuple[Ints, Ints, Floats]) -> Iterator[tuple[int, Ints, Floats]]:
+    """R⁻¹Z as a sum of parts with one level in a row: each part's factor, its codes (n,) and its columns (k, n)."""
+    model, (first, second, entries) = fit.problem.error_model, pairs
+    assert model is not None
+    coupled = model.coupled()
+    for f in fit.layout.order:
+        codes = fit.design.rows.codes[f]
+        if f not in coupled:
+            yield f, codes, by_precision(fit, Z[f])
+            continue
+        places = ranks(first)
+        if places.max() >= MAX_NEIGHBOURS:
+            raise InputError(
+                f"influence is not available where {fit.recipe.factors[f].name} crosses the groups of {model.text} and "
+                f"those have more than {MAX_NEIGHBOURS} rows."
+            )
+        for place in range(places.max() + 1):
+            at, levels, z = places == place, codes.copy(), np.zeros(Z[f].shape)
+            levels[first[at]], z[:, first[at]] = codes[second[at]], Z[f][:, second[at]] * entries[at]
+            yield f, levels, z
+
+
+def _correlated(fit: Fitted) -> tuple[Floats, Floats, Floats]:
+    """As `_independent`. A row of R⁻¹[Z X] is what is left of that row, given the others of its group."""
+    assert fit.problem.error_model is not None
+    errors, conditional = fit.problem.error_model.errors, Conditional(fit.state)
+    pattern, Z = errors.pattern, fit.basis.columns(fit.layout, fit.design.rows)
+    first, second, entries = pattern.order[pattern.first], pattern.order[pattern.second], errors.at(fit.psi).entries[0]
+    precision = np.bincount(first, entries * (first == second))
+    taken = np.square(by_precision(fit, all_exposures(fit, conditional, Z))).sum(0)
+    for one, other in combinations_with_replacement(list(_pieces(fit, Z, (first, second, entries))), 2):
+        blocks = conditional.blocks(one[0], other[0], one[1], other[1])
+        taken += (1 if one is other else 2) * quadratic(one[2], blocks, other[2])[0]
+    return taken / precision, precision, by_precision(fit, fit.residuals[None])[0]
+
+
+def leverages(fit: Fitted) -> tuple[Floats, Floats, Floats]:
+    hat, precision, scores = _independent(fit) if fit.problem.residual is None else _correlated(fit)
+    return np.where(hat > 1 - EXACT, 1, hat), precision, scores
+
+
+def studentised(fit: Fitted, z: Floats) -> Floats:
+    """From residuals over their SDs. For least squares, σ is estimated without what each residual explains."""
+    if not fit.problem.least_squares:
+        return z
+    df = fit.state.df
+    with np.errstate(divide="ignore"):
+        return z * np.sqrt((df - 1) / np.maximum(df - z * z, 0)) if df > 1 else z * np.nan
+
+
+def of_rows(fit: Fitted) -> pd.DataFrame:
+    hat, precision, scores = leverages(fit)
+    left = np.where(hat < 1, 1 - hat, np.nan)
+    z = scores / np.sqrt(left * precision * fit.scale)
+    columns = {"hat": hat, "student_resid": studentised(fit, z), "cooks_d": z * z * hat / (left * (fit.p or np.nan))}
+    return fit.design.table.align_all(columns)
