@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -19,6 +19,7 @@ from linmix.errors import InputError
 from linmix.formula.syntax import suggestion
 from linmix.inference.clusters import enclosing
 from linmix.inference.diagnostics import evenly
+from linmix.inference.estimable import NullSpace
 from linmix.inference.fitted import Fitted
 from linmix.inference.shrinkage import random_part
 
@@ -95,14 +96,27 @@ def curves(fit: Fitted, x: str, f: int | None, by: str | None, levels: Any, at: 
     chosen, shown, level = _choose(fit, f, levels)
     axis = _Axis(frame[x], x in discrete)
 
+    null = NullSpace.of(fit)
+
     def predict(rows: Ints, values: Any, factors: Sequence[int]) -> Floats:
-        new = recipe.apply(frame.iloc[rows].assign(**{x: values}, **held), factors=factors)
-        return new.align(fit.predict(new.rows) + (0 if new.offset is None else new.offset)).to_numpy()
+        """NaN where not estimable."""
+        new = recipe.apply(frame.iloc[rows].assign(**{x: values}, **held), factors=factors, allow_new_levels=True)
+        # A row stays in its own levels, even if a column that defines them is held.
+        kept = rows if new.kept is None else rows[new.kept]
+        own = tuple(codes[g][kept] if g in factors else each for g, each in enumerate(new.encoded.codes))
+        moved = replace(new, encoded=replace(new.encoded, codes=own)).rows
+        found = fit.predict(moved) + (0 if new.offset is None else new.offset)
+        return new.align(np.where(null.gaps(moved.X).estimable, found, np.nan)).to_numpy()
 
     y = fit.design.response[shown]
     if held:
         around_lines = fit.residuals + random_part(fit, set(range(len(codes))) - set(around))
         y = predict(shown, frame[x].array[shown], around) + around_lines[shown]
+        if np.isnan(y).any():
+            raise InputError(
+                f"plot_fit holds {describe(held)}, and there the model has no estimate for {np.isnan(y).sum():,} "
+                "rows: it needs an empty cell or a collinear column. Choose other values with at=, or drop that term."
+            )
 
     def lines(rows: Ints, owner: Ints, factors: Sequence[int]) -> list[Curve]:
         members = pd.Series(rows).groupby(owner * len(by_levels) + by_codes[rows]).indices
@@ -134,6 +148,10 @@ def curves(fit: Fitted, x: str, f: int | None, by: str | None, levels: Any, at: 
         lines=[*lines(shown[drawn], level[shown][drawn], around), *population],
         held=held,
     )
+
+
+def describe(held: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {f'{v:.4g}' if isinstance(v, float) else v}" for name, v in held.items())
 
 
 def _check_column(argument: str, name: object, known: Sequence[str]) -> None:

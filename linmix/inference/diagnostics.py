@@ -10,6 +10,7 @@ from scipy import special
 from linmix.arrays import Floats, Ints
 from linmix.inference.blups import predictions, target_of
 from linmix.inference.fitted import Fitted
+from linmix.inference.shrinkage import random_part
 
 MAX_BINS = 20
 _TAIL = 300  # a long Q-Q plot keeps this many points at each end, and as many between
@@ -56,6 +57,15 @@ def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return sum_x[sizes > 0] / sizes[sizes > 0], sum_y[sizes > 0] / sizes[sizes > 0]
 
 
+def tilt(fit: Fitted, fitted: Floats) -> float:
+    """The slope of the scaled residuals on the fitted values that comes from shrinkage, and so shows no fault.
+
+    A BLUP falls short of its level's rows, so what is left of them has its sign even when the model is right.
+    """
+    shrunk, spread = random_part(fit, range(len(fit.recipe.factors))), fitted.var()
+    return float(np.mean(fit.scaled_residuals * (shrunk - shrunk.mean())) / spread) if shrunk.any() else 0.0
+
+
 def standardised_effects(fit: Fitted) -> dict[str, Floats]:
     """Per column of each random term, its BLUPs over their SDs under the model.
 
@@ -66,7 +76,8 @@ def standardised_effects(fit: Fitted) -> dict[str, Floats]:
     for f, factor in enumerate(fit.recipe.factors):
         target = target_of(fit, f, "deviation")
         values, errors = (part.reshape(len(target.names), -1) for part in predictions(fit.state, [target]))
-        for name, prior, value, error in zip(target.names, target.prior, values, errors, strict=True):
+        priors = np.outer(target.prior, fit.layout.level_variances(f))
+        for name, prior, value, error in zip(target.names, priors, values, errors, strict=True):
             variance = prior - error
             if (varies := variance > 1e-9 * prior).any():
                 found[f"{factor.name}: {name}"] = value[varies] / np.sqrt(variance[varies])

@@ -10,7 +10,7 @@ import pandas as pd
 from linmix.errors import InputError
 from linmix.inference.arguments import check_choice, factor_named, need_rows
 from linmix.inference.curves import curves, default_group
-from linmix.inference.diagnostics import standardised_effects
+from linmix.inference.diagnostics import standardised_effects, tilt
 from linmix.inference.shrinkage import shrinkage
 from linmix.results.tests import Tests
 
@@ -26,6 +26,7 @@ class Plots(Tests):
         """Check the assumptions: residuals against fitted values, and normal Q-Q plots.
 
         The residuals are scaled by σ and any weights. Under `residual=` or `variance=` they are whitened.
+        Shrinkage tilts them against the fitted values even when the model is right, and a dotted line shows how far.
 
         Parameters
         ----------
@@ -52,7 +53,8 @@ class Plots(Tests):
             raise InputError(f"panel='effects' shows random effects, and {self.formula!r} has none that vary.")
         names = [panel] if panel else ["residuals", "scale", "qq", "effects"][: 3 + bool(effects)]
         kind = "scaled" if fit.problem.independent_errors else "whitened"
-        return diagnostics.draw(names, fit.design.response - fit.residuals, fit.scaled_residuals, kind, effects, ax)
+        fitted = fit.design.response - fit.residuals
+        return diagnostics.draw(names, fitted, fit.scaled_residuals, tilt(fit, fitted), kind, effects, ax)
 
     def plot_blups(
         self,

@@ -73,15 +73,18 @@ def short(text: object, width: int = 32) -> str:
     return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
 
 
-def wrapped(text: str, width: int = 50) -> str:
+def wrapped(text: str, inches: float) -> str:
+    """A label in lines that fit along a side of that length."""
+    width = max(20, int(inches * 13))
     return "\n".join(textwrap.fill(line, width, max_lines=3, placeholder=" …") for line in text.splitlines())
 
 
 def label(ax: Axes, x: str, y: str, title: str = "") -> None:
-    ax.set_xlabel(wrapped(x), **PLAIN)
-    ax.set_ylabel(wrapped(y), **PLAIN)
+    width, height = ax.bbox.size / ax.figure.dpi
+    ax.set_xlabel(wrapped(x, width), **PLAIN)
+    ax.set_ylabel(wrapped(y, height), **PLAIN)
     if title:
-        ax.set_title(wrapped(title), loc="left", fontsize="medium", **PLAIN)
+        ax.set_title(wrapped(title, width), loc="left", fontsize="medium", **PLAIN)
 
 
 def tick_levels(axis: Axis, labels: Sequence[object], room: int = 45) -> None:
@@ -93,6 +96,11 @@ def tick_levels(axis: Axis, labels: Sequence[object], room: int = 45) -> None:
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(places, texts, **PLAIN, **slant)
     (axis.axes.set_xlim if across else axis.axes.set_ylim)(-0.6, len(labels) - 0.4)
+
+
+def beside(ax: Axes | None) -> dict[str, Any]:
+    """Where a legend goes: beside a panel of ours, and within the user's `ax`, which may have no room beside it."""
+    return {"loc": "upper left", "bbox_to_anchor": (1, 1)} if ax is None else {"loc": "best"}
 
 
 def legend(owner: Axes | Figure, entries: Sequence[tuple[str, Any]], title: str | None = None, **options: Any) -> None:

@@ -9,7 +9,7 @@ from matplotlib import dates, patheffects, rcParams
 from matplotlib.lines import Line2D
 
 from linmix.arrays import Flags, Floats
-from linmix.inference.curves import Curve, Curves
+from linmix.inference.curves import Curve, Curves, describe
 from linmix.report.plots.canvas import (
     GREY,
     MAX_PANELS,
@@ -17,6 +17,7 @@ from linmix.report.plots.canvas import (
     PLAIN,
     Axes,
     Figure,
+    beside,
     label,
     legend,
     panels,
@@ -31,13 +32,12 @@ def draw(found: Curves, ax: Axes | None) -> Figure:
     """A panel for each of a few levels, and otherwise one for all."""
     count = len(found.levels)
     apart = ax is None and 1 < count <= MAX_PANELS and found.x_name != found.group
-    held = ", ".join(f"{name} = {f'{v:.4g}' if isinstance(v, float) else v}" for name, v in found.held.items())
-    y_name = found.y_name + (f"\nadjusted to {held}" if held else "")
+    y_name = found.y_name + (f"\nadjusted to {describe(found.held)}" if found.held else "")
     if not apart:
-        figure, (ax,) = panels(1, ax, (5.8, 3.9))
-        own = _together(ax, found)
-        label(ax, found.x_name, y_name)
-        _key(ax, found, own, loc="upper left", bbox_to_anchor=(1, 1))
+        figure, (panel,) = panels(1, ax, (5.8 if count or found.by_name else 4.6, 3.9))
+        kinds = _together(panel, found)
+        label(panel, found.x_name, y_name)
+        _key(panel, found, kinds, **beside(ax))
         return figure
     size = (2.3, 2.1) if count <= 6 else (1.45, 1.5)
     figure, axes = panels(count, None, size, columns=3 if count <= 6 else 6, share=True)
@@ -48,8 +48,8 @@ def draw(found: Curves, ax: Axes | None) -> Figure:
         _x_axis(panel, found, int(size[0] * 10))
         title = found.levels[level] if count > 6 else f"{found.group} {found.levels[level]}"
         panel.set_title(short(title, int(size[0] * 11)), fontsize="medium", pad=3, **PLAIN)
-    figure.supxlabel(wrapped(found.x_name), fontsize="medium", **PLAIN)
-    figure.supylabel(wrapped(y_name), fontsize="medium", ma="center", **PLAIN)
+    figure.supxlabel(wrapped(found.x_name, figure.get_figwidth()), fontsize="medium", **PLAIN)
+    figure.supylabel(wrapped(y_name, figure.get_figheight()), fontsize="medium", ma="center", **PLAIN)
     styles = [(str(found.group), _OWN), ("Population", _POPULATION)] if with_population else []
     _key(figure, found, styles, loc="outside upper center", ncols=6)
     return figure
@@ -64,7 +64,7 @@ def _alone(ax: Axes, found: Curves, level: int, with_population: bool) -> None:
     _data(ax, found, rows, 1.0)
     own = [line for line in found.lines if line.level == level]
     for line in own:
-        _line(ax, found, line, _OWN)
+        _line(ax, found, line, _OWN | {"markerfacecolor": "none", "markeredgewidth": 0.7})
     for line in found.lines:
         if with_population and line.level < 0 and line.by == own[0].by:
             _line(ax, found, line, _POPULATION | ({} if found.by_name else {"color": GREY}) | {"marker": ""})
@@ -76,8 +76,10 @@ def _together(ax: Axes, found: Curves) -> list[tuple[str, dict[str, Any]]]:
     _data(ax, found, np.ones(len(found.x), dtype=bool), 0.55 if count else 0.9)
     own = {"linewidth": 0.8, "alpha": 0.7 if count < 30 else 0.5, "markersize": 3}
     population: dict[str, Any] = {"linewidth": 2.2, "zorder": 3}
-    if count and not found.by_name:
+    if not found.by_name:
         population["color"] = rcParams["text.color"]
+        if found.x_levels is not None and not count:  # a line would only suggest an order among the levels
+            population |= {"linestyle": "", "markersize": 7}
     if found.x_name == found.group:  # a level's line is one point
         own = {"linestyle": "", "color": "C1", "markersize": 6 if count < 30 else 3, "zorder": 4}
         population |= _POPULATION | {"marker": ""}
@@ -98,7 +100,6 @@ def _dodged(found: Curves, x: Floats, by: Any) -> Floats:
 
 
 def _data(ax: Axes, found: Curves, rows: Flags, strength: float) -> None:
-    rows = rows & np.isfinite(found.y)
     x, y, by = _dodged(found, found.x[rows], found.by[rows]), found.y[rows], found.by[rows]
     if found.x_levels is not None:
         width = (0.2 if len(x) > 100 else 0.08) / len(found.by_levels)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib import rcParams
 
 from linmix.arrays import Floats
 from linmix.inference.diagnostics import quantiles, trend
@@ -14,7 +15,13 @@ MAX_EFFECTS = 10
 
 
 def draw(
-    names: Sequence[str], fitted: Floats, residuals: Floats, kind: str, effects: Mapping[str, Floats], ax: Axes | None
+    names: Sequence[str],
+    fitted: Floats,
+    residuals: Floats,
+    tilt: float,
+    kind: str,
+    effects: Mapping[str, Floats],
+    ax: Axes | None,
 ) -> Figure:
     """The panels of some `names`. `kind` says what the residuals are, and `effects` are standardised."""
     size = (3.7, 3.0) if len(names) > 1 else (4.8, 3.6)
@@ -23,6 +30,8 @@ def draw(
         if name == "residuals":
             panel.axhline(0, **GUIDE)
             _against_fitted(panel, fitted, residuals)
+            if abs(tilt) * np.ptp(fitted) > 0.05 * np.ptp(residuals):  # a smaller one cannot be seen
+                _tilt(panel, fitted, residuals, tilt)
             label(panel, "Fitted value", f"{kind.capitalize()} residual", "Residuals against fitted values")
         elif name == "scale":
             _against_fitted(panel, fitted, np.sqrt(np.abs(residuals)))
@@ -43,6 +52,13 @@ def _against_fitted(ax: Axes, fitted: Floats, values: Floats) -> None:
     ax.locator_params(axis="x", nbins=6)
 
 
+def _tilt(ax: Axes, fitted: Floats, residuals: Floats, slope: float) -> None:
+    ends = np.array([fitted.min(), fitted.max()])
+    (line,) = ax.plot(ends, residuals.mean() + slope * (ends - fitted.mean()), ":", color=rcParams["text.color"])
+    ax.set_ymargin(0.12)
+    legend(ax, [("Tilt due to shrinkage", line)], loc="upper left", borderaxespad=0)
+
+
 def _effects(ax: Axes, effects: Mapping[str, Floats]) -> None:
     entries = []
     for i, (name, values) in enumerate(list(effects.items())[:MAX_EFFECTS]):
@@ -51,6 +67,8 @@ def _effects(ax: Axes, effects: Mapping[str, Floats]) -> None:
         dots.set(markersize=4.5 if len(values) < 100 else 3, markeredgewidth=0)
         entries.append((name, dots))
     ax.axline((0, 0), slope=1, **GUIDE)
+    low, high = ax.get_ylim()
+    ax.set_ylim(top=high + (high - low) * 0.12 * max(len(entries) - 2, 0))  # room for a long legend
     title = f"The first {MAX_EFFECTS} of {len(effects)}" if len(effects) > MAX_EFFECTS else None
     legend(ax, entries, title, loc="upper left", handletextpad=0.1, borderaxespad=0.1)
     label(ax, "Normal quantile", "Standardised BLUP", "Normal Q-Q of random effects")

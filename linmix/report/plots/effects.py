@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import StrMethodFormatter
 
-from linmix.arrays import Floats
+from linmix.arrays import Flags, Floats
 from linmix.design.levels import spell
 from linmix.inference.diagnostics import evenly
 from linmix.inference.shrinkage import Shrinkage
@@ -37,8 +37,9 @@ def _height(levels: Sequence[int]) -> float:
     return max(max(2.6, 1.2 + 0.17 * count) if count <= MAX_LABELS else 3.6 for count in levels)
 
 
-def _some_of(shown: int, count: int, what: str) -> str:
-    return "" if shown == count else f"\n({what} for {shown:,} of {count:,})"
+def _left_out(far: int, unknown: int) -> str:
+    parts = [f"{count:,} {why}" for count, why in ((far, "far out"), (unknown, "with none")) if count]
+    return f"\n(not shown: {', '.join(parts)})" if parts else ""
 
 
 def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], what: str, ax: Axes | None) -> Figure:
@@ -62,7 +63,7 @@ def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], what: str, a
         bars.set(linewidth=1.3 if named else 0.7, alpha=1 if named else 0.4)
         (dots,) = panel.plot(estimate, places, color="C0", marker="o", linestyle="", markeredgewidth=0)
         dots.set(markersize=5 if named else 2.5, rasterized=count > 1000)
-        rank = f"{group}, by rank{_some_of(len(shown), count, 'intervals')}"
+        rank = f"{group}, by rank" + f"\n(intervals for {len(shown)} of {count:,})" * (len(shown) < count)
         label(panel, what, group if named else rank, term)
     return figure
 
@@ -112,16 +113,23 @@ def _rows(ax: Axes, part: Shrinkage, term: str) -> None:
     label(ax, term, f"{part.group} (rows)")
 
 
+def _far(part: Shrinkage, terms: Sequence[str]) -> Flags:
+    """Among many levels, those whose own estimate would squeeze the rest to a dot, as a slope from two rows can."""
+    own, blups = ((frame - part.centre)[list(terms)].abs() for frame in (part.own, part.blups))
+    limit = np.maximum(2 * blups.max(), 3 * own.quantile(0.9))
+    return (own > limit).any(axis=1).to_numpy() & (len(own) > MAX_LABELS)
+
+
 def _plane(ax: Axes, part: Shrinkage, terms: Sequence[str]) -> None:
-    count = len(part.own)
-    shown = evenly(count, MAX_ARROWS)
+    count, far = len(part.own), _far(part, terms)
+    shown = np.flatnonzero(~far)[evenly(count - far.sum(), MAX_ARROWS)]
     own, blups = (frame[list(terms)].iloc[shown] for frame in (part.own, part.blups))
     (cross,) = ax.plot(*part.centre[list(terms)], "+", color="C3", markersize=12, markeredgewidth=1.6, zorder=4)
     _arrows(ax, own, blups, ("Population", cross), 5.5 if count <= MAX_LABELS else 4)
     if count <= MAX_LABELS:
         _name_points(ax, own, blups)
     levels = f"{len(shown):,} of {count:,} levels" if len(shown) < count else "each level"
-    label(ax, f"{terms[0]}, in {levels} of {part.group}", terms[1])
+    label(ax, f"{terms[0]}, in {levels} of {part.group}{_left_out(far.sum(), 0)}", terms[1])
 
 
 def _name_points(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame) -> None:
@@ -140,9 +148,10 @@ def _name_points(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame) -> None:
 
 
 def _cloud(ax: Axes, part: Shrinkage, term: str) -> None:
-    known, centre = part.own[term].notna(), part.centre[term]
-    points(ax, part.own[term][known].to_numpy(), part.blups[term][known].to_numpy())
+    own, centre, far = part.own[term].to_numpy(), part.centre[term], _far(part, [term])
+    shown = ~np.isnan(own) & ~far
+    points(ax, own[shown], part.blups[term].to_numpy()[shown])
     none = ax.axline((centre, centre), slope=1, **GUIDE | {"color": "C1", "linestyle": "-", "zorder": 3})
     entries = [("No shrinkage", none), ("Population", ax.axhline(centre, **GUIDE))]
     legend(ax, entries, loc="upper left")
-    label(ax, f"Own estimate{_some_of(known.sum(), len(known), 'there is one')}", "BLUP", f"{part.group}: {term}")
+    label(ax, f"Own estimate{_left_out(far.sum(), np.isnan(own).sum())}", "BLUP", f"{part.group}: {term}")

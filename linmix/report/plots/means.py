@@ -11,7 +11,7 @@ from linmix.arrays import Ints
 from linmix.design.levels import spell
 from linmix.errors import InputError
 from linmix.inference.curves import MAX_COLOURS
-from linmix.report.plots.canvas import Axes, Figure, label, legend, panels, tick_levels
+from linmix.report.plots.canvas import Axes, Figure, beside, label, legend, panels, tick_levels
 
 
 def _cells(index: pd.Index, names: Sequence[str]) -> tuple[Ints, list[str]]:
@@ -32,6 +32,7 @@ def draw(table: pd.DataFrame, what: str, alpha: float, ax: Axes | None) -> Figur
             f"The plot gives a colour to each level of {' and '.join(series)}, and tells at most {MAX_COLOURS} apart, "
             f"not {len(colours):,}. Put the factor with most levels first, or choose levels with at=."
         )
+    where = beside(ax)
     figure, (ax,) = panels(1, ax, (5.6 if series else 4.4, 3.4))
     place, ticks = _cells(index, along)
     x, step = place.astype(np.float64), 1.0
@@ -53,6 +54,6 @@ def draw(table: pd.DataFrame, what: str, alpha: float, ax: Axes | None) -> Figur
         dots.set(linestyle="-" if numeric or series else "", linewidth=0.9)
         entries.append((name, dots))
     if series:
-        legend(ax, entries, ", ".join(series), loc="upper left", bbox_to_anchor=(1, 1))
+        legend(ax, entries, ", ".join(series), **where)
     label(ax, "".join(along), f"{what}, with {100 * (1 - alpha):g}% interval")
     return figure
