@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from linmix.arrays import Floats, Ints
+from linmix.arrays import Flags, Floats, Ints
 
 
 def sandwich(left: Floats, blocks: Floats, right: Floats) -> Floats:
@@ -50,7 +50,7 @@ def invert_roots(blocks: Floats) -> Floats:
     return blocks
 
 
-def add_at(totals: Floats, places: Ints, values: Floats, factor: Floats | None = None) -> None:
+def add_at(totals: Floats, places: Ints, values: Floats, factor: Floats | Flags | None = None) -> None:
     """totals[..., places] += values * factor, counting repeated places. NumPy's own is only fast in one dimension."""
     if totals.ndim > 1:
         for total, value in zip(totals, values, strict=True):
@@ -72,13 +72,14 @@ def compress(keys: Ints, size: int) -> tuple[Ints, Ints]:
     if size.bit_length() + bits > 63:
         return np.unique(keys, return_inverse=True)
     # Sorting keys that carry their own position is several times as fast as argsort.
-    packed = keys << bits
-    packed |= np.arange(len(keys))
+    packed, places = keys << bits, np.arange(len(keys))
+    packed |= places
     packed.sort()
-    ordered = packed >> bits
+    ordered = np.right_shift(packed, bits, out=places)  # arrays are reused, since fresh memory costs more than the sums
     first = np.ones(len(keys), dtype=bool)
     np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+    distinct, ranks = ordered[first], first.astype(np.int32 if bits < 32 else np.intp)
+    ranks[:1] = 0
     packed &= (1 << bits) - 1
-    places = np.empty(len(keys), dtype=np.intp)
-    places[packed] = np.cumsum(first) - 1
-    return ordered[first], places
+    places[packed] = np.cumsum(ranks, dtype=ranks.dtype, out=ranks)
+    return distinct, places

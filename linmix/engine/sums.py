@@ -42,6 +42,39 @@ class Links:
         return cls(rows, keys - rows * width, values)
 
 
+class _Linker:
+    """Adds up the links of two factors, chunk by chunk.
+
+    A level of the first factor sums its rows with one partner in place. Only its other rows are kept to be sorted, and
+    where the factors are nested there are none.
+    """
+
+    def __init__(self, levels: int, widths: tuple[int, int]) -> None:
+        self._partners = np.full(levels, -1)
+        self._values = np.zeros((*widths, levels))
+        self._others: list[Links] = []
+        self._worthwhile = True
+
+    def add(self, rows: Ints, columns: Ints, values: Floats) -> None:
+        if self._worthwhile:
+            new = np.flatnonzero(self._partners[rows] < 0)
+            self._partners[rows[new]] = columns[new]
+            usual = self._partners[rows] == columns
+            if usual.all():
+                add_at(self._values, rows, values)
+                return
+            self._worthwhile = bool(usual.mean() > 0.5)
+            add_at(self._values, rows, values, usual)
+            rest = np.flatnonzero(~usual)
+            rows, columns, values = rows[rest], columns[rest], values.take(rest, 2)
+        self._others.append(Links(rows, columns, values))
+
+    def total(self) -> Links:
+        seen = np.flatnonzero(self._partners >= 0)
+        usual = Links(seen, self._partners[seen], self._values.take(seen, 2))
+        return Links.gather([usual, *self._others]) if self._others else usual
+
+
 @dataclass(frozen=True)
 class Sums:
     """Weighted cross-products of Z and of c further columns W."""
@@ -79,7 +112,8 @@ def accumulate(chunks: Iterable[tuple[Rows, Floats]], layout: Layout) -> Sums:
     """The sums for W = [X, extra], from chunks of rows, each with its extra columns (e, n). `Rows.y` is not read."""
     n, log_weights, buffer = 0, 0.0, np.empty((0, 0))
     own = [np.zeros((k, k, m)) for k, m in zip(layout.widths, layout.levels, strict=True)]
-    pieces: dict[tuple[int, int], list[Links]] = {pair: [] for pair in combinations(layout.order, 2)}
+    widths = layout.widths
+    linkers = {(f, g): _Linker(layout.levels[f], (widths[f], widths[g])) for f, g in combinations(layout.order, 2)}
     for rows, extra in chunks:
         if not len(rows.y):
             continue
@@ -105,8 +139,8 @@ def accumulate(chunks: Iterable[tuple[Rows, Floats]], layout: Layout) -> Sums:
                 factor = None if column[0] == 1 and (column == 1).all() else column
                 add_at(totals[: d - 1, r], codes, dense[:-1], factor)
                 add_at(own[f][r, r:], codes, Z[f][r:], factor)
-        for (f, g), found in pieces.items():
-            found.append(Links(rows.codes[f], rows.codes[g], weighted_Z[f][:, None] * Z[g]))
+        for (f, g), linker in linkers.items():
+            linker.add(rows.codes[f], rows.codes[g], weighted_Z[f][:, None] * Z[g])
         if X.wide is not None:
             _add_wide(X.wide, rows, weighted, weighted_Z, layout, gram[d:], cross[d:])
     if not n:
@@ -120,7 +154,7 @@ def accumulate(chunks: Iterable[tuple[Rows, Floats]], layout: Layout) -> Sums:
         order = np.r_[:held, d:size, held:d]
         coding = sparse.block_diag([X.coding, sparse.eye_array(d - held)], format="csr")[np.argsort(order)].T
         gram, cross = coding @ (coding @ gram).T, coding @ cross
-    return Sums(n, log_weights, gram, cross[:-1], own, {pair: Links.gather(found) for pair, found in pieces.items()})
+    return Sums(n, log_weights, gram, cross[:-1], own, {pair: linker.total() for pair, linker in linkers.items()})
 
 
 def _add_wide(
