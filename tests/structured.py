@@ -56,16 +56,21 @@ def errors_of(res):
     n, call = len(frame), problem.residual
     params = {} if problem.independent_errors else res.residual_params().to_dict()
     R = np.eye(n) * res.scale
-    for _, group in frame.groupby(list(call.groups)) if call else ():
-        arm = frame[frame[call.outer[0]] == group[call.outer[0]].iloc[0]] if call.outer else frame
-        prefix = f"{arm[call.outer[0]].iloc[0]}: " if call.outer else ""
-        own = {name.removeprefix(prefix): value for name, value in params.items() if name.startswith(prefix)}
-        times = sorted(set(arm[call.variables[0]]))
-        rows = list(zip(group.index, zip(*(group[name] for name in call.variables), strict=True), strict=True))
-        for i, s in rows:
-            for j, t in rows:
-                sds = np.prod([own["sd"] if "sd" in own else own[f"sd[{time[0]}]"] for time in (s, t)])
-                R[i, j] = sds * (1 if i == j else _correlation(call.name.removesuffix("h"), own, times, s, t))
+    if call:
+        arms = frame[call.outer[0]].to_numpy() if call.outer else np.zeros(n)
+        groups, places = (
+            np.transpose([frame[name].to_numpy() for name in names]) for names in (call.groups, call.variables)
+        )
+        for arm in set(arms):
+            prefix, rows = f"{arm}: " if call.outer else "", arms == arm
+            own = {name.removeprefix(prefix): value for name, value in params.items() if name.startswith(prefix)}
+            times, at = np.unique(places[rows], axis=0, return_inverse=True)
+            form, sds = call.name.removesuffix("h"), [own.get("sd") or own[f"sd[{time[0]}]"] for time in times]
+            table = [
+                [1 if (s == t).all() else _correlation(form, own, times[:, 0], s, t) for s in times] for t in times
+            ]
+            R[np.ix_(rows, rows)] = (table * np.outer(sds, sds))[np.ix_(at, at)]
+        R *= (groups[:, None] == groups).all(2)
     logs = np.zeros(n) if problem.design.weights is None else -np.log(problem.design.weights)
     if problem.variance is not None:
         for name, column in zip(problem.variance.recipe.x_names, problem.variance.rows.X.toarray().T, strict=True):

@@ -79,10 +79,24 @@ class RowState(State):
     W: Floats
     sample: Sample
 
+    @property
+    def psi(self) -> Floats:
+        return self.R.psi
+
     @cached_property
     def row_scores(self) -> Floats:
         """(B, p + 1, n): E, for which `scores` are E R⁻¹Z. Its last row is the residuals over σ."""
         return self.blend @ (self.W - self.sample.z_times(self.U))
+
+    @cached_property
+    def solved_scores(self) -> Floats:
+        """(B, p + 1, n): E R⁻¹."""
+        return self.R.solve(self.row_scores)
+
+    def entry_slopes(self, which: slice) -> Floats:
+        """(B, pairs): the derivatives by the entries of R⁻¹ of log|I + GZᵀR⁻¹Z| and of some `row_scores`' squares."""
+        slopes = self.R.outer(self.row_scores[:, which])
+        return slopes + self.sample.paired.slopes(self.factor) if self.products.layout.size else slopes
 
     def against(self, vectors: Floats) -> tuple[Floats, Floats, Floats]:
         """For sorted `vectors` V (B, c, n): VH⁻¹Vᵀ; VH⁻¹Z; and their products with the scores, VR⁻¹Eᵀ."""
@@ -152,7 +166,13 @@ class Correlated(Criterion):
         return self.row_state(phi, members, scale)
 
     def row_state(self, phi: Floats, members: Ints | slice = slice(None), scale: Floats | None = None) -> RowState:
-        products, sample, R = self.products, self.sample, self.errors.at(phi[:, self.tail])
+        return self.state_under(self.term_covs(phi), self.errors.at(phi[:, self.tail]), members, scale)
+
+    def state_under(
+        self, covs: Sequence[Floats], R: Covariance, members: Ints | slice = slice(None), scale: Floats | None = None
+    ) -> RowState:
+        """As `Criterion.state`, with the errors' covariance too."""
+        products, sample = self.products, self.sample
         left = self._chosen(self.left, members)[:, self.errors.pattern.order]
         W = np.empty((len(left), products.p + 1, products.n))
         W[:, :-1], W[:, -1] = sample.sorted_Q, left
@@ -161,7 +181,7 @@ class Correlated(Criterion):
         if (anchor := border.anchor) is not None:
             solved = R.solve(near := anchor.mix @ W - sample.z_times(anchor.effects[None]))
             border = replace(border, gram=solved @ near.mT, anchor=replace(anchor, cross=sample.z_project(solved)))
-        state = RowState(self._own(R.logdet), self._factor(phi, R), border, self.reml, self._scale(scale))
+        state = RowState(self._own(R.logdet), self._factor(covs, R), border, self.reml, self._scale(scale))
         state.R, state.W, state.sample = R, W, sample
         return state
 
@@ -169,10 +189,10 @@ class Correlated(Criterion):
         """A state's products. Those of Z are in its factor, and none are left here to be mistaken for them."""
         return replace(self.products, logdet=logdet, own=[], links={})
 
-    def _factor(self, phi: Floats, R: Covariance) -> Factor:
+    def _factor(self, covs: Sequence[Floats], R: Covariance) -> Factor:
         if not self.spans:
             return Factor(self.system, [])
-        covs = self.products.layout.join(self.term_covs(phi))
+        covs = self.products.layout.join(covs)
         systems = self.sample.paired.systems(R.entries, self.system)
         members = [factorise(system, [cov[i, None] for cov in covs]) for i, system in enumerate(systems)]
         return members[0] if len(members) == 1 else Factors(members)
@@ -183,8 +203,7 @@ class Correlated(Criterion):
 
     def _error_gradient(self, state: State) -> Floats:
         assert isinstance(state, RowState)
-        slopes = state.R.outer(state.row_scores[:, 0 if self.reml else -1 :])
-        return state.R.gradient(slopes + self.sample.paired.slopes(state.factor) if self.spans else slopes)
+        return state.R.gradient(state.entry_slopes(slice(0 if self.reml else -1, None)))
 
     def information(self, directions: Sequence[Floats], state: State) -> tuple[Floats, Floats]:
         assert isinstance(state, RowState)

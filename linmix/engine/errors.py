@@ -127,6 +127,10 @@ class Covariance:
         if errors.weights is not None:
             self._sds = (1 if self._sds is None else self._sds) * errors.weights[None, None, pattern.order] ** -0.5
 
+    @property
+    def psi(self) -> Floats:
+        return self._psi
+
     def _up(self, vectors: Floats) -> Floats:
         return vectors if self._sds is None else vectors * self._sds
 
@@ -181,6 +185,11 @@ class Covariance:
             shares = totals(halves, cells[pattern.first], size) + totals(halves, cells[pattern.second], size)
             found[:, errors.angles :] = (np.bincount(cells, minlength=size) - shares) @ errors.columns.T
         return found
+
+    def along(self, change: Floats, vectors: Floats) -> Floats:
+        """The derivative of R along a `change` (B, P) of ψ, of about a standard error, applied to `vectors`."""
+        ahead, behind = (self._errors.at(self._psi + step * change).times(vectors) for step in (1e-4, -1e-4))
+        return (ahead - behind) / 2e-4
 
     def moved(self, vector: Floats) -> Floats:
         """(B, P, n): ∂R/∂ψ applied to a `vector` (B, 1, n), to about seven digits."""

@@ -50,7 +50,7 @@ def blups(fit: Fitted, kind: str, se: str, alpha: float) -> pd.DataFrame:
     pairs = list(zip(recipe.factors, targets, strict=True))
     values = [frames[factor.name][target.names] if kind == "total" else frames[factor.name] for factor, target in pairs]
     estimate = np.concatenate([each.to_numpy().T.ravel() for each in values])
-    prior = np.concatenate([target.prior.repeat(factor.size) for factor, target in pairs])
+    prior = np.concatenate([target.prior.ravel() for target in targets])
     conditional = conditional_variances(fit.state, targets)[0] * (prior > 0)
     read = partial(predictions, targets=targets)
     variance = conditional if se == "conditional" else read(fit.state)[1][0] * ((prior > 0) | (kind == "total"))
@@ -78,7 +78,7 @@ class Target(NamedTuple):
     names: list[str]
     random: Floats  # (names, k)
     fixed: Floats  # (names, p)
-    prior: Floats  # (names,): the variances of the random parts
+    prior: Floats  # (names, m): the variances of the random parts
 
 
 def target_of(fit: Fitted, factor: int, kind: str) -> Target:
@@ -90,7 +90,8 @@ def target_of(fit: Fitted, factor: int, kind: str) -> Target:
     for row, name in zip(fixed, names, strict=True):
         if kind == "total" and name in fit.names:
             row[:] = fit.basis.fixed[fit.basis.kept[fit.names.index(name)]]
-    prior = sums @ np.concatenate([fit.covs[t].diagonal() for t in terms])
+    variances = sums @ np.concatenate([fit.covs[t].diagonal() for t in terms])
+    prior = np.outer(variances, fit.layout.level_variances(factor))
     return Target(factor, names, sums @ block_diag(*(fit.basis.random[t] for t in terms)), fixed, prior)
 
 

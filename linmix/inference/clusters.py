@@ -12,6 +12,7 @@ from linmix.design import Design
 from linmix.design.columns import some
 from linmix.design.frames import Frame
 from linmix.errors import InputError
+from linmix.inference.problem import Problem
 
 
 def enclosing(inner: Ints, outer: Ints) -> Ints | None:
@@ -21,23 +22,33 @@ def enclosing(inner: Ints, outer: Ints) -> Ints | None:
     return found if np.array_equal(found[inner], outer) else None
 
 
-def clusters(design: Design, cluster: Any = None) -> Ints:
-    """(n,): codes for the user's `cluster`, within which every grouping factor is nested.
+def clusters(problem: Problem, cluster: Any = None) -> Ints:
+    """(n,): codes for the user's `cluster`, within which every grouping factor and group of `residual=` is nested.
 
-    By default they are the levels of the outermost factor or, with no random terms, the rows.
+    By default they are the levels of the outermost of those or, with none, the rows.
     """
-    factors, codes = design.recipe.factors, design.rows.codes
-    if cluster is None:
-        if not factors:
-            return np.arange(design.nobs)
-        cluster = min(factors, key=lambda factor: factor.size).name
-    found = _read(design, cluster)
-    name = cluster if isinstance(cluster, str) else "the clusters"
-    for factor, own in zip(factors, codes, strict=True):
-        if enclosing(own, found) is None:
+    design, model = problem.design, problem.error_model
+    factors = {factor.name: codes for factor, codes in zip(design.recipe.factors, design.rows.codes, strict=True)}
+    groups = dict(factors)
+    if model is not None and model.repeats is not None:
+        groups[model.repeats.group_name] = model.repeats.groups
+        if coupled := [design.recipe.factors[f].name for f in sorted(model.coupled())]:
             raise InputError(
-                f"Robust errors need clusters that are independent of each other, but the random effects of "
-                f"{factor.name} cross {name}. Pass a cluster= that holds whole levels of every grouping factor, "
+                f"Robust errors are not available where {model.repeats.text} correlates rows in different levels of "
+                f"{coupled[0]}. Leave out its random terms, or use ddf='kenward-roger' without robust=."
+            )
+    if cluster is None:
+        if not groups:
+            return np.arange(design.nobs)
+        cluster = min(groups, key=lambda name: groups[name].max())
+    found = groups[cluster] if isinstance(cluster, str) and cluster in groups else _read(design, cluster)
+    name = cluster if isinstance(cluster, str) else "the clusters"
+    for group, own in groups.items():
+        if enclosing(own, found) is None:
+            what = "random effects" if group in factors else "correlated errors"
+            raise InputError(
+                f"Robust errors need clusters that are independent of each other, but the {what} of "
+                f"{group} cross {name}. Pass a cluster= that holds whole levels of every grouping factor, "
                 "or use ddf='kenward-roger' without robust=."
             )
     if not found.any():
@@ -47,9 +58,6 @@ def clusters(design: Design, cluster: Any = None) -> Ints:
 
 def _read(design: Design, cluster: Any) -> Ints:
     if isinstance(cluster, str):
-        for factor, codes in zip(design.recipe.factors, design.rows.codes, strict=True):
-            if factor.name == cluster:
-                return codes
         if cluster not in design.frame:
             raise InputError(
                 f"cluster={cluster!r} is not among the columns that the model uses ({some(list(design.frame), 10)}), "

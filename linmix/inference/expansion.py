@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.errors import InputError
+from linmix.engine.correlated import Correlated, RowState
+from linmix.engine.state import State
 from linmix.inference.corrected import matrix_roots
 from linmix.inference.fitted import Fitted
-from linmix.inference.sensitivity import CHEAP, difference_step, inverse_curvature
+from linmix.inference.sensitivity import CHEAP, difference_step, inverse_curvature, sensitivity
 
 
 class Expansion(NamedTuple):
@@ -26,20 +27,45 @@ class Expansion(NamedTuple):
 
 def expansion(fit: Fitted) -> Expansion:
     """The coefficients are those of `State.cov_root`."""
-    if not fit.problem.independent_errors:
-        raise InputError("Kenward-Roger's method is not available with residual= or variance=.")
-    state, p = fit.state, fit.p
-    directions = _directions(fit)
-    moves = _moves(fit, directions)
+    criterion, p = fit.criterion, fit.p
+    state = criterion.row_state(fit.optimum.phi) if isinstance(criterion, Correlated) else fit.state
+    if fit.problem.residual is None:
+        directions = _directions(fit)
+        moves = _moves(fit, directions)
+    else:
+        directions, moves = _observed(fit)
     scores = state.scores[0, :p]
     slopes, inflation = np.empty((len(moves), p, p)), np.zeros((p, p))
     for slope, move in zip(slopes, moves, strict=True):
         changes = [np.tensordot(move[:-1], each, 1)[None, None] for each in directions]
         moved = state.along(changes, scores).sum(1)
-        slope[...] = moved @ scores.T
-        inflation += moved @ state.factor.project(moved[None])[0].T - slope @ slope
+        if isinstance(state, RowState):
+            rows = state.R.along(move[None, -1 - fit.psi.size : -1], state.solved_scores[:, :p])
+            among, _, overlaps = state.against(rows + state.sample.z_times(moved[None]))
+            slope[...], square = overlaps[0, :, :p], among[0]
+        else:
+            slope[...], square = moved @ scores.T, moved @ state.factor.project(moved[None])[0].T
+        inflation += square - slope @ slope
         slope += move[-1] * np.eye(p)  # V itself has P = I, and adds nothing to the inflation
     return Expansion(slopes, (inflation + inflation.T) / 2)
+
+
+def _observed(fit: Fitted) -> tuple[list[Floats], Floats]:
+    """As `_directions` and `_moves`, along the parameters φ and by observed information."""
+    criterion, phi, member = fit.criterion, fit.optimum.phi, np.zeros(1, dtype=np.intp)
+    found = sensitivity(criterion, phi, member, fit.state, lambda state: [np.log(state.scale)])
+    moves = np.zeros((criterion.count + 1,) * 2)
+    moves[:-1, :-1], moves[:-1, -1], moves[-1, -1] = found.moves[0], found.changes[0][0], (2 / found.df) ** 0.5
+    return _apart([each[0] for each in criterion.directions(phi)], fit.psi.size), moves
+
+
+def _apart(own: Sequence[Floats], further: int) -> list[Floats]:
+    """Each term's `own` directions among those of all, with zeros for the others' and for some `further` ones."""
+    ends = np.cumsum([len(each) for each in own])
+    return [
+        np.pad(each, [(end - len(each), ends[-1] - end + further), (0, 0), (0, 0)])
+        for each, end in zip(own, ends, strict=True)
+    ]
 
 
 def _metrics(fit: Fitted) -> list[tuple[Floats, Floats]]:
@@ -50,7 +76,10 @@ def _metrics(fit: Fitted) -> list[tuple[Floats, Floats]]:
 
 
 def _directions(fit: Fitted) -> list[Floats]:
-    """Per term, (D, k, k): its part of D changes of the covariances, each about a standard error of one term."""
+    """Per term, (D, k, k): its part of D changes of the covariances, each about a standard error of one term.
+
+    The last are for the parameters of `variance=`, and change no term.
+    """
     own = []
     tangents = fit.criterion.directions(fit.optimum.phi)
     for term, tangent, (root, inverse) in zip(fit.layout.terms, tangents, _metrics(fit), strict=True):
@@ -60,41 +89,64 @@ def _directions(fit: Fitted) -> list[Floats]:
         lengths = np.linalg.norm(scaled, axis=1, keepdims=True)
         _, sizes, rows = np.linalg.svd(scaled / np.where(lengths > 0, lengths, 1), full_matrices=False)
         own.append(inverse @ rows[sizes > 1e-13].reshape(-1, *root.shape) @ inverse)
-    ends = np.cumsum([len(each) for each in own])
-    return [
-        np.pad(each, [(end - len(each), ends[-1] - end), (0, 0), (0, 0)]) for each, end in zip(own, ends, strict=True)
-    ]
+    return _apart(own, fit.psi.size)
 
 
 def _moves(fit: Fitted, directions: Sequence[Floats]) -> Floats:
     """Independent errors of one SD, as rows of multiples of the `directions` and last of V, by expected information."""
-    state, size = fit.state, len(directions[0])
-    traces = _along(directions, fit.layout.split_terms(state.logdet_slopes()))[0]
+    traces = _Traces(fit, directions)
+    size, unit = len(traces.units), fit.state.df**-0.5  # of V
     information = np.zeros((size + 1, size + 1))
     information[:size, :size] = _second_traces(fit, directions, traces)
-    unit = state.df**-0.5  # of V
     if fit.problem.sigma is None:
-        information[size] = information[:, size] = np.r_[traces * unit, 1]
-    return inverse_curvature(information) * np.r_[np.ones(size), unit]
+        information[size] = information[:, size] = np.r_[traces.here * unit, 1]
+    return inverse_curvature(information) * np.r_[traces.units, unit]
 
 
-def _along(directions: Sequence[Floats], slopes: Sequence[Floats]) -> Floats:
-    """(B, D): derivatives along the `directions`, from those in each term's Σ, (B, k, k)."""
-    return np.sum([np.einsum("ikl,bkl->bi", each, slope) for each, slope in zip(directions, slopes, strict=True)], 0)
+class _Traces:
+    """tr(PVᵢ) for the fit's own Vᵢ, as P moves. Each Vᵢ is `units` of its direction, or of its parameter of R."""
+
+    def __init__(self, fit: Fitted, directions: Sequence[Floats]) -> None:
+        self._fit, self._directions, criterion = fit, directions, fit.criterion
+        self.units = np.ones(len(directions[0]) if directions else fit.psi.size)
+        self._tail = slice(len(self.units) - fit.psi.size, None)
+        if isinstance(criterion, Correlated):
+            self.units[self._tail] = 1 / np.linalg.norm(criterion.errors.columns, axis=1)
+            self.here = self.at(criterion.term_covs(fit.optimum.phi), np.zeros((1, len(self.units))))[0]
+        else:
+            self.here = self._of_terms(fit.state)[0]
+
+    def _of_terms(self, state: State) -> Floats:
+        found = np.zeros((len(state.scale), len(self.units)))
+        for each, slope in zip(self._directions, self._fit.layout.split_terms(state.logdet_slopes()), strict=True):
+            found += np.einsum("ikl,bkl->bi", each, slope)
+        return found
+
+    def at(self, covs: Sequence[Floats], steps: Floats) -> Floats:
+        """(B, D): at the terms' `covs`, and with R's parameters moved by their part of `steps` (B, D)."""
+        criterion = self._fit.criterion
+        if not isinstance(criterion, Correlated):
+            return self._of_terms(criterion.state(covs, criterion.products.border))
+        errors, change = criterion.errors, (steps * self.units)[:, self._tail]
+        state = criterion.state_under(covs, errors.at(self._fit.psi + change))
+        found, shares = self._of_terms(state), 1 - state.entry_slopes(slice(-1)) * state.R.entries  # the diagonal of PR
+        found[:, self._tail] = shares * np.exp(-change @ errors.columns) @ errors.columns.T * self.units[self._tail]
+        return found
 
 
-def _second_traces(fit: Fitted, directions: Sequence[Floats], traces: Floats) -> Floats:
-    """(D, D): tr(PVᵢPVⱼ), which is minus the derivative of `traces` = tr(PVᵢ) along Vⱼ.
+def _second_traces(fit: Fitted, directions: Sequence[Floats], traces: _Traces) -> Floats:
+    """(D, D): tr(PVᵢPVⱼ), which is minus the derivative of tr(PVᵢ) as P moves along Vⱼ.
 
     A singular Σ can only grow, so each direction is split into two that are positive semi-definite.
     """
-    criterion, size = fit.criterion, len(traces)
+    criterion, size = fit.criterion, len(traces.units)
     parts = []
     for each, (root, inverse) in zip(directions, _metrics(fit), strict=True):
         values, vectors = np.linalg.eigh(root @ each @ root)
         vectors = inverse @ vectors
         parts.append(np.concatenate([(vectors * np.maximum(s * values, 0)[:, None]) @ vectors.mT for s in (1, -1)]))
-    used = np.flatnonzero(np.any([part.any((1, 2)) for part in parts], axis=0))
+    steps = np.eye(2 * size, size) * (np.arange(size) >= size - fit.psi.size)
+    used = np.flatnonzero(np.any([steps.any(1), *(part.any((1, 2)) for part in parts)], axis=0))
     step = float(difference_step(fit.state)[0])
     # One-sided differences, of second order where that costs little or the step is long.
     stencil = {1: 2.0, 2: -0.5} if criterion.work < CHEAP or step > 1e-3 else {1: 1.0}
@@ -102,8 +154,7 @@ def _second_traces(fit: Fitted, directions: Sequence[Floats], traces: Floats) ->
 
     def at(lengths: Floats, which: Ints) -> list[Floats]:
         moved = [cov + lengths[:, None, None] * part[which] for cov, part in zip(covs, parts, strict=True)]
-        slopes = criterion.state(moved, criterion.products.border).logdet_slopes()
-        return [_along(directions, fit.layout.split_terms(slopes)) - traces]
+        return [traces.at(moved, lengths[:, None] * steps[which]) - traces.here]
 
     falls = np.zeros((2 * size, size))
     if len(used):

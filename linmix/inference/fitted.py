@@ -178,7 +178,10 @@ class Fitted:
     @property
     def scaled_residuals(self) -> Floats:
         """The residuals made independent with unit variance, were they the true errors."""
+        return self.whiten(self.residuals[None])[0] / self.scale**0.5
+
+    def whiten(self, values: Floats) -> Floats:
+        """L⁻¹ applied to `values` (c, n) of the kept rows, where R = LLᵀ."""
         if self.problem.error_model is not None:
-            return self.by_errors(Covariance.whiten, self.residuals[None])[0] / self.scale**0.5
-        weights = self.design.weights
-        return self.residuals * np.sqrt((1 if weights is None else weights) / self.scale)
+            return self.by_errors(Covariance.whiten, values)
+        return values if self.design.weights is None else values * np.sqrt(self.design.weights)

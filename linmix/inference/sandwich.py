@@ -1,6 +1,7 @@
 """Robust covariances of the fixed effects: CR2 with its df, and HC3. See docs/methods/robust.md.
 
-Rows are scaled by the roots of their weights and by 1/σ, and X is in the coefficients that have the covariance I.
+Rows are whitened, which for independent errors scales them by the roots of their weights and by 1/σ,
+and X is in the coefficients that have the covariance I.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ def _scaled_rows(fit: Fitted) -> Floats:
     rows = fit.design.rows
     check_room(len(rows.y), 3 * fit.p)
     scaled = np.c_[rows.X @ (fit.basis.fixed @ fit.state.cov_root[0].T), (rows.y - rows.X @ fit.beta) / fit.scale**0.5]
-    return scaled if rows.weights is None else scaled * np.sqrt(rows.weights)[:, None]
+    return fit.whiten(scaled.T).T
 
 
 class HC3(Exact):
@@ -148,7 +149,7 @@ def _effects(fit: Fitted, codes: Ints) -> tuple[Floats, Ints, Ints]:
         outer = enclosing(own, codes)
         assert outer is not None
         places, counts = _ranks(outer, len(widths))
-        values.append((z if rows.weights is None else z * np.sqrt(rows.weights)).T @ matrix_roots(cov[0])[0])
+        values.append(fit.whiten(z).T @ matrix_roots(cov[0])[0])
         columns.append((widths[outer] + len(z) * places)[own, None] + np.arange(len(z)))
         widths += len(z) * counts
     return np.hstack(values), np.hstack(columns), widths

@@ -55,9 +55,9 @@ def estimates(state: State, L: Floats) -> Floats:
 def df_notes(fit: Fitted) -> Iterator[str]:
     """Satterthwaite's df see no uncertainty in a variance that is on the boundary."""
     if fit.p and any(rank < len(cov) for rank, cov in zip(fit.ranks, fit.covs, strict=True)):
-        yield (
-            "The df take a variance of zero, or a correlation of ±1, as known, which raises them. "
-            f"Those of coef_table(ddf='kenward-roger'){'' if fit.reml else ', on a REML fit,'} do not."
+        better = f" Those of coef_table(ddf='kenward-roger'){'' if fit.reml else ', on a REML fit,'} do not."
+        yield "The df take a variance of zero, or a correlation of ±1, as known, which raises them." + better * (
+            fit.problem.residual is None
         )
 
 

@@ -47,13 +47,14 @@ class Tests(Estimates):
             return Approximate(fit) if ddf == "satterthwaite" else KenwardRoger(fit)
         if ddf != "satterthwaite":
             raise InputError(f"robust={robust!r} has its own df, and does not combine with ddf={ddf!r}. Choose one.")
-        if not fit.problem.independent_errors:
-            raise InputError(f"robust={robust!r} is not available with residual= or variance=.")
+        if fit.problem.cov:
+            raise InputError(f"robust={robust!r} is not available with cov=, whose levels are not independent.")
         need_rows(fit.design, f"robust={robust!r}")
         if robust == "CR2":
-            return CR2(fit, clusters(fit.design, cluster))
-        if fit.recipe.random:
-            raise InputError("robust='HC3' is for independent rows, and this model has random terms. Use 'CR2'.")
+            return CR2(fit, clusters(fit.problem, cluster))
+        if fit.recipe.random or fit.problem.residual:
+            cause = "random terms" if fit.recipe.random else "residual="
+            raise InputError(f"robust='HC3' is for independent rows, and this model has {cause}. Use 'CR2'.")
         return HC3(fit)
 
     def coef_table(self, ddf: str = "satterthwaite", robust: str | None = None, cluster: Any = None) -> pd.DataFrame:
@@ -67,7 +68,7 @@ class Tests(Estimates):
             Errors that hold when the model's variances are wrong: within clusters, or for least squares row by row.
         cluster : str or array, optional
             For CR2: a grouping factor, a column that the model uses, or a label for each row of the data.
-            By default it is the outermost grouping factor or, where there is none, the row.
+            By default it is the outermost grouping factor or group of `residual=`, and where there is none the row.
 
         Examples
         --------
