@@ -76,8 +76,7 @@ def standardised_effects(fit: Fitted) -> dict[str, Floats]:
     for f, factor in enumerate(fit.recipe.factors):
         target = target_of(fit, f, "deviation")
         values, errors = (part.reshape(len(target.names), -1) for part in predictions(fit.state, [target]))
-        priors = np.outer(target.prior, fit.layout.level_variances(f))
-        for name, prior, value, error in zip(target.names, priors, values, errors, strict=True):
+        for name, prior, value, error in zip(target.names, target.prior, values, errors, strict=True):
             variance = prior - error
             if (varies := variance > 1e-9 * prior).any():
                 found[f"{factor.name}: {name}"] = value[varies] / np.sqrt(variance[varies])
