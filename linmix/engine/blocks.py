@@ -6,6 +6,8 @@ import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
 
+CACHED = 2**15  # places that stay in the cache while einsum goes over them several times
+
 
 def sandwich(left: Floats, blocks: Floats, right: Floats) -> Floats:
     """left @ block @ rightᵀ for each block, with `left` (B, k', k) and `right` (B, l', l)."""
@@ -15,11 +17,14 @@ def sandwich(left: Floats, blocks: Floats, right: Floats) -> Floats:
     return right[:, None] @ half.reshape(*half.shape[:2], *blocks.shape[2:])
 
 
-def times(blocks: Floats, vectors: Floats, out: Floats | None = None) -> Floats:
-    """block @ vector at each of the n places, for `vectors` (B, c, l, n); returns (B, c, k, n)."""
+def times(blocks: Floats, vectors: Floats, out: Floats) -> None:
+    """Put block @ vector at each of the n places into `out` (B, c, k, n), for `vectors` (B, c, l, n)."""
     if blocks.shape[1:3] == (1, 1):
-        return np.multiply(blocks, vectors, out=out)
-    return np.einsum("bkln,bcln->bckn", blocks, vectors, out=out)
+        np.multiply(blocks, vectors, out=out)
+        return
+    for start in range(0, out.shape[3], CACHED):
+        at = ..., slice(start, start + CACHED)
+        np.einsum("bkln,bcln->bckn", blocks[at], vectors[at], out=out[at])
 
 
 def product(first: Floats, second: Floats) -> Floats:

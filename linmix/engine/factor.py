@@ -85,34 +85,42 @@ class Factor:
             parts.append(part.reshape(*part.shape[:2], -1))
         return np.concatenate(parts, axis=2)
 
+    def _solve_rest(self, left: Floats, b: Floats, a: Floats) -> None:
+        """Fill the remaining factors' part of `solve`'s b and then a, and take what they explain out of `left`."""
+        split = self.layout.split
+        if split:
+            self._lead_times(self._K, left, b)
+            add_applied(left[..., split:], self.system.lead_links_T, b[..., :split], subtract=True)
+        spherical = self._fronts.solve(self._rest_times([T.mT for T in self._T], left[..., split:]))
+        b[..., split:] = self._rest_times(self._T, spherical)
+        if split:
+            add_applied(left[..., :split], self.system.lead_links, b[..., split:], subtract=True)
+        a[..., split:] = self._rest_times(self._T_dual, spherical)
+
     def solve(self, cross: Floats) -> tuple[Floats, Floats]:
         """From Zᵀw for some vectors w, (B, c, q): their BLUPs b = K Zᵀw, and a = ZᵀH⁻¹w, so that b = G a."""
-        layout, split = self.layout, self.layout.split
-        if not layout.size:
+        if not self.layout.size:
             return cross, cross
         shape = max(len(cross), len(self._T[0])), *cross.shape[1:]
         b, a = np.empty(shape), np.empty(shape)
-        if layout.rest:
-            left = np.array(np.broadcast_to(cross, shape))  # what the other factors leave for each
-            if split:
-                self._lead_times(self._K, cross, b)
-                add_applied(left[..., split:], self.system.lead_links_T, b[..., :split], subtract=True)
-            spherical = self._fronts.solve(self._rest_times([T.mT for T in self._T], left[..., split:]))
-            b[..., split:], a[..., split:] = (self._rest_times(T, spherical) for T in (self._T, self._T_dual))
-            if split:
-                add_applied(left[..., :split], self.system.lead_links, b[..., split:], subtract=True)
-            cross = left
-        if split:
+        if self.layout.rest:
+            cross = np.array(np.broadcast_to(cross, shape))
+            self._solve_rest(cross, b, a)
+        if self.layout.split:
             self._lead_times(self._K, cross, b)
             self._lead_times(self._E, cross, a)
         return b, a
 
     def project(self, vectors: Floats) -> Floats:
         """ZᵀH⁻¹Z applied to `vectors` (B, c, q)."""
-        if self.layout.rest:
-            return self.solve(self.system.multiply(vectors))[1]
-        projected = np.empty((max(len(vectors), len(self._EA)), *vectors.shape[1:]))
-        self._lead_times(self._EA, vectors, projected)
+        projected = np.empty((max(len(vectors), len(self._T[0])), *vectors.shape[1:]))
+        if not self.layout.rest:
+            self._lead_times(self._EA, vectors, projected)
+            return projected
+        left = self.system.multiply(np.broadcast_to(vectors, projected.shape))
+        self._solve_rest(left, projected, projected)
+        if self.layout.split:
+            self._lead_times(self._E, left, projected)
         return projected
 
     @cached_property
