@@ -49,9 +49,9 @@ class Trend:
         name = grid.column_named(name)
         if (axis := grid.axes[name]).codes is not None:
             raise InputError(f"var={name!r} is a factor, and has no slope. Compare its levels with emmeans.")
-        data, here = as_numbers(grid.design.as_new.table.columns[name]), as_numbers(axis.column)
-        step = np.full(len(here), 1e-4 * (data.std() or abs(data[0]) or 1))
-        if data.min() > 0:  # a log or a root bends most near zero
+        (low, high), here = grid.census.covariates[name].limits, as_numbers(axis.column)
+        step = np.full(len(here), 1e-5 * (high - low or abs(low) or 1))
+        if low > 0:  # a log or a root bends most near zero
             step = np.where(here > 0, np.minimum(step, 1e-4 * here), step)
         moves = pd.to_timedelta(step, unit="D") if axis.values.dtype.kind in "Mm" else step
         return cls(name, read_column(axis.values - moves)[0], read_column(axis.values + moves)[0])

@@ -125,6 +125,13 @@ def to_series(column: Column) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, dtype=column.declared))
 
 
+def measure(dtype: Any) -> str:
+    """What the values of a dtype are, in words. Unlike measures become unlike numbers, so they must not be mixed."""
+    if dtype.kind == "M":
+        return "dates with a time zone" if isinstance(dtype, pd.DatetimeTZDtype) else "dates"
+    return "durations" if dtype.kind == "m" else "numbers" if dtype.kind in "biuf" else "text"
+
+
 def as_factor(column: object) -> Coded:
     if isinstance(column, np.ndarray):
         column = factorise(column)

@@ -73,6 +73,10 @@ class Design:
 
         return self._total(lambda encoded: summarise(pairs(encoded)))
 
+    def fold_tables(self, summarise: Callable[[Table], Sum]) -> Sum:
+        """Summarise the columns that the model reads."""
+        return summarise(self._store.table) if isinstance(self._store, _Held) else self._store.total(summarise)
+
     def _total(self, summarise: Callable[[Encoded], Sum]) -> Sum:
         if isinstance(self._store, _Held):
             return summarise(self._store.encoded)

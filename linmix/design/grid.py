@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
-from linmix.design.columns import Column, as_factor, read_column, some, to_series
+from linmix.design.census import Census, Spread, cell_codes
+from linmix.design.columns import Column, measure, read_column, some, to_series
 from linmix.design.design import Design
 from linmix.design.expressions import Call, Expression, Lookup
-from linmix.design.levels import Coded, match, renumber
+from linmix.design.levels import Coded, match
 from linmix.design.plan import columns_of
 from linmix.errors import InputError
 from linmix.formula.syntax import suggestion
@@ -34,7 +35,7 @@ class Axis:
     """The values that a column of the data takes in the grid."""
 
     values: pd.Series
-    codes: Ints | None = None  # for a factor, (n,): each fitted row's position among the values, or −1
+    codes: Ints | None = None  # for a factor, the position of each observed combination's level among the values, or −1
 
     @cached_property
     def column(self) -> Column:
@@ -77,32 +78,24 @@ def _factor_axis(name: str, coded: Coded, wanted: pd.Series | None) -> Axis:
     return Axis(to_series(replace(coded, codes=chosen)), coded.codes if wanted is None else places[coded.codes])
 
 
-def _covariate_axis(name: str, column: Column, wanted: pd.Series | None, is_named: bool) -> Axis:
-    is_time = isinstance(column, Coded) and column.levels.dtype.kind in "Mm"
-    values = to_series(column) if isinstance(column, Coded) else pd.Series(column, copy=False)
+def _covariate_axis(name: str, spread: Spread, wanted: pd.Series | None, is_named: bool) -> Axis:
     if wanted is None:
-        if is_named and ((values == values.min()) | (values == values.max())).all():  # an indicator
-            return Axis(pd.Series([values.min(), values.max()]).drop_duplicates())
-        return Axis(pd.Series([values.mean() if is_time else values.to_numpy().mean(dtype=np.float64)]))
+        return Axis(spread.ends if is_named and spread.only_ends else spread.mean)  # an indicator has both its values
+    kind = measure(spread.ends.dtype)
     try:
-        wanted = wanted.astype(values.dtype) if is_time else pd.to_numeric(wanted)
-        usable = is_time or (wanted.dtype.kind in "iuf" and np.isfinite(wanted).all())
+        if spread.is_time and wanted.dtype.kind == "O":
+            wanted = pd.to_datetime(wanted) if spread.ends.dtype.kind == "M" else pd.to_timedelta(wanted)
+        elif wanted.dtype.kind == "O":
+            wanted = pd.to_numeric(wanted)
+        usable = measure(wanted.dtype) == kind and (spread.is_time or np.isfinite(wanted).all())
     except (TypeError, ValueError):
         usable = False
-    if not usable:
-        kind = "times" if is_time else "finite numbers"
-        raise InputError(f"{name!r} is a covariate, so at= needs {kind} for it, not {some(wanted.tolist())}.")
+    if not usable or wanted.dtype.kind == "b":
+        raise InputError(
+            f"{name!r} is a covariate, so at= needs {'' if spread.is_time else 'finite '}{kind} for it, "
+            f"not {some(wanted.tolist())}."
+        )
     return Axis(wanted)
-
-
-def cell_codes(codes: Iterable[Ints], size: int) -> Ints:
-    """(size,): one code for each combination that occurs, in sorted order with the first of `codes` slowest."""
-    found, count = np.zeros(size, dtype=np.intp), 1
-    for each in codes:
-        width = int(each.max(initial=0)) + 2  # room for −1
-        found, used = renumber(found * width + each + 1, count * width)
-        count = len(used)
-    return found
 
 
 def look_up(points: Points, table: Points, names: Sequence[str], sizes: tuple[int, int]) -> tuple[Ints, Ints]:
@@ -126,7 +119,7 @@ class Grid:
         self, design: Design, names: list[Any], by: list[Any], at: Mapping[str, Any], proportional: bool
     ) -> None:
         self.design, self.proportional = design, proportional
-        recipe, data = design.recipe, design.as_new.table.columns
+        recipe = design.recipe
         self._variables = {name: recipe.plan.variables[name] for name in recipe.plan.formula.fixed.variables}
         self.columns = columns_of([*self._variables.values(), *recipe.plan.offsets])
         named = [self.column_named(name) for name in names + by]
@@ -134,15 +127,15 @@ class Grid:
             raise InputError(f"Name each predictor once, not {some(names + by, 10)}.")
         wanted = {self.column_named(name): _listed(name, values) for name, values in at.items()}
         coerced = {name for each in self._variables.values() for name in _coerced(each)}
+        self.census = census = Census.of(design, self.columns, coerced)
         self.axes: dict[str, Axis] = {}
         levels: Points = {}
         for name in self.columns:
-            column = data[name]
-            if name in coerced or (isinstance(column, Coded) and column.is_factor):
-                coded = self._ordered(name, as_factor(column))
+            if name in census.factors:
+                coded = self._ordered(name, census.factors[name])
                 self.axes[name], levels[name] = _factor_axis(name, coded, wanted.get(name)), coded.codes
             else:
-                self.axes[name] = _covariate_axis(name, column, wanted.get(name), name in named)
+                self.axes[name] = _covariate_axis(name, census.covariates[name], wanted.get(name), name in named)
         self._codes = {name: axis.codes for name, axis in self.axes.items() if axis.codes is not None}
         self.parents = self._nesting(levels)
         self.nested = [
@@ -173,7 +166,7 @@ class Grid:
         """In the order that `relevel` or `factor(levels=)` gave the model's levels."""
         for label, expression in self._variables.items():
             levels = self.design.recipe.variables[label].levels
-            if levels is not None and list(_coerced(expression)) == [name] and len(levels) == len(coded.levels):
+            if levels is not None and name in (label, *_coerced(expression)) and len(levels) == len(coded.levels):
                 order = match(coded.levels, levels)
                 if (order >= 0).all() and (np.diff(order) < 0).any():
                     return replace(coded, codes=order.argsort()[coded.codes], levels=coded.levels[order])
@@ -198,13 +191,8 @@ class Grid:
     @cached_property
     def _observed(self) -> tuple[Points, Floats]:
         """The combinations of the factors that have rows and are in the grid, and the weight of those rows."""
-        cells = cell_codes(self._codes.values(), self.design.nobs)
-        example = np.empty(cells.max() + 1, dtype=np.intp)
-        example[cells] = np.arange(len(cells))
-        points = {name: codes[example] for name, codes in self._codes.items()}
-        inside = np.all([each >= 0 for each in points.values()], axis=0)
-        weights = np.bincount(cells, self.design.weights).astype(np.float64)
-        return {name: each[inside] for name, each in points.items()}, weights[inside]
+        inside = np.all([each >= 0 for each in self._codes.values()], axis=0)
+        return {name: each[inside] for name, each in self._codes.items()}, self.census.weights[inside]
 
     def _frequencies(self, points: Points, names: Sequence[str], size: int) -> Floats:
         table, weights = self._observed

@@ -39,9 +39,8 @@ def make_recipe(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None)
         for i, names in enumerate(plan.factors)
     )
     layout = _layout(plan, plan.formula.fixed, variables, is_fixed=True)
-    return Recipe(
-        plan, variables, factors, tuple(_random(plan, bar, variables, survey) for bar in plan.formula.bars), layout
-    )
+    random = tuple(_random(plan, bar, variables, survey) for bar in plan.formula.bars)
+    return Recipe(plan, variables, factors, random, layout, survey.measures)
 
 
 def _assign_contrasts(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None) -> dict[str, Any]:

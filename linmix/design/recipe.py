@@ -116,6 +116,7 @@ class Recipe:
     factors: tuple[GroupingFactor, ...]
     random: tuple[RandomTerm, ...]
     layout: Layout = field(repr=False)  # of X
+    measures: Mapping[str, str] = field(repr=False)  # per column of the data, what it held
 
     @property
     def formula(self) -> str:
@@ -199,10 +200,19 @@ class Recipe:
                 if column not in frame.keys:
                     raise expression.node.error(missing_column(column, frame, "The new data"))
         table = read_table({name: frame[name] for name in columns_of(needed)}, frame.index, groups=groups)
+        self.check_measures(table)
         kinds = {name: self.variables[name].categorical for name in names}
         evaluated = evaluate(plan, table, categorical=kinds, factors=wanted, response=False)
         encoded = self.encode(evaluated, allow_new_levels=allow_new_levels)
         return NewRows(self, encoded, table)
+
+    def check_measures(self, table: Table) -> None:
+        """A date would be read as its number of days, and a number as a date. Text is judged where it is used."""
+        for name, found in table.measures.items() if len(table) else ():
+            if found != (known := self.measures[name]) and "text" not in (found, known):
+                raise InputError(
+                    f"{name!r} holds {found} in the new data, but the model was fitted on {known}. Convert it to those."
+                )
 
     def encode(self, evaluated: Evaluated, *, allow_new_levels: bool = False) -> Encoded:
         """Translate a table's own codes into this recipe's."""

@@ -24,6 +24,7 @@ class Survey:
     kinds: Mapping[str, Cells | tuple[str, ...]]  # per predictor, its levels or the suffixes of its numeric columns
     groups: Mapping[int, Cells]
     times: frozenset[str]  # the predictors that count days
+    measures: Mapping[str, str]  # per column, what it holds
 
     def __add__(self, other: Survey) -> Survey:
         kinds: dict[str, Cells | tuple[str, ...]] = {}
@@ -35,7 +36,7 @@ class Survey:
             else:
                 raise InputError(f"{name!r} holds numbers in some partitions and something else in others.")
         groups = {i: cells + other.groups[i] for i, cells in self.groups.items()}
-        return Survey(self.nobs + other.nobs, kinds, groups, self.times | other.times)
+        return Survey(self.nobs + other.nobs, kinds, groups, self.times | other.times, self.measures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,8 @@ class Evaluated:
             for name, column in self.table.columns.items()
             if isinstance(column, Coded) and isinstance(kinds.get(name), tuple) and column.levels.dtype.kind in "Mm"
         )
-        return Survey(len(self.table), kinds, {i: cells for i, (_, cells) in self.groups.items()}, times)
+        groups = {i: cells for i, (_, cells) in self.groups.items()}
+        return Survey(len(self.table), kinds, groups, times, self.table.measures)
 
 
 def evaluate(

@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design.columns import Column, all_finite, as_numbers, read_column, some
+from linmix.design.columns import Column, all_finite, as_numbers, measure, read_column, some
+from linmix.design.levels import Coded
 from linmix.errors import InputError
 
 MAX_VALUES = 2**30  # in columns that are built for all rows at once: 8 GiB
@@ -43,6 +44,11 @@ class Table:
     @property
     def n_dropped(self) -> int:
         return len(self.index) - len(self) - self.n_zero_weight
+
+    @property
+    def measures(self) -> dict[str, str]:
+        """Per column, what it holds."""
+        return {name: measure((c.levels if isinstance(c, Coded) else c).dtype) for name, c in self.columns.items()}
 
     def total(self, summarise: Callable[[Table], T], combine: Any = None) -> T:
         return summarise(self)

@@ -153,7 +153,7 @@ class RelatedFactor(Factor):
 
     def __init__(self, system: RelatedSystem, covs: list[Floats]) -> None:
         self.system, self.layout, self._count = system, system.layout, len(covs[0])
-        self._inner = Factor(system.inner, covs)
+        self.covs, self._inner = covs, Factor(system.inner, covs)
         self.logdet = self._inner.logdet
 
     def solve(self, cross: Floats) -> tuple[Floats, Floats]:

@@ -15,7 +15,6 @@ from linmix.arrays import Flags, Floats, Rows
 from linmix.design import NewRows, Recipe
 from linmix.design.frames import Frame
 from linmix.design.plan import missing_column
-from linmix.design.table import read_table
 from linmix.engine.layout import Layout
 from linmix.engine.products import Basis
 from linmix.engine.responses import z_times
@@ -26,6 +25,7 @@ from linmix.inference.conditional import Conditional, chunk_rows
 from linmix.inference.corrected import corrected_errors
 from linmix.inference.estimable import NullSpace
 from linmix.inference.fitted import Fitted, coefficients
+from linmix.inference.noise import Noise
 from linmix.inference.testers import Tester, t_quantiles
 
 _ROWS = 2**14  # predicted at once, so that they stay in the cache
@@ -95,28 +95,6 @@ class Predictor:
         return data.map_partitions(self, meta=self(data._meta))
 
 
-def residual_weights(fit: Fitted, new: NewRows, data: Any, weights: Any) -> Floats:
-    """(n,): the weights of new observations: those given, or else from the column that the fit took its own from."""
-    if weights is None and data is None:
-        return np.ones(new.encoded.size) if new.encoded.weights is None else new.encoded.weights
-    frame, column = Frame(pd.DataFrame(index=new.index) if data is None else data), fit.recipe.plan.weights
-    if weights is None and column not in frame.keys:
-        if column is None and not (fit.design.in_memory and fit.design.weights is not None):
-            return np.ones(new.encoded.size)
-        raise InputError(
-            "The fit is weighted, so a prediction interval needs the weight of each new observation. "
-            f"Pass weights={'' if column is None else f', or give the new data a column {column!r}'}."
-        )
-    weights = column if weights is None else weights
-    if isinstance(weights, str) and weights not in frame.keys:
-        raise InputError(missing_column(weights, frame, "The new data"))
-    if not isinstance(weights, str):
-        weights = frame.line_up(np.full(len(new.index), weights) if np.ndim(weights) == 0 else weights, "weights")
-    table = read_table({}, new.index, frame[weights] if isinstance(weights, str) else weights.rename("weights"))
-    # A row whose weight is missing or zero has no interval.
-    return table.align(table.weights).to_numpy()[slice(None) if new.kept is None else new.kept]
-
-
 def check_slopes(recipe: Recipe, data: Any) -> None:
     """The variance of a new observation needs the columns of every random term, whether its BLUPs count or not."""
     frame = Frame(data)
@@ -130,11 +108,11 @@ def check_slopes(recipe: Recipe, data: Any) -> None:
 
 @dataclass(frozen=True)
 class Target:
-    """What is predicted: the rows' means or, with `weights`, new observations on them."""
+    """What is predicted: the rows' means or, with `noise`, new observations on them."""
 
     new: NewRows
     drawn: tuple[int, ...]  # the factors for which a code of −1 is a new level, whose effect is part of the target
-    weights: Floats | None
+    noise: Noise | None
 
     def errors(self, state: State, span: slice, beta_known: bool = False) -> tuple[Floats, Floats]:
         """(B, rows of `span`) each: the predictions less any offset, and their errors' variances at known variances."""
@@ -156,10 +134,11 @@ class Target:
 
     def _fresh(self, state: State, at: slice, rows: Rows, Z: list[Floats]) -> Floats | float:
         """The variance, over σ², of what the fitted rows say nothing about: new levels, and the residual."""
-        total = 0.0 if self.weights is None else 1 / self.weights[at]
+        total = 0.0 if self.noise is None else self.noise.variances(state, at)
         for f in self.drawn:
             if (unseen := rows.codes[f] < 0).any():
-                total = total + ((state.factor.covs[f] @ Z[f]) * Z[f]).sum(1) * unseen
+                typical = state.products.layout.level_variances(f).mean()  # one, except under cov=
+                total = total + ((state.factor.covs[f] @ Z[f]) * Z[f]).sum(1) * unseen * typical
         return total
 
     def spans(self, fit: Fitted) -> Iterator[slice]:
@@ -208,4 +187,4 @@ def _quantiles(df: Floats, alpha: float) -> Floats:
 def interval_table(new: NewRows, estimate: Floats, errors: Floats, halves: Floats) -> pd.DataFrame:
     errors = np.where(np.isnan(estimate), np.nan, errors)
     columns = {"estimate": estimate, "se": errors, "lower": estimate - halves, "upper": estimate + halves}
-    return pd.DataFrame({name: new.align(each).to_numpy() for name, each in columns.items()}, index=new.index)
+    return new.table.align_all(columns)

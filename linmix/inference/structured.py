@@ -108,7 +108,7 @@ class ErrorModel:
         return Series(repeats.groups, repeats.arms, times, tuple(families), order)
 
     @cached_property
-    def _cell_columns(self) -> Floats:
+    def cell_columns(self) -> Floats:
         """(d, cells): an indicator of each arm, or of each arm's times, but for the first."""
         series = self.series
         if series is None:
@@ -141,11 +141,11 @@ class ErrorModel:
         """(d, n): those of the cells and of `variance` that the earlier ones do not explain; and which the latter are."""
         n = self.design.nobs
         cells = np.zeros(n, dtype=np.intp) if self.series is None else self.series.cells
-        columns = np.vstack([self._cell_columns[:, cells], self.formula_columns - self.centres[:, None]])
+        columns = np.vstack([self.cell_columns[:, cells], self.formula_columns - self.centres[:, None]])
         centred = columns - columns.mean(1, keepdims=True)
         sizes = np.linalg.norm(centred, axis=1)
         varies = sizes > 1e-12 * np.linalg.norm(
-            np.vstack([columns[: len(self._cell_columns)], self.formula_columns]), axis=1
+            np.vstack([columns[: len(self.cell_columns)], self.formula_columns]), axis=1
         )
         kept, basis = [], np.empty((0, n))
         for i in np.flatnonzero(varies):
@@ -154,7 +154,7 @@ class ErrorModel:
                 kept.append(i)
                 basis = np.vstack([basis, left / size])
         chosen = np.array(kept, dtype=np.intp)
-        return columns[chosen], chosen[len(self._cell_columns) :] - len(self._cell_columns)
+        return columns[chosen], chosen[len(self.cell_columns) :] - len(self.cell_columns)
 
     @property
     def kept(self) -> Ints:
@@ -170,7 +170,7 @@ class ErrorModel:
         weights, series = self.design.weights, self.series
         if self.variance is None:
             assert series is not None
-            return Errors(weights, series.cells, self._cell_columns, series)
+            return Errors(weights, series.cells, self.cell_columns, series)
         return Errors(weights, np.arange(self.design.nobs), self._all_columns[0], series)
 
     @cached_property

@@ -13,8 +13,9 @@ from scipy import sparse
 
 from linmix.arrays import Floats, Ints
 from linmix.design.averages import Trend, averages, check_size
+from linmix.design.census import cell_codes
 from linmix.design.columns import some
-from linmix.design.grid import Grid, cell_codes
+from linmix.design.grid import Grid
 from linmix.design.levels import match, spell
 from linmix.errors import InputError
 from linmix.inference.arguments import check_choice

@@ -15,6 +15,7 @@ from linmix.errors import InputError
 from linmix.inference import predict
 from linmix.inference.arguments import check_alpha, check_choice, need_rows
 from linmix.inference.estimable import NullSpace
+from linmix.inference.noise import Noise
 from linmix.inference.predict import Predictor, Target
 from linmix.results.means import Means, marginal_means
 from linmix.results.tests import Tests
@@ -114,7 +115,7 @@ class Predictions(Tests):
             if new is not None:
                 predict.check_slopes(fit.recipe, new)
             everyone = tuple(range(len(fit.recipe.factors)))
-            target = Target(rows, everyone, predict.residual_weights(fit, rows, new, weights))
+            target = Target(rows, everyone, Noise.of(fit, rows, new, weights))
             errors = predict.model_errors(fit, target, se, alpha)
         elif weights is not None:
             raise InputError("weights= is for kind='prediction': the interval of a mean does not depend on them.")
@@ -136,7 +137,6 @@ class Predictions(Tests):
         var: Any = None,
         back: bool = False,
     ) -> Means:
-        need_rows(self._fit.design, "emmeans" if var is None else "emtrends")
         check_choice("weights", weights, ("equal", "proportional"))
         check_alpha(alpha)
         if not isinstance(at, Mapping | None):

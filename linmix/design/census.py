@@ -1,0 +1,106 @@
+"""What a reference grid needs to know of the fitted rows. It adds over the partitions of a Dask frame."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats, Ints
+from linmix.design.columns import Column, as_factor, as_numbers, read_column, to_series
+from linmix.design.design import Design
+from linmix.design.levels import Coded, renumber
+from linmix.design.table import Table
+
+
+def cell_codes(codes: Iterable[Ints], size: int) -> Ints:
+    """(size,): one code for each combination that occurs, in sorted order with the first of `codes` slowest."""
+    found, count = np.zeros(size, dtype=np.intp), 1
+    for each in codes:
+        width = int(each.max(initial=0)) + 2  # room for −1
+        found, used = renumber(found * width + each + 1, count * width)
+        count = len(used)
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """A covariate's values. Its sums count times in days."""
+
+    count: int
+    total: float
+    ends: pd.Series  # the least and the greatest, or the one value that there is
+    only_ends: bool
+
+    @classmethod
+    def of(cls, column: Column) -> Self:
+        values = as_numbers(column)
+        at = np.array([values.argmin(), values.argmax()])
+        only_ends = bool(((values == values[at[0]]) | (values == values[at[1]])).all())
+        return cls(len(values), float(values.sum()), to_series(column[at]).drop_duplicates(), only_ends)
+
+    def __add__(self, other: Spread) -> Spread:
+        both = pd.concat([self.ends, other.ends]).drop_duplicates().sort_values()
+        only_ends = self.only_ends and other.only_ends and len(both) <= 2
+        return Spread(self.count + other.count, self.total + other.total, both.iloc[[0, -1]].drop_duplicates(), only_ends)
+
+    @property
+    def is_time(self) -> bool:
+        return self.ends.dtype.kind in "Mm"
+
+    @property
+    def limits(self) -> Floats:
+        return as_numbers(read_column(self.ends)[0])[[0, -1]]
+
+    @property
+    def mean(self) -> pd.Series:
+        mean = self.total / self.count
+        return self.ends.iloc[:1] + pd.Timedelta(days=mean - self.limits[0]) if self.is_time else pd.Series([mean])
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """The combinations of the factors that occur, with the weight of their rows; and the covariates."""
+
+    factors: Mapping[str, Coded]  # (combinations,)
+    weights: Floats
+    covariates: Mapping[str, Spread]
+
+    @classmethod
+    def of(cls, design: Design, columns: Sequence[str], coerced: set[str]) -> Census:
+        """`coerced` are the columns that the formula makes factors of."""
+        return design.fold_tables(partial(_count, columns, coerced))
+
+    def __add__(self, other: Census) -> Census:
+        factors = {
+            name: as_factor(read_column(pd.concat([to_series(mine), to_series(other.factors[name])]))[0])
+            for name, mine in self.factors.items()
+        }
+        covariates = {name: mine + other.covariates[name] for name, mine in self.covariates.items()}
+        weights = np.r_[self.weights, other.weights]
+        return Census(*_combinations(factors, weights, len(weights)), covariates)
+
+
+def _combinations(factors: Mapping[str, Coded], weights: Floats | None, size: int) -> tuple[dict[str, Coded], Floats]:
+    if not factors:
+        return {}, np.ones(1)
+    cells = cell_codes((each.codes for each in factors.values()), size)
+    example = np.empty(cells.max() + 1, dtype=np.intp)
+    example[cells] = np.arange(size)
+    distinct = {name: replace(each, codes=each.codes[example]) for name, each in factors.items()}
+    return distinct, np.bincount(cells, weights).astype(np.float64)
+
+
+def _count(columns: Sequence[str], coerced: set[str], table: Table) -> Census:
+    factors, covariates = {}, {}
+    for name in columns:
+        column = table.columns[name]
+        if name in coerced or (isinstance(column, Coded) and column.is_factor):
+            factors[name] = as_factor(column)
+        else:
+            covariates[name] = Spread.of(column)
+    return Census(*_combinations(factors, table.weights, len(table)), covariates)

@@ -1,0 +1,122 @@
+"""The residual variance of new observations: their weights, and what `residual=` and `variance=` say of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats, Ints
+from linmix.design import NewRows
+from linmix.design.columns import as_factor
+from linmix.design.frames import Frame
+from linmix.design.levels import Cells, cross
+from linmix.design.plan import missing_column
+from linmix.design.table import Table, read_table
+from linmix.engine.correlated import RowState
+from linmix.engine.state import State
+from linmix.engine.visits import VisitState
+from linmix.errors import InputError
+from linmix.inference.fitted import Fitted
+from linmix.inference.structured import ErrorModel
+
+
+def _on(new: NewRows, table: Table, values: Any) -> Floats:
+    """Values of a table's rows, on the rows of `new`, with NaN for those that the table lacks."""
+    return table.align(values).to_numpy()[slice(None) if new.kept is None else new.kept]
+
+
+def _weights(fit: Fitted, new: NewRows, data: Any, weights: Any) -> Floats:
+    """(n,): the weights of new observations: those given, or else from the column that the fit took its own from."""
+    if weights is None and data is None:
+        return np.ones(new.encoded.size) if new.encoded.weights is None else new.encoded.weights
+    frame, column = Frame(pd.DataFrame(index=new.index) if data is None else data), fit.recipe.plan.weights
+    if weights is None and column not in frame.keys:
+        if column is None and not (fit.design.in_memory and fit.design.weights is not None):
+            return np.ones(new.encoded.size)
+        raise InputError(
+            "The fit is weighted, so a prediction interval needs the weight of each new observation. "
+            f"Pass weights={'' if column is None else f', or give the new data a column {column!r}'}."
+        )
+    weights = column if weights is None else weights
+    if isinstance(weights, str) and weights not in frame.keys:
+        raise InputError(missing_column(weights, frame, "The new data"))
+    if not isinstance(weights, str):
+        weights = frame.line_up(np.full(len(new.index), weights) if np.ndim(weights) == 0 else weights, "weights")
+    table = read_table({}, new.index, frame[weights] if isinstance(weights, str) else weights.rename("weights"))
+    # A row whose weight is missing or zero has no interval.
+    return _on(new, table, table.weights)
+
+
+def _need(frame: Frame, columns: Iterable[str], model: ErrorModel) -> None:
+    for name in columns:
+        if name not in frame.keys:
+            raise InputError(f"{missing_column(name, frame, 'The new data')} The variance under {model.text} needs it.")
+
+
+def _cells(fit: Fitted, model: ErrorModel, new: NewRows, frame: Frame) -> Floats:
+    """(n,): each row's cell of arm and time, or NaN. The time counts only where each has a variance of its own."""
+    repeats, series = model.repeats, model.series
+    if repeats is None or series is None:
+        return np.zeros(new.encoded.size)
+    call = repeats.call
+    names = [*call.outer, *(call.variables if model.by_time else ())]
+    _need(frame, names, model)
+    table = read_table({name: frame[name] for name in names}, frame.index)
+    fit.recipe.check_measures(table)
+
+    def find(known: Cells | None, columns: Iterable[str]) -> Ints:
+        if known is None or not len(table):
+            return np.zeros(len(table), dtype=np.intp)
+        own, cells = cross([as_factor(table.columns[name]) for name in columns])
+        return known.find(cells)[own]
+
+    arms, times = find(repeats.arm_cells, call.outer), find(repeats.time_cells if model.by_time else None, call.variables)
+    cells = np.full((len(series.families) + 1, len(repeats.time_cells) + 1), -1)  # a code of −1 finds −1
+    cells[repeats.arms, repeats.times * model.by_time] = series.cells
+    if (unseen := cells[arms, times] < 0).any():
+        raise InputError(
+            f"{model.text} estimated no variance for the {' and '.join(names)} of {table.where(unseen)} of the new "
+            "data, so there is no prediction interval. Use kind='confidence' for the mean."
+        )
+    return _on(new, table, cells[arms, times])
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The log variance, over σ², is ψ @ (`by_cell` at a row's cell, and under it `by_row`), less the log weight."""
+
+    weights: Floats  # (n,), with NaN for a row that lacks what its variance needs
+    cells: Ints | None = None  # (n,); None without `residual=` and `variance=`
+    by_cell: Floats | None = None  # (d, cells)
+    by_row: Floats | None = None  # (columns of `variance`, n)
+
+    @classmethod
+    def of(cls, fit: Fitted, new: NewRows, data: Any, weights: Any) -> Self:
+        """`data` is what `new` was read from, or None for the fitted rows."""
+        model, weights = fit.problem.error_model, _weights(fit, new, data, weights)
+        if model is None:
+            return cls(weights)
+        if data is None:
+            return cls(weights, model.errors.cells, model.errors.columns)
+        cells, by_row = _cells(fit, model, new, Frame(data)), None
+        if model.variance is not None:
+            _need(Frame(data), model.variance.recipe.plan.columns(), model)
+            own = model.variance.recipe.apply(data)
+            columns = (own.rows.X.toarray() - model.centres).T[model.kept]
+            by_row = np.array([_on(new, own.table, each) for each in columns]).reshape(len(columns), len(cells))
+        lost = np.isnan(cells)
+        return cls(np.where(lost, np.nan, weights), np.where(lost, 0, cells).astype(np.intp), model.cell_columns, by_row)
+
+    def variances(self, state: State, at: slice) -> Floats:
+        """(B, rows of `at`), or without the batch axis."""
+        if self.cells is None or self.by_cell is None:
+            return 1 / self.weights[at]
+        assert isinstance(state, RowState | VisitState)
+        columns = self.by_cell[:, self.cells[at]]
+        if self.by_row is not None:
+            columns = np.vstack([columns, self.by_row[:, at]])
+        return np.exp(state.psi[:, state.psi.shape[1] - len(columns) :] @ columns) / self.weights[at]
