@@ -18,7 +18,8 @@ def notes(fit: Fitted) -> Iterator[str]:
     if not optimum.converged:
         yield "The fit did not converge: these numbers may not be the optimum."
     yield from fit.design.notes
-    if dropped := [name for name in recipe.x_names if name not in set(fit.names)]:
+    kept = set(fit.names)
+    if dropped := [name for name in recipe.x_names if name not in kept]:
         yield f"Dropped from the fixed effects, being empty or collinear with earlier columns: {some(dropped, 20)}."
     for t, term in enumerate(recipe.random):
         if t in optimum.flat:

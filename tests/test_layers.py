@@ -1,0 +1,54 @@
+"""The layers import in one direction only, as docs/architecture.md draws them."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import linmix
+
+ROOT = Path(linmix.__file__).parent
+SHARED = ["errors", "arrays", "progress", "parallel"]
+LAYERS = [*SHARED, "datasets", "formula", "design", "engine", "inference", "report", "results", "model", "many"]
+MODULES = sorted(path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py")
+# What a layer must not know, although it stands lower or outside.
+UNKNOWN = {
+    "formula": {"numpy", "pandas", "datasets"},
+    "engine": {"pandas", "formulaic", "formula", "design", "errors"},
+    "report": {"engine"},
+    "results": {"engine"},
+}
+
+
+def imported(path):
+    """The layers and the outside packages that a module imports, at its top or in a function."""
+    names = []
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+    return {name.removeprefix("linmix.").split(".")[0] for name in names}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_earlier_ones(layer):
+    own = [path for path in MODULES if path.relative_to(ROOT).parts[0].removesuffix(".py") == layer]
+    forbidden = {*LAYERS[LAYERS.index(layer) + 1 :], *UNKNOWN.get(layer, ())}
+    assert own
+    assert not {str(path.relative_to(ROOT)): found for path in own if (found := imported(path) & forbidden)}
+
+
+def test_every_module_is_in_a_layer():
+    assert {path.relative_to(ROOT).parts[0].removesuffix(".py") for path in MODULES} == set(LAYERS)
+
+
+def test_a_fit_and_its_summary_load_nothing_heavy():
+    code = (
+        "import sys, linmix; str(linmix.fit('Reaction ~ Days + (Days | Subject)', linmix.datasets.load('sleepstudy')));"
+        "print(*sorted({'matplotlib', 'dask', 'scipy.stats', 'scipy.optimize', 'tqdm'} & set(sys.modules)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
