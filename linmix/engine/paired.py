@@ -81,6 +81,8 @@ class Factors(Factor):
 
     def __init__(self, members: Sequence[Factor]) -> None:
         self._members, self.layout = members, members[0].layout
+        self.system = members[0].system  # for its pattern, which they share
+        self.covs = [np.concatenate(each) for each in zip(*(member.covs for member in members), strict=True)]
         self.logdet = np.hstack([member.logdet for member in members])
 
     def _each(self, read: Callable[[int, Factor], Sequence[Floats]]) -> list[Floats]:

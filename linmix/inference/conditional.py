@@ -34,7 +34,7 @@ def components(state: State) -> list[Ints]:
 
     layout = state.products.layout
     first = _first_levels(layout)
-    ends = [np.array([first[f] + each.rows, first[g] + each.columns]) for (f, g), each in state.products.links.items()]
+    ends = [np.array([first[f] + each.rows, first[g] + each.columns]) for (f, g), each in state.factor.system.links.items()]
     for f in layout.related:
         ends.append(np.array([np.full(layout.levels[f], first[f]), np.arange(first[f], first[f + 1])]))
     edges = np.hstack([np.empty((2, 0), dtype=np.intp), *ends])
@@ -69,14 +69,14 @@ class Conditional:
         return components(self.state)
 
     def _is_crossed(self, f: int, g: int) -> bool:
-        return not np.array_equal(self.state.products.links[f, g].rows, np.arange(self.layout.levels[f]))
+        return not np.array_equal(self.state.factor.system.links[f, g].rows, np.arange(self.layout.levels[f]))
 
     def blocks(self, f: int, g: int, left: Ints, right: Ints) -> Floats:
         """(B, k, l, n): between levels `left` of factor f and `right` of g, which is not eliminated before f."""
         if f == g:
             found, known = self.own[f].take(left, 3), left == right
         else:
-            links, width = self.state.products.links[f, g], self.layout.levels[g]
+            links, width = self.state.factor.system.links[f, g], self.layout.levels[g]
             keys, wanted = links.rows * width + links.columns, left * width + right
             # Sorted queries are several times as fast, and a nested level has just one link.
             order = np.argsort(wanted) if self._is_crossed(f, g) else None

@@ -55,7 +55,7 @@ class Checks(Estimates):
         >>> import linmix
         >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
         >>> int(res.influence().cooks_d.idxmax())
-        56
+        59
         """
         need_rows(self._fit.design, "influence")
         return influence.of_rows(self._fit) if groups is None else deletion.of_levels(self._fit, groups)

@@ -1,0 +1,100 @@
+"""What each use of a fit costs, against the fit.
+
+uv run --all-extras python -m benchmarks.using --write
+"""
+
+import argparse
+import io
+import time
+from collections.abc import Callable
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+
+import linmix
+from benchmarks import pages, workloads
+from benchmarks.pages import figure
+
+# Per workload: a covariate, two of its values, and the factor whose levels are left out.
+ROLES = {"sleepstudy": ("Days", [0, 9], "Subject"), "slopes": ("x1", [0, 1], "g"), "insteval": ("service", [0, 1], "s")}
+CALLS = {
+    "`predict(data)`": "res.predict(data)",
+    "`predict`, a million rows": "res.predict(million)",
+    '`predict_interval(data, se="prediction")`': "res.predict_interval(data, se='prediction')",
+    "`predict_interval(data)`": "res.predict_interval(data)",
+    "`emmeans`": "res.emmeans(x, at={x: values})",
+    "`emmeans().pairs()`": "res.emmeans(x, at={x: values}).pairs()",
+    "`emtrends`": "res.emtrends(var=x)",
+    "`r2()`": "res.r2()",
+    "`icc()`": "res.icc()",
+    "`influence()`": "res.influence()",
+    "`influence(groups)`": "res.influence(groups)",
+    "`summary().as_text()`": "res.summary().as_text()",
+    "`summary().as_html()`": "res.summary().as_html()",
+    "`summary().as_latex()`": "res.summary().as_latex()",
+    "`linmix.table`": "str(linmix.table(res, res))",
+    "`plot_diagnostics()`": "draw(res.plot_diagnostics())",
+    "`plot_blups()`": "draw(res.plot_blups())",
+    "`plot_shrinkage()`": "draw(res.plot_shrinkage())",
+    "`plot_fit(x)`": "draw(res.plot_fit(x))",
+    "`emmeans().plot()`": "draw(res.emmeans(x, at={x: values}).plot())",
+}
+
+
+def draw(plot: plt.Figure) -> None:
+    plot.savefig(io.BytesIO(), format="png")
+    plt.close(plot)
+
+
+def costs(name: str, seed: int, scale: float, calls: list[str], clock: Callable[[], float]) -> list[str]:
+    """A column of the table. A result keeps what it has worked out, so each call is timed on a fit of its own."""
+    workload = workloads.make(name, seed, scale)
+    data, (x, values, groups) = workload.data, ROLES[name]
+    if x == "service":
+        data = data.astype({x: int})
+    million = data.iloc[np.random.default_rng(seed).integers(len(data), size=1_000_000)]
+    names = {"linmix": linmix, "draw": draw, "data": data, "million": million}
+    names |= {"x": x, "values": values, "groups": groups}
+    fits, best = [], []
+    for call in calls:
+        code, times, begun = compile(CALLS[call], call, "eval"), [], clock()
+        while len(times) < 2 or clock() - begun < 0.5:
+            start = clock()
+            res = linmix.fit(workload.formula, data, progress=False)
+            fitted = clock()
+            eval(code, names | {"res": res})
+            times.append(clock() - fitted)
+            fits.append(fitted - start)
+        best.append(min(times))
+    return [figure(1000 * min(fits)), *(f"{figure(1000 * each)} ({figure(each / min(fits))}×)" for each in best)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--workloads", nargs="+", choices=ROLES, default=list(ROLES))
+    parser.add_argument("--calls", nargs="+", default=[""], help="only the calls that contain one of these")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--scale", type=float, default=1)
+    parser.add_argument("--cpu", action="store_true", help="time the processor, for a machine that is busy")
+    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
+    args = parser.parse_args()
+
+    matplotlib.use("Agg")
+    calls = [call for call in CALLS if any(part in call for part in args.calls)]
+    clock = time.process_time if args.cpu else time.perf_counter
+    columns = [costs(name, args.seed, args.scale, calls, clock) for name in args.workloads]
+    paragraphs = [
+        "Milliseconds for the first call on a fresh fit, the best of at least two, and that as a multiple of the fit. "
+        "A plot's time includes drawing it as a PNG. The groups left out are subjects, `g` and students.",
+        pages.table(["call", *args.workloads], list(zip(["`fit`", *calls], *columns, strict=True))),
+        pages.measured_by("using", args.seed, args.scale),
+    ]
+    text = "\n\n".join(paragraphs)
+    print(text)
+    if args.write:
+        pages.write_between("using-costs", text)
+
+
+if __name__ == "__main__":
+    main()
