@@ -127,11 +127,11 @@ def _coordinates(call: StructureCall, name: str, times: Coded) -> Floats:
             raise InputError(f"sp_exp measures distances, so {name!r} must be a number or a date. For levels, use ar1.")
         return as_numbers(times)
     if declared is not None:
-        return 1.0 * declared.categories.get_indexer(levels)[times.codes]
+        return declared.categories.get_indexer(levels)[times.codes].astype(np.float64)
     if call.name not in ("us", "cs", "csh"):
         check_time_order(name, levels)
     if not (numeric and call.name in _BY_LAG):
-        return 1.0 * times.codes
+        return times.codes.astype(np.float64)
     values = as_numbers(times)
     lags = values - values[0]
     if (broken := np.abs(lags - np.round(lags)) > 1e-6).any():

@@ -167,12 +167,12 @@ class General(_ByPair):
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         super().__init__(times, gap)
-        self._below = np.nonzero(np.tri(self.size, k=-1))
-        self.count = len(self._below[0])
+        self._rows, self._columns = np.tril_indices(self.size, -1)
+        self.count = len(self._rows)
 
     def _lower(self, r: Any) -> Any:
         root = np.zeros((len(r), self.size, self.size), r.dtype)
-        root[:, *self._below] = r
+        root[:, self._rows, self._columns] = r
         left = np.sqrt(1 - root[:, :, :-1] ** 2).cumprod(2)
         root += np.eye(self.size)
         root[:, :, 1:] *= left
@@ -184,7 +184,7 @@ class General(_ByPair):
     def nearest(self, matrix: Floats) -> Floats:
         root = np.linalg.cholesky(matrix)
         left = (root * root)[:, :, ::-1].cumsum(2)[:, :, ::-1]
-        return root[:, *self._below] / np.sqrt(left[:, *self._below])
+        return root[:, self._rows, self._columns] / np.sqrt(left[:, self._rows, self._columns])
 
 
 class Sine:

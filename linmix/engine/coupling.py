@@ -222,7 +222,7 @@ class Blocks(Coupling):
         return self._apply(iter(self._roots), vectors)
 
     def colour(self, vectors: Floats) -> Floats:
-        return self._apply(map(np.linalg.cholesky, self._blocks()), vectors)
+        return self._apply((np.linalg.cholesky(each) for each in self._blocks()), vectors)
 
     def outer(self, vectors: Floats) -> Floats:
         parts = (bucket.split(vectors) for bucket in self._buckets)
@@ -237,7 +237,7 @@ class Blocks(Coupling):
             blocks = (
                 counts[:, None, None] * inverse - inverse @ np.add.reduceat(part, counts.cumsum() - counts, 1) @ inverse
             )
-            found += totals(blocks.reshape(len(found), -1), bucket.places.ravel(), found.shape[1])
+            found += totals(blocks.reshape(len(found), -1), bucket.places.ravel(), self._table.shape[1])
         return found
 
 

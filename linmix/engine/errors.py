@@ -106,6 +106,10 @@ class Errors:
         """(B,): whether some variances are next to nothing beside others."""
         return np.ptp(self.log_variances(psi), axis=1) > np.log(1e6)
 
+    def entangled(self, psi: Floats) -> Flags:
+        """(B,): whether the other rows of its group all but determine some row's error."""
+        return self.at(psi).coupling.entries.max(1) > 1e3
+
     def typical(self) -> Floats:
         """(1, P): parameters with nothing special about them."""
         r = np.hstack([np.empty((1, 0)), *(family.guess(np.array([0.4])) for family in self.families)])
@@ -120,7 +124,7 @@ class Covariance:
     def __init__(self, errors: Errors, psi: Floats) -> None:
         self._errors, self._psi, pattern = errors, psi, errors.pattern
         tables = (family.at(r, keys) for (family, r), keys in zip(errors.correlations(psi), pattern.keys, strict=True))
-        self._coupling = pattern.coupling(np.hstack([psi[:, :0], *tables]))
+        self.coupling = pattern.coupling(np.hstack([psi[:, :0], *tables]))
         self._sds: Floats | None = None  # (B, 1, n) or (1, 1, n)
         if len(errors.columns):
             self._sds = np.exp(errors.log_variances(psi) / 2).take(errors.cells[pattern.order], 1)[:, None]
@@ -139,7 +143,7 @@ class Covariance:
 
     @property
     def logdet(self) -> Floats:
-        return self._coupling.logdet + (0 if self._sds is None else 2 * np.log(self._sds).sum((1, 2)))
+        return self.coupling.logdet + (0 if self._sds is None else 2 * np.log(self._sds).sum((1, 2)))
 
     @cached_property
     def _scales(self) -> Floats | float:
@@ -152,30 +156,30 @@ class Covariance:
     @cached_property
     def entries(self) -> Floats:
         """(B, pairs): R⁻¹."""
-        return self._coupling.entries * self._scales
+        return self.coupling.entries * self._scales
 
     def times(self, vectors: Floats) -> Floats:
-        return self._up(self._coupling.times(self._up(vectors)))
+        return self._up(self.coupling.times(self._up(vectors)))
 
     def solve(self, vectors: Floats) -> Floats:
-        return self._down(self._coupling.solve(self._down(vectors)))
+        return self._down(self.coupling.solve(self._down(vectors)))
 
     def whiten(self, vectors: Floats) -> Floats:
         """Each row given those before it in its group, over its SD given them."""
-        return self._coupling.whiten(self._down(vectors))
+        return self.coupling.whiten(self._down(vectors))
 
     def colour(self, vectors: Floats) -> Floats:
         """The inverse of `whiten`."""
-        return self._up(self._coupling.colour(vectors))
+        return self._up(self.coupling.colour(vectors))
 
     def outer(self, vectors: Floats) -> Floats:
         """(B, pairs): Σ xxᵀ over the c vectors."""
-        return self._coupling.outer(vectors)
+        return self.coupling.outer(vectors)
 
     def gradient(self, slopes: Floats) -> Floats:
         """(B, P): of log|R| + Σ `slopes` · `entries`."""
         errors, pattern, psi = self._errors, self._errors.pattern, self._psi
-        found, table, start = np.empty(psi.shape), self._coupling.table_slopes(slopes * self._scales), 0
+        found, table, start = np.empty(psi.shape), self.coupling.table_slopes(slopes * self._scales), 0
         for (family, r), keys, span in zip(errors.correlations(psi), pattern.keys, errors.spans, strict=True):
             found[:, span] = (family.slopes(r, keys) @ table[:, start : start + len(keys), None])[..., 0]
             start += len(keys)

@@ -72,11 +72,12 @@ def has_correlations(criterion: Criterion) -> bool:
         return True
     if not isinstance(criterion, Correlated):
         return False
-    series = criterion.errors.series
-    many = (
-        series is not None and len(series.sizes) >= 30 * len(series.families) and series.width < len(series.sizes) / 4
-    )
-    return bool(layout.terms) or not many or (series is not None and series.cells is not criterion.errors.cells)
+    errors, series = criterion.errors, criterion.errors.series
+    if layout.terms or series is None or series.cells is not errors.cells:
+        return True
+    few = len(series.sizes) < 30 * len(series.families) or series.width >= len(series.sizes) / 4
+    # Under one variance for all times, a correlation of either sign can explain away a time that varies little.
+    return few or len(errors.columns) < len(series.families)
 
 
 def varied(criterion: Criterion, points: Floats) -> Floats:

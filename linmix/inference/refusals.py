@@ -53,10 +53,12 @@ def check_counts(design: Design, p: int, known_sigma: bool) -> None:
 def check_bounded(model: ErrorModel, found: Optimum) -> None:
     """Refuse a fit whose likelihood grows without bound as the errors' covariance becomes singular."""
     criterion, errors = found.criterion, model.errors
-    if not criterion.degenerate(found.phi)[0]:
-        return
     psi = found.phi[:, criterion.count - errors.count :]
-    if errors.lopsided(psi)[0] and not found.converged and not errors.at_bound(psi).any():
+    # Several correlations can make a block singular between them, long before any one is at its bound.
+    running = not found.converged and errors.entangled(psi)[0]
+    if not (running or criterion.degenerate(found.phi)[0]):
+        return
+    if errors.lopsided(psi)[0] and not (found.converged or running or errors.at_bound(psi).any()):
         raise InputError(
             f"No residual variance is left in some rows under {model.text}: the response is constant there, or the "
             "model's terms reproduce it exactly. Merge small groups, or simplify the variance."
@@ -66,7 +68,7 @@ def check_bounded(model: ErrorModel, found: Optimum) -> None:
         bound &= psi[0, : errors.angles] > 0  # groups whose rows add up to a constant are at the lower bound
     back = found.phi.copy()
     back[0, criterion.count - errors.count :][: errors.angles] = errors.backed_off(psi, bound)
-    if bound.any() and not (found.converged and criterion.at(back).value[0] - found.state.value[0] < 1):
+    if running or (bound.any() and not (found.converged and criterion.at(back).value[0] - found.state.value[0] < 1)):
         raise InputError(
             f"{model.text} cannot be estimated: the likelihood grows without bound as the residual covariance becomes "
             "singular. There are too few groups for so many parameters, or the values at some times determine those "
