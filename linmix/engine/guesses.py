@@ -13,6 +13,7 @@ from linmix.engine.errors import Errors
 from linmix.engine.structures import Scaled
 
 NEIGHBOURS = (0.0, 0.85, -0.6, 0.4, 0.97)  # the correlations between neighbours from which further searches start
+SCALED = (0.97, 0.0, -1.1, 0.85, -0.6, 1.15, 0.4)  # likewise in a random term, whose optimum is often at a bound
 
 
 def completed(criterion: Criterion, terms: Floats) -> Floats:
@@ -82,20 +83,27 @@ def has_correlations(criterion: Criterion) -> bool:
 
 def varied(criterion: Criterion, points: Floats) -> Floats:
     """Further starts (S, responses, P), spread also over the correlations, and from equal variances."""
-    layout = criterion.products.layout
-    scaled = [(t.structure, span) for t, span in zip(layout.terms, criterion.spans, strict=True)]
-    scaled = [(structure, span) for structure, span in scaled if isinstance(structure, Scaled)]
+    layout, rng = criterion.products.layout, np.random.default_rng(0)
+    pairs = zip(layout.terms, criterion.spans, strict=True)
+    scaled = [span for term, span in pairs if isinstance(term.structure, Scaled)]
     if (layout.terms and len(points) == 1) or not (scaled or isinstance(criterion, Correlated)):
         return points
-    points = points[np.arange(max(len(points), len(NEIGHBOURS)) if layout.terms else len(NEIGHBOURS)) % len(points)]
+    points = points[np.arange(max(len(points), len(NEIGHBOURS)) * (1 + bool(scaled))) % len(points)]
     rho = np.resize(NEIGHBOURS, len(points))
-    for _, span in scaled:
-        points[..., span.stop - 1] = 1.3 * np.roll(rho, 1)[:, None]
-    if isinstance(criterion, Correlated):
-        errors, psi = criterion.errors, points[..., criterion.tail]
-        guesses = [each.guess(np.where(rho < 0, -rho * max(each.low, -1), rho) + 0.02) for each in errors.families]
-        psi[..., : errors.angles] = errors.sine.angles(np.hstack([np.empty((len(rho), 0)), *guesses]))[:, None]
-        psi[..., errors.angles :] = 0
-        wobble = np.random.default_rng(0).normal(size=(len(points) - 2, 1, len(errors.columns)))
-        psi[2:, :, errors.angles :] = wobble * errors.units(psi[0])[:, errors.angles :]
+    for span in scaled:
+        points[..., span.stop - 1] = 1.3 * np.resize(SCALED, len(points))[:, None]
+    if not isinstance(criterion, Correlated):
+        return points
+    errors, psi = criterion.errors, points[..., criterion.tail]
+    guesses = [each.guess(np.where(rho < 0, -rho * max(each.low, -1), rho) + 0.02) for each in errors.families]
+    psi[..., : errors.angles] = errors.sine.angles(np.hstack([np.empty((len(rho), 0)), *guesses]))[:, None]
+    psi[..., errors.angles :] = 0
+    wobble = rng.normal(size=(len(points) - 2, 1, len(errors.columns)))
+    psi[2:, :, errors.angles :] = wobble * errors.units(psi[0])[:, errors.angles :]
+    if len(errors.columns) < len(errors.families) < errors.angles:
+        # With one variance for all times, each correlation may have an optimum of either sign.
+        signed = points[np.arange(min(2**errors.angles, 12)) % len(points)]
+        signs = rng.choice([-1.0, 1.0], size=(len(signed), 1, errors.angles))
+        signed[..., criterion.tail][..., : errors.angles] = 0.9 * signs
+        points = np.concatenate([points, signed])
     return points
