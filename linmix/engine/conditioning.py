@@ -24,7 +24,7 @@ class Conditioner:
     gram
         (c, c): the cross-products of the given columns.
     spread
-        (c,): the norm of each column about its mean, or zero for a column to be kept unless only rounding is left of it.
+        (c,): the norm of each column about its mean, or zero to keep a column unless only rounding is left of it.
     """
 
     def __init__(self, gram: Floats, spread: Floats) -> None:

@@ -88,7 +88,12 @@ class LargeRoot:
         with threads_for(inverses.shape[1] ** 3):
             for matrix in inverses:
                 lapack.dpotri(matrix.T, overwrite_c=True)
-        return inverses + np.tril(inverses, -1).mT if whole else inverses
+        for start in range(0, inverses.shape[1] if whole else 0, LARGE):
+            # A strip at a time, since transposing the whole at once misses the cache at every entry.
+            strip = slice(start, start + LARGE)
+            inverses[:, :start, strip] = inverses[:, strip, :start].mT
+            inverses[:, strip, strip] += np.tril(inverses[:, strip, strip], -1).mT
+        return inverses
 
 
 def cholesky(matrices: Floats) -> SmallRoot | LargeRoot:

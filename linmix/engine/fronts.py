@@ -4,9 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from linmix.arrays import Floats
+from linmix.arrays import Floats, Ints
 from linmix.engine.dense import LargeRoot, SmallRoot, cholesky
 from linmix.engine.ordering import Tree
+
+STRIP = 192  # rows of an update that are made and added at a time, so that they stay in the cache
+
+
+def _pass_up(parent: Floats, into: Ints, corner: Floats, below: Floats) -> None:
+    """Add the lower triangle of a front's Schur complement, corner − below belowᵀ, to its parent."""
+    members = np.arange(0, parent.size, parent[0].size)[:, None, None]
+    for start in range(0, len(into), STRIP):
+        rows, columns = slice(start, start + STRIP), slice(start + STRIP)
+        update = below[:, rows] @ below[:, columns].mT
+        np.subtract(corner[:, rows, columns], update, out=update)
+        places = (members + into[rows, None] * parent.shape[2]) + into[columns]
+        np.add.at(parent.ravel(), places.ravel(), update.ravel())
 
 
 class Fronts:
@@ -16,22 +29,20 @@ class Fronts:
         self._tree, self._shape = tree, values.shape
         self._roots: list[SmallRoot | LargeRoot] = []
         self._below: list[Floats] = []  # per front, (B, boundary, pivots): L under the pivots
-        updates: dict[int, list[tuple[int, Floats]]] = {}
+        corners: dict[int, list[tuple[int, Floats]]] = {}
         for index, front in enumerate(tree.fronts):
             count, size = front.count, front.size
             flat = np.zeros((len(values), size * size))
             for member, row in zip(flat, values, strict=True):
                 member[front.places] = row[front.entries]
             flat[:, : count * (size + 1) : size + 1] += 1
-            for child, update in updates.pop(index, []):
-                into = tree.fronts[child].into
-                places = np.arange(0, flat.size, size * size)[:, None] + (into[:, None] * size + into).ravel()
-                np.add.at(flat.ravel(), places.ravel(), update.ravel())
             matrix = flat.reshape(-1, size, size)
+            for child, corner in corners.pop(index, []):
+                _pass_up(matrix, tree.fronts[child].into, corner, self._below[child])
             self._roots.append(root := cholesky(matrix[:, :count, :count]))
-            self._below.append(below := root.forward(matrix[:, count:, :count]))
+            self._below.append(root.forward(matrix[:, count:, :count]))
             if front.parent >= 0:
-                updates.setdefault(front.parent, []).append((index, matrix[:, count:, count:] - below @ below.mT))
+                corners.setdefault(front.parent, []).append((index, matrix[:, count:, count:]))
         self.logdet = sum(root.logdet for root in self._roots)
 
     def solve(self, vectors: Floats) -> Floats:

@@ -65,7 +65,7 @@ def minimise(
             done = index[~moving]
             for kept, values in zip(found, (phi, step, here.value, here.units), strict=False):
                 kept[done] = values[~moving]
-            # A region that has shrunk to nothing promises nothing either: that is only an optimum if rounding shrank it.
+            # A region that has shrunk to nothing promises nothing: that is only an optimum if rounding shrank it.
             promised = gain if radius.min() > 0.1 else _propose(here, secant, np.maximum(radius, 0.1))[1]
             found.converged[done] = promised[~moving] < 1e-3
         if not moving.any():

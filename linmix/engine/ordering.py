@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from linmix.engine.limits import reserve
 
 # Fronts are grown to about this many pivots: fewer cost Python's time, more cost arithmetic on zeros.
 PIVOTS = 64
+ENTRY, FRONT = 50, 2e5  # operations that take as long as moving a front's entry does, and as Python does on a front
 COPIES = 4  # of a front, that the factor and its inverse hold at once
 
 
@@ -63,25 +65,34 @@ def analyse(rows: Ints, columns: Ints, size: int, factors: Sequence[int]) -> Tre
     by_pivot = sparse.csr_array((late, (early, np.arange(len(early)))), shape=(size, len(early)))
     entries, starts = by_pivot.indices.astype(np.intp), by_pivot.indptr
     late, early = by_pivot.data, early[entries]
-    spans, boundaries = _boundaries(np.cumsum(np.bincount(group)), late, starts, factors)
+    counts = np.bincount(group)
+    stops = np.cumsum(counts)
+    boundaries, above = _boundaries(stops, late, starts, factors)
 
-    owner = np.repeat(np.arange(len(spans)), [span.stop - span.start for span in spans])
-    children: list[list[int]] = [[] for _ in spans]
-    parents = [int(owner[boundary[0]]) if len(boundary) else -1 for boundary in boundaries]
-    into = list(boundaries)
-    local = np.empty(size, dtype=np.intp)
-    places = []
-    for index, (span, boundary) in enumerate(zip(spans, boundaries, strict=True)):
-        count = span.stop - span.start
-        local[span], local[boundary] = np.arange(count), count + np.arange(len(boundary))
-        held = slice(starts[span.start], starts[span.stop])
-        places.append(local[late[held]] * (count + len(boundary)) + (early[held] - span.start))
+    # Groups that share a front become neighbours in the order.
+    heads, front_of = np.unique(_merge(counts.tolist(), boundaries, above), return_inverse=True)
+    moved = np.argsort(np.repeat(front_of, counts), kind="stable")
+    rank[moved] = np.arange(size)
+    held: list[list[slice]] = [[] for _ in heads]
+    for index, count, stop in zip(front_of.tolist(), counts.tolist(), stops.tolist(), strict=True):
+        held[index].append(slice(starts[stop - count], starts[stop]))
+    ends = [0, *np.cumsum(np.bincount(front_of, counts), dtype=np.intp).tolist()]
+    parents = [-1 if above[head] < 0 else int(front_of[above[head]]) for head in heads]
+    boundaries = [np.sort(rank[boundaries[head]]) for head in heads]
+
+    children: list[list[int]] = [[] for _ in heads]
+    into, local, fronts = list(boundaries), np.empty(size, dtype=np.intp), []
+    for index, (start, stop) in enumerate(pairwise(ends)):
+        places = np.concatenate([np.arange(start, stop), boundaries[index]])
+        reserve(COPIES * len(places) ** 2, factors)
+        local[moved[places]] = np.arange(len(places))
+        own, row, column = (np.concatenate([each[at] for at in held[index]]) for each in (entries, late, early))
+        fronts.append((slice(start, stop), boundaries[index], own, local[row] * len(places) + local[column]))
         for child in children[index]:
-            into[child] = local[boundaries[child]]
+            into[child] = local[moved[boundaries[child]]]
         if parents[index] >= 0:
             children[parents[index]].append(index)
-    held_entries = [entries[starts[span.start] : starts[span.stop]] for span in spans]
-    return Tree(order, list(map(Front, spans, boundaries, held_entries, places, parents, into)))
+    return Tree(order[moved], [Front(*front, *link) for front, *link in zip(fronts, parents, into, strict=True)])
 
 
 def _fill_reducing(rows: Ints, columns: Ints, size: int) -> Ints:
@@ -132,25 +143,37 @@ def _groups(parent: list[int]) -> Ints:
     return np.unique(joins, return_inverse=True)[1]
 
 
-def _boundaries(stops: Ints, late: Ints, starts: Ints, factors: Sequence[int]) -> tuple[list[slice], list[Ints]]:
-    """Each front's pivots and boundary. A group joins the front before it where that adds few zeros."""
-    spans: list[slice] = []
-    boundaries: list[Ints] = []
+def _boundaries(stops: Ints, late: Ints, starts: Ints, factors: Sequence[int]) -> tuple[list[Ints], list[int]]:
+    """The boundary of each group, and the group in which that begins, or -1."""
+    boundaries, parents = [], []
     inherited: list[list[Ints]] = [[] for _ in stops]
-    start, stored = 0, 0
-    for index, stop in enumerate(stops.tolist()):
+    stored = 0
+    for index, (start, stop) in enumerate(pairwise([0, *stops.tolist()])):
         reached = np.sort(np.concatenate([late[starts[start] : starts[stop]], *inherited[index]]))
         reached = reached[reached.searchsorted(stop) :]
-        boundary = reached[np.diff(reached, prepend=-1) > 0]
+        boundaries.append(boundary := reached[np.diff(reached, prepend=-1) > 0])
+        parents.append(int(stops.searchsorted(boundary[0], "right")) if len(boundary) else -1)
         if len(boundary):
-            inherited[stops.searchsorted(boundary[0], "right")].append(boundary)
+            inherited[parents[-1]].append(boundary)
         size = stop - start + len(boundary)
         stored += (stop - start) * size
         reserve(COPIES * max(size * size, stored), factors)
-        if boundaries and len(boundaries[-1]) >= 0.9 * size and boundaries[-1][0] < stop:
-            start = spans.pop().start
-            boundaries.pop()
-        spans.append(slice(start, stop))
-        boundaries.append(boundary)
-        start = stop
-    return spans, boundaries
+    return boundaries, parents
+
+
+def _merge(counts: list[int], boundaries: list[Ints], parents: list[int]) -> list[int]:
+    """For each group, the topmost group of its front. It joins its parent's where that costs less than its own."""
+
+    def cost(count: int, head: int) -> float:
+        size = count + len(boundaries[head])
+        return (size**3 - len(boundaries[head]) ** 3) / 3 + ENTRY * size * size + FRONT
+
+    heads = list(range(len(counts)))
+    for index, parent in enumerate(parents):
+        count = counts[index]
+        if parent >= 0 and cost(counts[parent] + count, parent) < cost(counts[parent], parent) + cost(count, index):
+            heads[index] = parent
+            counts[parent] += count
+    for index in reversed(range(len(heads))):
+        heads[index] = heads[heads[index]]
+    return heads

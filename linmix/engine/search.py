@@ -57,7 +57,7 @@ def _descend(criterion: Criterion, points: Floats, members: Ints, tick: Tick, fi
 
 
 def _settle(criterion: Criterion, found: Minimum, members: Ints, read: Read) -> tuple[Floats, Floats]:
-    """Take the last step, and put what is next to the boundary on it, as far as neither does harm. Returns φ and rss."""
+    """Take the last step, and put what is next to the boundary on it, where neither does harm. Returns φ and rss."""
     phi, rss, todo = found.phi.copy(), np.empty(len(members)), np.arange(len(members))
     for step, negligible in ((1, 1e-3), (1, 1e-6), (0, 1e-3), (0, 0)):
         phi[todo] = criterion.snap(found.phi[todo] + step * found.step[todo], negligible * found.units[todo])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def _moment_estimates(products: Products, known_scale: float | None) -> list[Flo
     """Henderson's first method, for slopes too: equate Σⱼ aⱼaⱼᵀ/nⱼ and eᵀe, with a = Zᵀe, to their expectations."""
     layout, border = products.layout, products.border
     ends = np.cumsum([0] + [k * k for k in layout.widths])
-    at = [slice(start, stop) for start, stop in zip(ends[:-1], ends[1:], strict=True)]
+    at = [slice(start, stop) for start, stop in pairwise(ends)]
     # The unknowns are the entries of each factor's covariance and then σ², and there is an equation for each.
     expected, observed = np.zeros((ends[-1] + 1,) * 2), np.empty((len(border), ends[-1] + 1))
     weights = [1 / (1e-3 + own.trace()) for own in products.own]

@@ -144,7 +144,7 @@ class State:
         return self._less_scores(slice(0 if self.reml else -1, None))
 
     def along(self, directions: Sequence[Floats], vectors: Floats) -> Floats:
-        """(B, P, q): Gᵢ @ `vectors` (B, q), where the Gᵢ change one term each by `directions`, per term (B, Pₜ, k, k)."""
+        """(B, P, q): Gᵢ @ `vectors` (B, q), where each Gᵢ changes a term by one of its `directions` (B, Pₜ, k, k)."""
         layout = self.products.layout
         changed = np.zeros((len(vectors), sum(each.shape[1] for each in directions), layout.size))
         start = 0

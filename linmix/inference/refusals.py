@@ -27,10 +27,9 @@ def in_users_words(design: Design, errors: ErrorModel | None = None) -> Iterator
         raise InputError(_unidentified(design, error.terms)) from None
     except PerfectFitError:
         raise InputError(
-            f"No residual variance is left: {design.recipe.response or 'the response'} is constant, or the model's terms "
-            "reproduce it exactly, or too nearly to tell. "
-            "Check that no predictor is the response in disguise, and that rows are not "
-            "repeated copies of one measurement."
+            f"No residual variance is left: {design.recipe.response or 'the response'} is constant, or the model's "
+            "terms reproduce it exactly, or too nearly to tell. Check that no predictor is the response in disguise, "
+            "and that rows are not repeated copies of one measurement."
         ) from None
 
 

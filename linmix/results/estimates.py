@@ -131,7 +131,7 @@ class Estimates:
 
     @property
     def varcorr(self) -> pd.DataFrame:
-        """A row per variance and covariance: `group`, `term1`, `term2`, `vcov`, and `sdcor` (an SD or a correlation)."""
+        """A row per variance and covariance: `group`, `term1`, `term2`, `vcov`, and `sdcor` (SD or correlation)."""
         return components.varcorr(self._fit, self.scale)
 
     def marginal_cov(self, level: Any, group: str | None = None) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from linmix.arrays import Columns, Rows
-from linmix.engine import dense, ordering, plan, system
+from linmix.engine import blocks, dense, fronts, ordering, plan, system
 from linmix.engine.blocks import compress, invert_roots
 from linmix.engine.factor import Factor
 from linmix.engine.layout import Layout, Term
@@ -36,16 +36,13 @@ def one_factor(rng):
     return [rng.integers(30, size=N)]
 
 
+SPARSE = {(plan, "ORDERING"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0}
+SMALL_FRONTS = {(ordering, "PIVOTS"): 5, (ordering, "ENTRY"): 0, (ordering, "FRONT"): 0}
 PATHS = {
     "default": {},
-    "sparse": {
-        (plan, "ORDERING"): 0,
-        (plan, "FILLED"): 2,
-        (plan, "HEAVY"): 9,
-        (plan, "TINY"): 0,
-        (ordering, "PIVOTS"): 5,
-    },
-    "large": {(plan, "ORDERING"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0, (dense, "LARGE"): 3},
+    "sparse": SPARSE | SMALL_FRONTS,
+    "merged": SPARSE | SMALL_FRONTS | {(ordering, "FRONT"): 300, (fronts, "STRIP"): 2, (blocks, "CACHED"): 7},
+    "large": SPARSE | SMALL_FRONTS | {(dense, "LARGE"): 3},
     "mixed": {(plan, "HEAVY"): 0.4, (plan, "TINY"): 0, (system, "SMALL"): 0, (dense, "LARGE"): 3},
 }
 
