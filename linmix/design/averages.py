@@ -82,7 +82,7 @@ def _table(grid: Grid, expressions: Sequence[Expression]) -> tuple[Points, Float
 
 
 def _average(grid: Grid, points: Points, weights: Floats, values: Any) -> Floats:
-    """From `values` (cells, c), which may be sparse, to their means for the grid's rows; NaN where there is no weight."""
+    """From `values` (cells, c), which may be sparse, to their means for the grid's rows; NaN without any weight."""
     keys, rows = look_up(
         points, grid.rows, [name for name in grid.targets if name in points], (len(weights), grid.size)
     )
@@ -143,7 +143,7 @@ def _offset(grid: Grid, expression: Expression, trend: Trend | None) -> Floats:
 
 
 def averages(grid: Grid, trend: Trend | None = None) -> tuple[Floats, Floats]:
-    """The grid's rows of X, (rows, columns of X), and their offsets. A mean over a cell that X has no level for is NaN."""
+    """The grid's rows of X, (rows, columns of X), and their offsets. A mean over a level that X lacks is NaN."""
     recipe = grid.design.recipe
     check_size(grid.size, recipe.layout.width, "means")
     X = np.empty((grid.size, recipe.layout.width))

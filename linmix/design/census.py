@@ -46,7 +46,9 @@ class Spread:
     def __add__(self, other: Spread) -> Spread:
         both = pd.concat([self.ends, other.ends]).drop_duplicates().sort_values()
         only_ends = self.only_ends and other.only_ends and len(both) <= 2
-        return Spread(self.count + other.count, self.total + other.total, both.iloc[[0, -1]].drop_duplicates(), only_ends)
+        return Spread(
+            self.count + other.count, self.total + other.total, both.iloc[[0, -1]].drop_duplicates(), only_ends
+        )
 
     @property
     def is_time(self) -> bool:

@@ -24,7 +24,6 @@ from linmix.errors import InputError
 
 CHUNK_ROWS = 2**16
 CHUNK_VALUES = 2**22  # fewer rows go in a chunk of very many columns
-_RESPONSE_TRANSFORMS = ("log", "log2", "log10", "log1p", "sqrt", "exp")
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,15 +124,6 @@ class Recipe:
     @property
     def response(self) -> str | None:
         return None if self.plan.response is None else self.plan.response.node.label
-
-    @property
-    def response_transform(self) -> str | None:
-        """The function's name, if the response is `log(y)` or the like."""
-        node = self.plan.formula.response
-        if node is None or node.kind != "call" or [arg.kind for arg in node.args] != ["name"]:
-            return None
-        name = node.value.removeprefix("np.")
-        return name if name in _RESPONSE_TRANSFORMS else None
 
     @property
     def x_names(self) -> tuple[str, ...]:

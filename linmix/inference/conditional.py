@@ -20,7 +20,7 @@ _CACHED = 2**16  # numbers in an array over a chunk of rows
 def chunk_rows(state: State) -> int:
     """How many rows to work on at once: few enough for the cache, and enough to repay a p × p product."""
     p = state.products.p
-    return max(_CACHED // (len(state.U) * (p + 1)), p, 256)
+    return max(_CACHED // (len(state.U) * (p + 1)), p, 2048 // len(state.U), 256)
 
 
 def _first_levels(layout: Layout) -> Ints:
@@ -34,7 +34,9 @@ def components(state: State) -> list[Ints]:
 
     layout = state.products.layout
     first = _first_levels(layout)
-    ends = [np.array([first[f] + each.rows, first[g] + each.columns]) for (f, g), each in state.factor.system.links.items()]
+    ends = [
+        np.array([first[f] + each.rows, first[g] + each.columns]) for (f, g), each in state.factor.system.links.items()
+    ]
     for f in layout.related:
         ends.append(np.array([np.full(layout.levels[f], first[f]), np.arange(first[f], first[f + 1])]))
     edges = np.hstack([np.empty((2, 0), dtype=np.intp), *ends])
@@ -54,6 +56,7 @@ class Conditional:
 
     def __init__(self, state: State) -> None:
         self.state, self.layout = state, state.products.layout
+        self._stacked: list[Floats] | None = None  # per member, the exposures of the uncoded columns of X and of Z
 
     @cached_property
     def own(self) -> list[Floats]:
@@ -137,10 +140,23 @@ class Conditional:
     def exposures(self, rows: Rows, Z: Sequence[Floats]) -> Floats:
         """(B, p, n): how the rows' predictions move with independent errors of β, once the BLUPs have given way."""
         X = rows.X
-        found = self._whitened.mT @ X.dense if X.wide is None else np.stack([(X @ each).T for each in self._whitened])
-        for f, (codes, z) in enumerate(zip(rows.codes, Z, strict=True)):
-            known = z if codes.min(initial=0) >= 0 else z * (codes >= 0)
-            found -= np.einsum("bpkn,kn->bpn", self.layout.part(self._shrunk, f).take(codes, 3), known)
+        known = [z if codes.min(initial=0) >= 0 else z * (codes >= 0) for codes, z in zip(rows.codes, Z, strict=True)]
+        if X.wide is not None:  # with many columns, one sparse product is several times as fast
+            parts = [sparse.csr_array(X.dense.T), X.wide]
+            for f in self.layout.order:
+                k, m = self.layout.widths[f], self.layout.levels[f]
+                places = rows.codes[f].clip(min=0)[:, None] + m * np.arange(k)
+                arrays = known[f].T.ravel(), places.ravel(), k * np.arange(len(places) + 1)
+                parts.append(sparse.csr_array(arrays, shape=(len(places), k * m)))
+            if self._stacked is None:
+                self._stacked = [
+                    np.vstack([X.coding @ a, -b.T]) for a, b in zip(self._whitened, self._shrunk, strict=True)
+                ]
+            whole = sparse.hstack(parts, format="csr")
+            return np.stack([whole @ each for each in self._stacked]).mT
+        found = self._whitened.mT @ X.dense
+        for f, (codes, z) in enumerate(zip(rows.codes, known, strict=True)):
+            found -= np.einsum("bpkn,kn->bpn", self.layout.part(self._shrunk, f).take(codes, 3), z)
         return found
 
 

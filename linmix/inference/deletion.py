@@ -19,7 +19,7 @@ from linmix.errors import InputError
 from linmix.inference.clusters import enclosing
 from linmix.inference.conditional import Conditional
 from linmix.inference.fitted import Fitted
-from linmix.inference.influence import all_exposures, by_precision, leverages, studentised
+from linmix.inference.influence import EXACT, all_exposures, by_precision, leverages, studentised
 
 WIDEST = 600  # random effects in a level's rows, up to which their covariance is formed
 MAX_WORK = 500_000_000  # rows times the levels that each need passes over all of them
@@ -37,7 +37,9 @@ def _levels(fit: Fitted, name: Any) -> tuple[Ints, pd.Index]:
         found.setdefault(model.repeats.group_name, (model.repeats.groups, model.repeats.group_cells.labels))
     known = list(dict.fromkeys([*found, *design.table.columns]))
     if not isinstance(name, str) or name not in known:
-        raise InputError(f"groups must name a grouping factor or a column of the model ({some(known, 10)}), not {name!r}.")
+        raise InputError(
+            f"groups must name a grouping factor or a column of the model ({some(known, 10)}), not {name!r}."
+        )
     if name not in found:
         coded = as_factor(design.table.columns[name])
         return coded.codes, coded.levels.rename(name)
@@ -158,7 +160,9 @@ class _Deletion:
         vector[0, at] = values
         weighted = by_precision(fit, vector)
         effects = fit.state.factor.solve(z_project(*model, weighted)[None])[0][0]
-        return by_precision(fit, vector - z_times(*model, effects) - weighted @ self.exposures.T @ self.exposures)[0, at]
+        return by_precision(fit, vector - z_times(*model, effects) - weighted @ self.exposures.T @ self.exposures)[
+            0, at
+        ]
 
     def iteratively(self, level: int, scores: Floats) -> tuple[float, float]:
         """By conjugate gradients, each step of which is one solve with the whole fit's factor."""
@@ -181,7 +185,7 @@ def of_levels(fit: Fitted, name: Any) -> pd.DataFrame:
     if len(large) * len(codes) > MAX_WORK:
         raise InputError(
             f"influence(groups={name!r}) would need passes over all {len(codes):,} rows for each of {len(large):,} "
-            f"levels, and the limit for these rows is {MAX_WORK // len(codes):,} levels. Sum influence() by level instead."
+            f"levels, and the limit is {MAX_WORK // len(codes):,} levels. Sum influence() by level instead."
         )
     hat, precision, scores = leverages(fit)
     shifts, variances = found = np.full((2, len(labels)), np.nan)
@@ -189,7 +193,7 @@ def of_levels(fit: Fitted, name: Any) -> pd.DataFrame:
         found[:, levels] = deletion.directly(levels)
     for level in large:
         found[:, level] = deletion.iteratively(level, scores)
-    variances[variances <= 1e-12 * np.bincount(codes, precision)] = np.nan
+    found[:, variances <= EXACT * np.bincount(codes, precision)] = np.nan  # fitted exactly, up to rounding
     columns = {
         "n": deletion.sizes,
         "hat": np.bincount(codes, hat),

@@ -12,6 +12,7 @@ from scipy import sparse
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design import Recipe
 from linmix.errors import InputError
+from linmix.formula import Node
 from linmix.inference import largest
 from linmix.inference.estimable import Gaps
 from linmix.inference.testers import Tester, t_pvalues, t_quantiles
@@ -124,7 +125,19 @@ class Inverse(NamedTuple):
             return columns | back | {"se": columns["se"] * self.slope(columns["estimate"])}
 
 
-_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
+_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0, "log1p": np.e}
+
+
+def _shifted(node: Node) -> tuple[str, float]:
+    """y and c, from `y + c`. Anything else is itself the response."""
+    if node.kind == "sum" and len(node.args) == 2:
+        for column, constant in (node.args, node.args[::-1]):
+            sign, constant = (
+                (-1, constant.args[0]) if constant.kind == "-" and len(constant.args) == 1 else (1, constant)
+            )
+            if column.kind == "name" and constant.kind == "number":
+                return column.label, sign * float(constant.value)
+    return node.label, 0.0
 
 
 def inverse_of(recipe: Recipe) -> Inverse | None:
@@ -133,14 +146,13 @@ def inverse_of(recipe: Recipe) -> Inverse | None:
     if node is None or node.kind == "name":
         return None
     name = node.value.removeprefix("np.") if node.kind == "call" and len(node.args) == 1 else None
-    if name in _BASES:
-        base = _BASES[name]
-        return Inverse(node.args[0].label, lambda x: base**x, lambda x: base**x * np.log(base), True)
-    if name == "log1p":
-        return Inverse(node.args[0].label, np.expm1, np.exp, False)
+    if name not in (*_BASES, "sqrt"):
+        raise InputError(
+            f"type='response' can undo log, log2, log10, log1p and sqrt, but not {node.label}. "
+            "Transform the estimates and limits of the table yourself."
+        )
+    response, shift = _shifted(node.args[0])
     if name == "sqrt":
-        return Inverse(node.args[0].label, lambda x: np.maximum(x, 0) ** 2, lambda x: 2 * np.maximum(x, 0), False)
-    raise InputError(
-        f"type='response' can undo log, log2, log10, log1p and sqrt, but not {node.label}. "
-        "Transform the estimates and limits of the table yourself."
-    )
+        return Inverse(response, lambda x: np.maximum(x, 0) ** 2 - shift, lambda x: 2 * np.maximum(x, 0), False)
+    base, shift = _BASES[name], shift + (name == "log1p")
+    return Inverse(response, lambda x: base**x - shift, lambda x: base**x * np.log(base), not shift)

@@ -74,7 +74,10 @@ def _cells(fit: Fitted, model: ErrorModel, new: NewRows, frame: Frame) -> Floats
         own, cells = cross([as_factor(table.columns[name]) for name in columns])
         return known.find(cells)[own]
 
-    arms, times = find(repeats.arm_cells, call.outer), find(repeats.time_cells if model.by_time else None, call.variables)
+    arms, times = (
+        find(repeats.arm_cells, call.outer),
+        find(repeats.time_cells if model.by_time else None, call.variables),
+    )
     cells = np.full((len(series.families) + 1, len(repeats.time_cells) + 1), -1)  # a code of −1 finds −1
     cells[repeats.arms, repeats.times * model.by_time] = series.cells
     if (unseen := cells[arms, times] < 0).any():
@@ -109,7 +112,9 @@ class Noise:
             columns = (own.rows.X.toarray() - model.centres).T[model.kept]
             by_row = np.array([_on(new, own.table, each) for each in columns]).reshape(len(columns), len(cells))
         lost = np.isnan(cells)
-        return cls(np.where(lost, np.nan, weights), np.where(lost, 0, cells).astype(np.intp), model.cell_columns, by_row)
+        return cls(
+            np.where(lost, np.nan, weights), np.where(lost, 0, cells).astype(np.intp), model.cell_columns, by_row
+        )
 
     def variances(self, state: State, at: slice) -> Floats:
         """(B, rows of `at`), or without the batch axis."""

@@ -46,7 +46,7 @@ class _Shown:
         return self._table.copy()
 
     def __repr__(self) -> str:
-        return "\n".join([repr(self._table), "", *self.notes])
+        return "\n".join([self._table.to_string(max_rows=60), "", *self.notes])
 
     def _repr_html_(self) -> str:
         notes = "<br>".join(html.escape(note) for note in self.notes)
@@ -114,7 +114,7 @@ class Means(_Shown):
         Parameters
         ----------
         which : "control" or dict
-            A dict gives each contrast's name and its coefficients: a list in the order of the table, or a dict by level.
+            A dict gives each contrast's name and coefficients: a list in the order of the table, or a dict by level.
         ref : optional
             The control's level, which is a tuple if there are several `names`. By default it is the first.
         adjust : {"dunnett", "holm", "bonferroni", "none"}, optional
@@ -179,7 +179,7 @@ class Means(_Shown):
         for name, part in zip(self.names, parts, strict=True) if found.any() else ():
             found &= match(pd.Index([part]), self._table.index.get_level_values(name)[rows]) == 0
         if not found.any():
-            known = self._table.index[rows].droplevel(list(self.by)).tolist()
+            known = self._table.index[rows].droplevel(list[Any](self.by)).tolist()
             raise InputError(f"{level!r} is not among the levels of {' and '.join(self.names)}: {some(known, 10)}.")
         return int(found.argmax())
 
@@ -243,7 +243,7 @@ class Means(_Shown):
         return Contrasts(*_marked(columns, _index(list(keys), list(keys.values())), notes))
 
 
-def _index(names: Sequence[str], arrays: Sequence[Any]) -> pd.Index:
+def _index(names: list[str], arrays: Sequence[Any]) -> pd.Index:
     if len(names) > 1:
         return pd.MultiIndex.from_arrays(arrays, names=names)
     return pd.Index(arrays[0], name=names[0], tupleize_cols=False) if names else pd.Index(["overall"])
@@ -284,7 +284,8 @@ def marginal_means(
     basis = [*_grid_notes(grid), f"Intervals cover {100 * (1 - alpha):g}%{method}."]
     response, notes = str(recipe.response), basis
     if back and (inverse := inverse_of(recipe)):
-        columns, response, notes = inverse(columns), inverse.response, [*basis, f"Back-transformed from {response}."]
+        notes = [*basis, f"Back-transformed from {response} to {inverse.response}."]
+        columns, response = inverse(columns), inverse.response
     if trend is not None:
         response = f"slope of {response} on {trend.name}"
     index = _index(grid.targets, [grid.axes[name].labels[grid.rows[name]] for name in grid.targets])

@@ -72,12 +72,9 @@ def test_transforms_do_not_mind_a_far_origin():
     assert_allclose(far, near, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("response", "transform"), [("log(y)", "log"), ("np.log10(y)", "log10"), ("log(y + 1)", None), ("log(y, 2)", None)]
-)
-def test_response_transform(response, transform):
-    recipe = build(f"{response} ~ x", DATA).recipe
-    assert (recipe.response, recipe.response_transform) == (response, transform)
+@pytest.mark.parametrize("response", ["log(y)", "np.log10(y)", "log(y + 1)", "log(y, 2)"])
+def test_the_response_keeps_its_spelling(response):
+    assert build(f"{response} ~ x", DATA).recipe.response == response
 
 
 @pytest.mark.parametrize(

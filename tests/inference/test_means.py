@@ -167,3 +167,22 @@ def test_a_dask_fit_gives_the_same(ordered):
         lazy.influence()
     with pytest.raises(InputError, match="Compute it first"):
         lazy.predict_interval(frame)
+
+
+@pytest.mark.parametrize(
+    ("response", "inverse"),
+    [
+        ("np.log10(v)", lambda x: 10**x),
+        ("log(v + 0.5)", lambda x: np.exp(x) - 0.5),
+        ("log2(3 + v)", lambda x: 2**x - 3),
+        ("log1p(v)", np.expm1),
+        ("sqrt(v - 1)", lambda x: x**2 + 1),
+    ],
+)
+def test_means_go_back_to_the_column_itself(response, inverse):
+    res = linmix.fit(f"{response} ~ arm + (1 | id)", DATA.assign(v=DATA.y + 10))
+    link, back = res.emmeans("arm"), res.emmeans("arm", type="response")
+    assert back.response == "v"
+    assert_allclose(back.table[["estimate", "lower", "upper"]], inverse(link.table[["estimate", "lower", "upper"]]))
+    difference = link.pairs().table.estimate  # only a plain log gives ratios
+    assert_allclose(back.pairs().table.estimate, 10**difference if "10" in response else difference)

@@ -12,7 +12,7 @@ from tests.reference.values import cases
 def test_as_r(case, load):
     data = load(case["data"])
     number = np.arange(1, len(data) + 1)
-    data = data.assign(w=1 + number % 3)[(number % 7 != 0) & (number % 11 != 0)]
+    data = data.assign(w=1 + number % 3, high=1 * (number % 3 == 2))[(number % 7 != 0) & (number % 11 != 0)]
     res = linmix.fit(case["formula"], data, **dict(case["options"]))
     for call, wanted in case["tables"].items():
         table = eval(f"res.{call}").table

@@ -8,6 +8,7 @@ emm_options(msg.interaction = FALSE, msg.nesting = FALSE, lmer.df = "satterthwai
 thinned <- function(name) {
   data <- load_data(name)
   data$w <- 1 + seq_len(nrow(data)) %% 3
+  data$high <- 1 * (data$w == 3)
   data[seq_len(nrow(data)) %% 7 != 0 & seq_len(nrow(data)) %% 11 != 0, ]
 }
 
@@ -66,6 +67,7 @@ write_cases(list(
   case("genotype", "sqrt(Wt) ~ Litter * Mother", alist(
     "emmeans('Mother', weights='proportional', type='response')" = emmeans(m, "Mother", weights = "proportional", type = "response")
   ), list(weights = "w")),
+  case("Oats", "yield ~ Variety + high", alist("emmeans('Variety', at={'high': [0, 1]})" = emmeans(m, "Variety"))),
   case("Oats", "yield ~ Variety / factor(nitro)", alist("emmeans('Variety')" = emmeans(m, "Variety"))),
   case("fev_data", "FEV1 ~ RACE + FEV1_BL + ARMCD * AVISIT", alist(
     "emmeans('ARMCD', by='AVISIT')" = emmeans(m, "ARMCD", by = "AVISIT"),
