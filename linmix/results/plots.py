@@ -92,7 +92,7 @@ class Plots(Tests):
         blocks = table.groupby(["group", "term", repeat], sort=False)
         tables = [rows for (name, column, _), rows in blocks if column in chosen.get(str(name), ())]
         centres = [self.params.get(rows["term"].iloc[0], 0.0) * (kind == "total") for rows in tables]
-        what = "Deviation" if kind == "deviation" else "Fixed + random effect"
+        what = "Deviation" if kind == "deviation" else "Fixed + random"
         return effects.blups(tables, centres, f"{what}, with {100 * (1 - alpha):g}% interval", ax)
 
     def plot_shrinkage(self, group: str | None = None, term: str | None = None, *, ax: Axes | None = None) -> Figure:

@@ -7,21 +7,16 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgba
+from matplotlib.figure import Figure
 
 from linmix.arrays import Floats
 from linmix.errors import InputError
 from linmix.inference.diagnostics import evenly
-
-try:
-    import matplotlib.pyplot as plt
-    from matplotlib.axes import Axes
-    from matplotlib.axis import Axis
-    from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgba
-    from matplotlib.figure import Figure
-except ModuleNotFoundError as error:
-    error.add_note("Plots need matplotlib, which is linmix's extra `plot`: pip install matplotlib")
-    raise
 
 MAX_POINTS = 5_000  # more are drawn as counts in a grid
 MAX_LABELS = 40  # down an axis
@@ -80,7 +75,7 @@ def wrapped(text: str, inches: float) -> str:
 
 
 def label(ax: Axes, x: str, y: str, title: str = "") -> None:
-    width, height = ax.bbox.size / ax.figure.dpi
+    width, height = np.divide(ax.bbox.size, ax.figure.dpi)
     ax.set_xlabel(wrapped(x, width), **PLAIN)
     ax.set_ylabel(wrapped(y, height), **PLAIN)
     if title:
@@ -110,8 +105,8 @@ def legend(owner: Axes | Figure, entries: Sequence[tuple[str, Any]], title: str 
     for text, (name, _) in zip(box.get_texts(), entries, strict=True):
         text.set(text=short(name, 40), **PLAIN)
     if title:
-        box.set_title(short(title), prop={"size": "small"})
-        box.get_title().set(**PLAIN)
+        box.set_title(short(title))
+        box.get_title().set(fontsize="small", **PLAIN)
 
 
 def points(ax: Axes, x: Floats, y: Floats, colour: Any = "C0", strength: float = 1.0) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib import dates, patheffects, rcParams
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from linmix.arrays import Flags, Floats
@@ -15,8 +17,6 @@ from linmix.report.plots.canvas import (
     MAX_PANELS,
     MAX_POINTS,
     PLAIN,
-    Axes,
-    Figure,
     beside,
     label,
     legend,
@@ -74,7 +74,7 @@ def _together(ax: Axes, found: Curves) -> list[tuple[str, dict[str, Any]]]:
     """Returns the kinds of line that were drawn."""
     count = len(found.levels)
     _data(ax, found, np.ones(len(found.x), dtype=bool), 0.55 if count else 0.9)
-    own = {"linewidth": 0.8, "alpha": 0.7 if count < 30 else 0.5, "markersize": 3}
+    own: dict[str, Any] = {"linewidth": 0.8, "alpha": 0.7 if count < 30 else 0.5, "markersize": 3}
     population: dict[str, Any] = {"linewidth": 2.2, "zorder": 3}
     if not found.by_name:
         population["color"] = rcParams["text.color"]

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import rcParams
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from linmix.arrays import Floats
 from linmix.inference.diagnostics import quantiles, trend
-from linmix.report.plots.canvas import GUIDE, Axes, Figure, label, legend, panels, points
+from linmix.report.plots.canvas import GUIDE, label, legend, panels, points
 
 MAX_EFFECTS = 10
 

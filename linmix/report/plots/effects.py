@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from linmix.arrays import Flags, Floats
+from linmix.arrays import Flags, Floats, Ints
 from linmix.design.levels import spell
 from linmix.inference.diagnostics import evenly
 from linmix.inference.shrinkage import Shrinkage
@@ -17,8 +19,6 @@ from linmix.report.plots.canvas import (
     GUIDE,
     MAX_LABELS,
     PLAIN,
-    Axes,
-    Figure,
     label,
     legend,
     panels,
@@ -46,7 +46,7 @@ def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], what: str, a
     """A panel per table, which holds one term's rows of `Results.blups`."""
     size = 3.7 if len(tables) > 1 else 4.8, _height([len(table) for table in tables])
     figure, axes = panels(len(tables), ax, size, _HINT)
-    orders = {}
+    orders: dict[str, Ints] = {}
     for table, centre, panel in zip(tables, centres, axes, strict=True):
         group, term, count = table["group"].iloc[0], table["term"].iloc[0], len(table)
         order, named = table["estimate"].to_numpy().argsort(kind="stable"), count <= MAX_LABELS
@@ -134,7 +134,7 @@ def _plane(ax: Axes, part: Shrinkage, terms: Sequence[str]) -> None:
 
 def _name_points(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame) -> None:
     """Name the levels from the outermost inwards, leaving out those whose name would cover another."""
-    starts, ends = np.where(own.isna().to_numpy().any(1)[:, None], blups, own), blups.to_numpy()
+    starts, ends = np.where(own.isna().to_numpy().any(1, keepdims=True), blups, own), blups.to_numpy()
     names = [short(name, 16) for name in spell(own.index, trim=True)]
     up = starts[:, 1] >= ends[:, 1]  # on the side away from the arrow
     places = (starts - ends.mean(0)) / _spans(own, blups) + np.outer(2 * up - 1, [0, 0.03])
@@ -151,7 +151,7 @@ def _cloud(ax: Axes, part: Shrinkage, term: str) -> None:
     own, centre, far = part.own[term].to_numpy(), part.centre[term], _far(part, [term])
     shown = ~np.isnan(own) & ~far
     points(ax, own[shown], part.blups[term].to_numpy()[shown])
-    none = ax.axline((centre, centre), slope=1, **GUIDE | {"color": "C1", "linestyle": "-", "zorder": 3})
+    none = ax.axline((centre, centre), slope=1, color="C1", linewidth=0.8, zorder=3)
     entries = [("No shrinkage", none), ("Population", ax.axhline(centre, **GUIDE))]
     legend(ax, entries, loc="upper left")
     label(ax, f"Own estimate{_left_out(far.sum(), np.isnan(own).sum())}", "BLUP", f"{part.group}: {term}")

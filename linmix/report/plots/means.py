@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from linmix.arrays import Ints
 from linmix.design.levels import spell
 from linmix.errors import InputError
 from linmix.inference.curves import MAX_COLOURS
-from linmix.report.plots.canvas import Axes, Figure, beside, label, legend, panels, tick_levels
+from linmix.report.plots.canvas import beside, label, legend, panels, tick_levels
 
 
 def _cells(index: pd.Index, names: Sequence[str]) -> tuple[Ints, list[str]]:
