@@ -194,7 +194,8 @@ def test_means_have_a_colour_for_each_level_of_by(load, name, by):
 
 def test_long_labels_fit_and_one_mean_is_drawn(load):
     res = fit("distance ~ age * Sex + (1 | Subject)", load("Orthodont"))
-    rendered(res.emtrends("Sex", "age").plot())
+    texts = [text.get_text() for text in rendered(res.emtrends("Sex", "age").plot())]
+    assert "slope of distance on age,\nwith 95% interval" in texts
     assert_allclose(res.emmeans().plot().axes[0].lines[0].get_ydata(), res.emmeans().table.estimate)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -71,7 +72,9 @@ def short(text: object, width: int = 32) -> str:
 def wrapped(text: str, inches: float) -> str:
     """A label in lines that fit along a side of that length."""
     width = max(20, int(inches * 13))
-    return "\n".join(textwrap.fill(line, width, max_lines=3, placeholder=" …") for line in text.splitlines())
+    text = re.sub(r" = |with \S+ interval", lambda phrase: phrase[0].replace(" ", "\xa0"), text)  # these stay whole
+    lines = (textwrap.fill(line, width, max_lines=3, placeholder=" …") for line in text.splitlines())
+    return "\n".join(lines).replace("\xa0", " ")
 
 
 def label(ax: Axes, x: str, y: str, title: str = "") -> None:
