@@ -1,6 +1,7 @@
 """Simulated repeated measures, and the dense model of a fit with `residual=`, `variance=` or `cov=`."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,7 @@ def _correlation(form, params, times, s, t):
     if form == "us":
         return params[f"rho[{s}, {t}]"]
     between = [time for time in times if s <= time <= t]
-    return np.prod([params[f"rho[{a}, {b}]"] for a, b in zip(between, between[1:], strict=False)])
+    return np.prod([params[f"rho[{a}, {b}]"] for a, b in pairwise(between)])
 
 
 def errors_of(res):

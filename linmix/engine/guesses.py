@@ -92,6 +92,9 @@ def varied(criterion: Criterion, points: Floats) -> Floats:
     rho = np.resize(NEIGHBOURS, len(points))
     for span in scaled:
         points[..., span.stop - 1] = 1.3 * np.resize(SCALED, len(points))[:, None]
+        # An optimum with a correlation near a bound is often one of little variance, which a large start passes by.
+        points[-2:, :, span] = points[1, :, span]
+        points[-2:, :, span.stop - 1] = [[-1.4], [1.4]]
     if not isinstance(criterion, Correlated):
         return points
     errors, psi = criterion.errors, points[..., criterion.tail]

@@ -26,6 +26,8 @@ def in_users_words(design: Design, errors: ErrorModel | None = None) -> Iterator
             raise InputError(_clash(design, errors, error.terms)) from None
         raise InputError(_unidentified(design, error.terms)) from None
     except PerfectFitError:
+        if errors is not None and len(errors.errors.columns):
+            raise InputError(_no_variance(errors)) from None
         raise InputError(
             f"No residual variance is left: {design.recipe.response or 'the response'} is constant, or the model's "
             "terms reproduce it exactly, or too nearly to tell. Check that no predictor is the response in disguise, "
@@ -58,10 +60,7 @@ def check_bounded(model: ErrorModel, found: Optimum) -> None:
     if not (running or criterion.degenerate(found.phi)[0]):
         return
     if errors.lopsided(psi)[0] and not (found.converged or running or errors.at_bound(psi).any()):
-        raise InputError(
-            f"No residual variance is left in some rows under {model.text}: the response is constant there, or the "
-            "model's terms reproduce it exactly. Merge small groups, or simplify the variance."
-        )
+        raise InputError(_no_variance(model))
     bound = errors.at_bound(psi)[0]
     if model.residual is not None and model.residual.name in ("cs", "csh"):
         bound &= psi[0, : errors.angles] > 0  # groups whose rows add up to a constant are at the lower bound
@@ -73,6 +72,14 @@ def check_bounded(model: ErrorModel, found: Optimum) -> None:
             "singular. There are too few groups for so many parameters, or the values at some times determine those "
             "at another, as a change from baseline does at the baseline. Use a simpler form, or leave that time out."
         )
+
+
+def _no_variance(model: ErrorModel) -> str:
+    return (
+        f"No residual variance is left in some rows under {model.text}: the response is constant there, as a change "
+        "from baseline is at the baseline, or the model's terms reproduce it exactly. Leave those rows out, merge "
+        "small groups, or simplify the variance."
+    )
 
 
 def _clash(design: Design, errors: ErrorModel, which: tuple[int, ...]) -> str:

@@ -218,8 +218,10 @@ def error_notes(fit: Fitted) -> Iterator[str]:
         if len(model.kept) < len(recipe.x_names) - 1:
             yield "Some columns of variance= are left out, since the others or residual= already give their variances."
         if model.centres.any() or (fit.recipe.random and model.residual is None):
-            where = "reference levels" if not model.centres.any() else "means and reference levels"
-            yield f"The residual SD is that at the {where} of {recipe.formula.strip().removeprefix('~').strip()}."
+            base = "mean" if model.centred else "zero"
+            terms = [term for term in recipe.terms if term.variables]
+            places = [f"the {base if term.numeric else 'reference level'} of {term.name}" for term in terms]
+            yield f"The residual SD is that at {' and '.join(places)}."
     if fit.recipe.random and model.repeats is not None and (model.by_time or model.repeats.call.outer):
         places = [*model.repeats.call.outer, *([model.repeats.time_name] * model.by_time)]
         yield f"The residual variance among the random effects is that of the first {' and '.join(places)}."

@@ -1,4 +1,4 @@
-"""Tests, BLUPs and refits of models with `residual=`, `variance=`, `cov=` or `sigma=`, against dense algebra and mmrm."""
+"""Tests, BLUPs and refits with `residual=`, `variance=`, `cov=` or `sigma=`, against dense algebra and mmrm."""
 
 from dataclasses import replace
 from functools import cache
@@ -161,7 +161,7 @@ def test_robust_errors_are_refused_by_name(name, options, message):
 
 @pytest.mark.parametrize("name", [name for name, (random, _) in MODELS.items() if random])
 def test_blups(name, monkeypatch):
-    res, (model, slopes, observed, _) = fitted(name), oracle(name)
+    res, (model, _, observed, _) = fitted(name), oracle(name)
     fit, cov = res._fit, MODELS[name][1].get("cov")
     shapes = [(fit.recipe.factors[term.factor].size, len(term.names)) for term in fit.recipe.random]
     starts = np.cumsum([0, *map(np.prod, shapes)])
