@@ -13,6 +13,11 @@ def sandwich(left: Floats, blocks: Floats, right: Floats) -> Floats:
     """left @ block @ rightᵀ for each block, with `left` (B, k', k) and `right` (B, l', l)."""
     if left.shape[1:] == right.shape[1:] == (1, 1):
         return blocks * (left * right)[..., None]
+    size = blocks.shape[1] * blocks.shape[2]
+    if size <= 9:  # one product with the Kronecker matrix, which is little more arithmetic than the two below
+        both = left[:, :, None, :, None] * right[:, None, :, None]
+        found = both.reshape(len(both) if len(blocks) > 1 else 1, -1, size) @ blocks.reshape(len(blocks), size, -1)
+        return found.reshape(max(len(both), len(blocks)), *both.shape[1:3], -1)
     half = left @ blocks.reshape(len(blocks), blocks.shape[1], -1)
     return right[:, None] @ half.reshape(*half.shape[:2], *blocks.shape[2:])
 
