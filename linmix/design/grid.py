@@ -197,7 +197,7 @@ class Grid:
     def _frequencies(self, points: Points, names: Sequence[str], size: int) -> Floats:
         table, weights = self._observed
         mine, theirs = look_up(points, table, names, (size, len(weights)))
-        return np.bincount(theirs, weights, minlength=mine.max(initial=0) + 1)[mine]
+        return np.bincount(theirs, weights, minlength=mine.max(initial=0) + 1)[mine].astype(np.float64)
 
     def cells(self, columns: Iterable[str]) -> tuple[Points, Floats]:
         """The part of the grid that some columns need, and its cells' weights among those that agree on the targets."""

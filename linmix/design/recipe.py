@@ -138,7 +138,7 @@ class Recipe:
         return columns_of(self.plan.offsets)
 
     def recoded(self) -> Recipe:
-        """The same span of X with an indicator for every level, and an intercept if a term of factors alone implies one."""
+        """The same span of X with an indicator for every level, and an intercept if a term of factors implies one."""
         return self._recoded
 
     @cached_property

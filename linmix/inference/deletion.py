@@ -191,7 +191,7 @@ def of_levels(fit: Fitted, name: Any) -> pd.DataFrame:
     shifts, variances = found = np.full((2, len(labels)), np.nan)
     for levels in deletion.batches(np.flatnonzero(possible & small)):
         found[:, levels] = deletion.directly(levels)
-    for level in large:
+    for level in large.tolist():
         found[:, level] = deletion.iteratively(level, scores)
     found[:, variances <= EXACT * np.bincount(codes, precision)] = np.nan  # fitted exactly, up to rounding
     columns = {

@@ -44,7 +44,7 @@ class Gaps:
 
     @property
     def estimable(self) -> Flags:
-        return (np.abs(self.found) <= self.allowed).all(1)
+        return np.asarray((np.abs(self.found) <= self.allowed).all(1))
 
 
 @dataclass(frozen=True)

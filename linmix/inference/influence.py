@@ -45,6 +45,8 @@ def _independent(fit: Fitted) -> tuple[Floats, Floats, Floats]:
         columns.append(Z if len(Z) > 1 else [])
     if columns[0]:
         hat += conditional.crossed(own.encoded.codes, [np.hstack(each) for each in zip(*columns, strict=True)])[0]
+    if fit.problem.independent_errors and fit.design.weights is None:
+        return hat, np.broadcast_to(1.0, hat.shape), residuals
     precision = fit.scale / fit.error_variances
     return hat * precision, precision, residuals * precision
 
@@ -76,8 +78,9 @@ def _correlated(fit: Fitted) -> tuple[Floats, Floats, Floats]:
     assert fit.problem.error_model is not None
     errors, conditional = fit.problem.error_model.errors, Conditional(fit.state)
     pattern, Z = errors.pattern, fit.basis.columns(fit.layout, fit.design.rows)
-    first, second, entries = pattern.order[pattern.first], pattern.order[pattern.second], errors.at(fit.psi).entries[0]
-    precision = np.bincount(first, entries * (first == second))
+    order, entries = np.arange(fit.design.nobs)[pattern.order], errors.at(fit.psi).entries[0]
+    first, second = order[pattern.first], order[pattern.second]
+    precision = np.bincount(first, entries * (first == second)).astype(np.float64)
     taken = np.square(by_precision(fit, all_exposures(fit, conditional, Z))).sum(0)
     for one, other in combinations_with_replacement(list(_pieces(fit, Z, (first, second, entries))), 2):
         blocks = conditional.blocks(one[0], other[0], one[1], other[1])
@@ -87,7 +90,8 @@ def _correlated(fit: Fitted) -> tuple[Floats, Floats, Floats]:
 
 def leverages(fit: Fitted) -> tuple[Floats, Floats, Floats]:
     hat, precision, scores = _independent(fit) if fit.problem.residual is None else _correlated(fit)
-    return np.where(hat > 1 - EXACT, 1, hat), precision, scores
+    hat[hat > 1 - EXACT] = 1
+    return hat, precision, scores
 
 
 def studentised(fit: Fitted, z: Floats) -> Floats:
@@ -101,7 +105,9 @@ def studentised(fit: Fitted, z: Floats) -> Floats:
 
 def of_rows(fit: Fitted) -> pd.DataFrame:
     hat, precision, scores = leverages(fit)
-    left = np.where(hat < 1, 1 - hat, np.nan)
-    z = scores / np.sqrt(left * precision * fit.scale)
-    columns = {"hat": hat, "student_resid": studentised(fit, z), "cooks_d": z * z * hat / (left * (fit.p or np.nan))}
-    return fit.design.table.align_all(columns)
+    student, cooks = np.empty((2, len(hat)))
+    for at in fit.recipe.chunks(len(hat)):  # which stay in the cache
+        left = np.where(hat[at] < 1, 1 - hat[at], np.nan)
+        z = scores[at] / np.sqrt(left * precision[at] * fit.scale)
+        student[at], cooks[at] = studentised(fit, z), z * z * hat[at] / (left * (fit.p or np.nan))
+    return fit.design.table.align_all({"hat": hat, "student_resid": student, "cooks_d": cooks})

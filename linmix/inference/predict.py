@@ -14,7 +14,7 @@ import pandas as pd
 from linmix.arrays import Flags, Floats, Rows
 from linmix.design import NewRows, Recipe
 from linmix.design.frames import Frame
-from linmix.design.plan import missing_column
+from linmix.design.plan import columns_of, missing_column
 from linmix.engine.layout import Layout
 from linmix.engine.products import Basis
 from linmix.engine.responses import z_times
@@ -92,7 +92,10 @@ class Predictor:
 
     def lazily(self, data: Any) -> Any:
         """For a Dask frame. A missing column is refused now, and an unseen level when its partition is computed."""
-        return data.map_partitions(self, meta=self(data._meta))
+        meta, keys, plan = self(data._meta), Frame(data).keys, self.recipe.plan
+        # Dask merges small Parquet partitions by the columns read, and cannot align a whole frame's with a column's.
+        used = [keys[name] for name in columns_of([*plan.variables.values(), *plan.offsets]) if name in keys]
+        return data[used].map_partitions(self, meta=meta)
 
 
 def check_slopes(recipe: Recipe, data: Any) -> None:

@@ -1,4 +1,4 @@
-"""Predictions, marginal means and checks of a fit."""
+"""Predictions and marginal means."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _listed(names: Any) -> list[Any]:
 
 
 class Predictions(Tests):
-    """What a fit says about new rows and about means, and how well it describes its own rows."""
+    """What a fit says about new rows and about means."""
 
     @cached_property
     def _null_space(self) -> NullSpace:

@@ -205,3 +205,12 @@ def test_plain_dates_count_as_dates():
     assert_allclose(res.predict(plain), res.fittedvalues)
     with pytest.raises(InputError, match="'when' holds dates"):
         linmix.fit("y ~ when", DATA.assign(when=DATA.t)).predict(plain)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ arm + offset(u) + (x | id)"])
+def test_lazy_predictions_line_up_with_the_columns_of_their_files(formula, tmp_path):
+    dd = pytest.importorskip("dask.dataframe")
+    dd.from_pandas(DATA.astype({"arm": "category"}), npartitions=4).to_parquet(tmp_path)
+    res, frame = linmix.fit(formula, DATA), dd.read_parquet(tmp_path)
+    assert_allclose((frame.y - res.predict(frame)).compute(), res.resid)
+    assert_allclose(frame.assign(fitted=res.predict(frame)).compute().fitted, res.fittedvalues)
