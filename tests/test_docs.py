@@ -13,6 +13,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
 
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
 def run_page(page):
     """Run the blocks in order, in one namespace. A failure points at the page's own line."""
     text = page.read_text(encoding="utf-8")
@@ -22,6 +26,7 @@ def run_page(page):
         if not re.search("^>>>", code, re.MULTILINE):
             exec(compile("\n" * line + code, str(page), "exec"), namespace)
             continue
+        code = re.sub(r"^(?=\n(?!>>>).)", "<BLANKLINE>", code, flags=re.MULTILINE)
         test = doctest.DocTestParser().get_doctest(code, namespace, page.name, str(page), line)
         runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
         report = []
@@ -36,6 +41,16 @@ def test_page(page, tmp_path, monkeypatch):
     plt.switch_backend("Agg")
     run_page(page)
     plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], path
 
 
 @pytest.mark.parametrize(("last", "error"), [(">>> y\n3", AssertionError), ("1 / (y - 2)", ZeroDivisionError)])
