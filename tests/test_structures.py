@@ -219,3 +219,19 @@ def test_the_summary_shows_what_was_estimated(load):
     assert "VIS2 18.649 30.053 VIS3" in " ".join(text.split())
     text = str(linmix.fit("distance ~ age", load("Orthodont"), residual="ar1(age | Subject)", variance="~ age"))
     assert all(part in text for part in ("Residual structure (ar1)", "SD ratio", "that at the mean of age."))
+
+
+def test_an_ar1_term_that_leaves_no_residual_is_ar1_errors():
+    data, rng = trial(subjects=60, visits=5), np.random.default_rng(0)
+    lags = np.abs(np.subtract.outer(range(5), range(5)))
+    smooth = rng.multivariate_normal(np.zeros(5), 0.6 ** (lags**1.5), (2, 60))[:, data.id, data.t]
+    res, errors = (
+        linmix.fit("y ~ x + ar1(0 + factor(t) | id)", data.assign(y=smooth[0])),
+        fit("ar1", data.assign(y=smooth[0]), "y ~ x"),
+    )
+    assert res.converged and res.is_singular
+    assert "residual variance is estimated as zero" in str(res)
+    assert_allclose(res.deviance, errors.deviance, atol=5e-3)
+    assert_allclose(res.coef_table()[["se", "df"]], errors.coef_table()[["se", "df"]], rtol=1e-2)
+    many = linmix.fit_many("~ x + ar1(0 + factor(t) | id)", data, np.c_[smooth[1], data.y])
+    assert many.status.is_singular.tolist() == [many[0].is_singular, many[1].is_singular] == [True, False]

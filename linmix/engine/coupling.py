@@ -208,8 +208,11 @@ class Blocks(Coupling):
     def _apply(self, blocks: Iterator[Floats], vectors: Floats) -> Floats:
         found = np.empty((max(len(self._table), len(vectors)), *vectors.shape[1:]))
         for bucket, each in zip(self._buckets, blocks, strict=True):
-            each = each.repeat(bucket.counts, 1) if len(bucket.counts) > 1 else each
-            np.matmul(bucket.split(vectors), each.mT, out=bucket.split(found))
+            given, wanted = bucket.split(vectors), bucket.split(found)
+            if len(bucket.counts) > 1:
+                np.matmul(given, each.repeat(bucket.counts, 1).mT, out=wanted)
+            else:  # one long product for each vector, in place of a small one for each group
+                np.matmul(given.swapaxes(1, 2), each.mT, out=wanted.swapaxes(1, 2))
         return found
 
     def times(self, vectors: Floats) -> Floats:
@@ -222,7 +225,7 @@ class Blocks(Coupling):
         return self._apply(iter(self._roots), vectors)
 
     def colour(self, vectors: Floats) -> Floats:
-        return self._apply((np.linalg.cholesky(each) for each in self._blocks()), vectors)
+        return self._apply((np.asarray(np.linalg.cholesky(each), np.float64) for each in self._blocks()), vectors)
 
     def outer(self, vectors: Floats) -> Floats:
         parts = (bucket.split(vectors) for bucket in self._buckets)

@@ -12,6 +12,7 @@ import numpy as np
 from linmix.arrays import Flags, Floats, Ints
 from linmix.engine.criterion import Criterion
 from linmix.engine.responses import noise
+from linmix.engine.saturated import noiseless
 from linmix.engine.search import optima
 from linmix.engine.state import State
 from linmix.errors import InputError
@@ -96,7 +97,7 @@ class Fits:
     @property
     def is_singular(self) -> Flags:
         """(B,)"""
-        singular = np.full(len(self.phi), self.alone and self.like.is_singular)
+        singular = np.full(len(self.phi), self.alone and self.like.is_singular) | noiseless(self.criterion, self.phi)
         for term, span in zip(self.like.layout.terms, self.criterion.spans, strict=False):
             singular |= term.structure.rank(self.phi[:, span]) < term.structure.size
         return singular
@@ -108,9 +109,8 @@ class Fits:
             return like
         design, phi = like.design.with_response(self.responses[self.members[i]]), self.phi[i : i + 1]
         criterion = like.criterion.with_responses(design.rows, design.rows.y[None])
-        found = replace(
-            like.optimum, criterion=criterion, phi=phi, state=criterion.at(phi), converged=True, noiseless=False
-        )
+        state, zero = criterion.at(phi), bool(noiseless(criterion, phi)[0])
+        found = replace(like.optimum, criterion=criterion, phi=phi, state=state, converged=True, noiseless=zero)
         return replace(like, problem=replace(like.problem, design=design), optimum=found)
 
 

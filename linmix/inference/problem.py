@@ -14,6 +14,7 @@ from linmix.engine.criterion import Criterion
 from linmix.engine.layout import Layout, Term
 from linmix.engine.products import cross_products
 from linmix.engine.related import in_units_of_related
+from linmix.engine.saturated import Saturated, noiseless, saturating_term
 from linmix.engine.search import Optimum, optimum
 from linmix.engine.structures import Compound, Diagonal, Scaled, Structure, Unstructured
 from linmix.engine.visits import with_errors
@@ -81,9 +82,14 @@ class Problem:
             if self.cov:
                 products = in_units_of_related(products)
             scale = None if self.sigma is None else self.sigma**2
-            if self.error_model is None:
-                return Criterion.of(products, True, scale)
-            return with_errors(products, scale, self.design.rows, self.error_model.errors)
+            if self.error_model is not None:
+                return with_errors(products, scale, self.design.rows, self.error_model.errors)
+            found = Criterion.of(products, True, scale)
+            scaled = any(isinstance(term.structure, Scaled) for term in self.layout.terms)
+            if scaled and scale is None and self.design.in_memory:
+                term = saturating_term(self.layout, self.design.rows)
+                return found if term is None else Saturated(products, found.system, True, term=term)
+            return found
 
     def criterion(self, reml: bool) -> Criterion:
         """Least squares is always restricted: its tests use RSS/(n − p) whatever `reml` says."""
@@ -95,4 +101,4 @@ class Problem:
             found = optimum(criterion, self.design, tick)
         if self.error_model is not None:
             check_bounded(self.error_model, found)
-        return found
+        return replace(found, noiseless=True) if noiseless(criterion, found.phi)[0] else found

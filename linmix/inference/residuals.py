@@ -208,7 +208,7 @@ def error_notes(fit: Fitted) -> Iterator[str]:
             f"correlations of {model.repeats.text} cannot be estimated. They are left out, also of AIC's count."
         )
     if len(fit.optimum.flat.get(RESIDUAL, ())) > model.unseen:
-        yield f"The data determine only part of {model.text}. Other values fit equally well, so some mean nothing alone."
+        yield f"The data determine only part of {model.text}. Other values fit as well, so some mean nothing alone."
     if model.residual is not None and model.residual.name == "sp_exp":
         pairs = zip(model.errors.correlations(fit.psi), model.errors.pattern.keys, strict=True)
         if any(family.at(r, keys[keys > 0]).max() < 1e-4 for (family, r), keys in pairs):
