@@ -15,6 +15,11 @@ Ints = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
 
+def probe_stream() -> np.random.Generator:
+    """The same draws in every call, unrelated to the data: under a seed such as 0 they are a simulated column."""
+    return np.random.default_rng(0x6C696E6D6978)
+
+
 @dataclass(frozen=True)
 class Columns:
     """A model matrix X, n × p, kept so that a factor with many levels never becomes dense dummies.

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from linmix.arrays import Floats, Rows, Source
+from linmix.arrays import Floats, Rows, Source, probe_stream
 from linmix.engine.blocks import add_at
 from linmix.engine.layout import Layout
 from linmix.engine.products import Anchor, Basis, Border, Products
@@ -78,7 +78,7 @@ def border_of(products: Products, rows: Rows, responses: Floats) -> Border:
 
 
 def noise(rows: Rows, count: int) -> Floats:
-    drawn = np.random.default_rng(0).standard_normal((count, len(rows.y)))
+    drawn = probe_stream().standard_normal((count, len(rows.y)))
     return drawn if rows.weights is None else drawn / np.sqrt(rows.weights)
 
 

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from linmix.arrays import Columns, Flags, Floats, Rows
+from linmix.arrays import Columns, Flags, Floats, Rows, probe_stream
 from linmix.engine.responses import Totals, weigh
 from linmix.inference.fitted import Fitted
 
@@ -22,7 +22,7 @@ _PROBES = 3
 
 def _noise_sums(chunks: Iterable[Rows]) -> Totals:
     """Squares that are near those of X's columns, which a wide factor never forms."""
-    rng = np.random.default_rng(0)
+    rng = probe_stream()
     squares = (np.square(rows.X.project(rng.standard_normal((len(rows.y), _PROBES)))).mean(1) for rows in chunks)
     return sum((Totals((each,)) for each in squares), Totals())
 
@@ -60,7 +60,7 @@ class NullSpace:
         design, fixed = fit.design, fit.basis.fixed
         if fit.p == len(fixed):
             return cls(np.empty((fit.p, 0)), np.empty(0), np.empty((fit.p, 0)))
-        rng = np.random.default_rng(0)
+        rng = probe_stream()
         norms = np.sqrt(design.fold(_noise_sums).arrays[0])[:, None]
         draws = rng.standard_normal((len(fixed), _PROBES))
         draws[fit.basis.kept] = 0

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from linmix.arrays import Floats, Ints
+from linmix.arrays import Floats, Ints, probe_stream
 from linmix.engine.responses import weigh, z_project
 from linmix.errors import InputError
 from linmix.inference.fitted import Fitted
@@ -58,7 +58,7 @@ def same_columns(first: Fitted, other: Fitted, order: Order) -> bool:
     """Whether X and the offset are the same, in any order of the columns, so that REML criteria can be compared."""
     if first.p != other.p or not _alike(_offset(first)[order], _offset(other)):
         return False
-    probe = np.random.default_rng(0).standard_normal(first.design.nobs)
+    probe = probe_stream().standard_normal(first.design.nobs)
     mine = np.sort(first.design.rows.X.project(probe)[first.basis.kept])
     theirs = np.sort(other.design.rows.X.project(probe[order])[other.basis.kept])
     return np.allclose(mine, theirs, rtol=1e-9, atol=0) and _means_nested(first, other, order)
@@ -66,7 +66,7 @@ def same_columns(first: Fitted, other: Fitted, order: Order) -> bool:
 
 def _means_nested(small: Fitted, large: Fitted, order: Order) -> bool:
     rows, fixed = large.design.rows, large.basis.fixed
-    typical = small.design.rows.X @ (small.basis.fixed @ np.random.default_rng(0).standard_normal((small.p, 2)))
+    typical = small.design.rows.X @ (small.basis.fixed @ probe_stream().standard_normal((small.p, 2)))
     means = np.vstack([typical[order].T, _offset(small)[order] - _offset(large)])
     left = means
     for _ in range(2):
@@ -139,7 +139,7 @@ def nested(small: Fitted, large: Fitted, order: Order) -> list[int] | None:
     known, wanted = large.problem.sigma, small.problem.sigma
     if small.p > large.p or (known is not None and wanted is None) or not _means_nested(small, large, order):
         return None
-    rng = np.random.default_rng(0)
+    rng = probe_stream()
     count = int(np.sqrt(2 * (small.criterion.count + large.criterion.count)) + 4)
     probes = rng.standard_normal((count, small.design.nobs))
     probes *= 1 if small.design.weights is None else np.sqrt(small.design.weights)
