@@ -1,18 +1,23 @@
 """How often 5% tests reject a true null, and 95% BLUP intervals cover, in small simulated studies.
 
 uv run python -m benchmarks.calibration --write
+
+The study "pbkrtest" needs R, and runs only when it is named.
 """
 
 import argparse
+import tempfile
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import linmix
 from benchmarks import pages
+from benchmarks.rscript import run_r
 from linmix.inference import blups
 from linmix.inference.batch import Fits, fit_batch
 from linmix.inference.corrected import corrected_errors
@@ -23,6 +28,15 @@ from linmix.inference.testers import f_pvalues, t_pvalues, t_quantiles
 GROUPS = (5, 8, 15, 30)
 RATIOS = (0.1, 0.3, 1, 3)
 ALPHA = 0.05
+PBKRTEST = """
+data <- read.csv(commandArgs(TRUE)[1])
+control <- lme4::lmerControl("bobyqa", calc.derivs = FALSE, check.conv.singular = "ignore")
+for (column in grep("^y[0-9]", names(data))) {
+  data$y <- data[[column]]
+  model <- lme4::lmer(y ~ treated + x + (x | g), data[c("y", "treated", "x", "g")], control = control)
+  for (rows in list(2, 2:3)) cat(pbkrtest::KRmodcomp(model, diag(3)[rows, , drop = FALSE])$stats$p.value, "")
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -78,6 +92,17 @@ def rejections(cell: Cell, seed: int, count: int, fixed: str = "treated + x") ->
     return [singular.mean(), *(p < ALPHA).mean(0)]
 
 
+def beside_pbkrtest(cell: Cell, seed: int, count: int) -> list[float]:
+    """Kenward-Roger's tests of `treated` and of both, here and in R: who rejects, and how often only one does."""
+    data, responses, _ = cell.draw(seed, count)
+    singular, p = read_all("y ~ treated + x + (x | g)", data, responses, p_values)
+    with tempfile.TemporaryDirectory() as folder:
+        data.join(pd.DataFrame(responses.T).add_prefix("y")).to_csv(path := Path(folder, "studies.csv"))
+        printed = run_r(PBKRTEST, str(path))
+    ours, theirs = p[:, [2, 8]] < ALPHA, np.array(printed.split(), dtype=float).reshape(count, 2) < ALPHA
+    return [singular.mean(), *np.stack([ours, theirs, ours != theirs], axis=2).mean(0).ravel()]
+
+
 def intervals(fits: Fits) -> list[np.ndarray]:
     """Whether each fit is singular; then for deviations and totals, the BLUPs and the half-widths of three kinds."""
     found, z = [fits.is_singular], t_quantiles(np.inf, ALPHA)
@@ -102,12 +127,12 @@ def coverages(cell: Cell, seed: int, count: int) -> list[float]:
     return row
 
 
-def table(measure, cells: list[Cell], header: list[str], seed: int, count: int) -> str:
+def table(study: str, measure, cells: list[Cell], header: list[str], seed: int, count: int) -> str:
     rows = []
     for cell in cells:
         rows.append([*cell.labels, *(f"{100 * share:.1f}" for share in measure(cell, seed, count))])
         print(*rows[-1], sep="\t", flush=True)
-    command = "uv run python -m benchmarks.calibration"
+    command = f"uv run python -m benchmarks.calibration --studies {study} --count {count}"
     error = 100 * (ALPHA * (1 - ALPHA) / count) ** 0.5
     return (
         f"{pages.table(['model', 'groups', 'τ/σ', 'singular', *header], rows)}\n\n"
@@ -123,15 +148,16 @@ def main() -> None:
         "tests": (rejections, CELLS, tests),
         "interaction": (partial(rejections, fixed="treated * x"), HARDEST, tests),
         "blups": (coverages, CELLS, product(("deviation", "total"), ("conditional", "prediction", "corrected"))),
+        "pbkrtest": (beside_pbkrtest, HARDEST[:1], product(("treated", "both"), ("linmix", "pbkrtest", "differ"))),
     }
-    parser.add_argument("--studies", nargs="+", choices=studies, default=list(studies))
+    parser.add_argument("--studies", nargs="+", choices=studies, default=list(studies)[:-1])
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=4000, help="simulated studies in each cell")
     parser.add_argument("--write", action="store_true", help="write docs/calibration.md")
     args = parser.parse_args()
     for name in args.studies:
         measure, cells, columns = studies[name]
-        text = table(measure, cells, [": ".join(column) for column in columns], args.seed, args.count)
+        text = table(name, measure, cells, [": ".join(column) for column in columns], args.seed, args.count)
         if args.write:
             pages.write_between(name, text, pages.DOCS / "calibration.md")
 
