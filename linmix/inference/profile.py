@@ -19,12 +19,15 @@ from linmix.engine.threads import one_thread
 from linmix.errors import InputError
 from linmix.inference.components import Component, components
 from linmix.inference.fitted import Fitted, coefficients
-from linmix.inference.regions import Coefficients, Components, Likelihood
+from linmix.inference.regions import Coefficients, Components, Likelihood, resolution
 from linmix.progress import Progress
 
 CHEAP = 1e6  # operations per evaluation below which each end is also sought from other starts
 FEW = 5  # levels for each of a factor's columns, and as many more
-STARTS = 5
+STARTS = (5, 32)  # the fewest and the most of those
+BUDGET = 1e7  # operations for one step from all of them
+LOUD = 1e4  # a variance over σ², from which σ may be as good as zero
+NOISELESS = 1e7  # one that stands in for σ = 0
 BETTER = 1e-3  # in deviance
 
 
@@ -54,7 +57,13 @@ def component_intervals(fit: Fitted, alpha: float, progress: bool | None) -> Flo
 def _intervals(find: Callable[[_Profile], Floats], fit: Fitted, alpha: float, progress: bool | None) -> Floats:
     ml = Fitted.of(fit.problem, False, progress) if fit.reml else fit
     with Progress(progress, "Profiling", "steps") as tick:
-        profile = _Profile(ml, replace(ml.criterion, reml=False), ml.optimum.phi, special.chdtri(1, alpha), tick)
+        criterion, phi = replace(ml.criterion, reml=False), ml.optimum.phi
+        if ml.optimum.noiseless:
+            # That fit's sums are accurate only next to σ = 0, and the profiles lead far from there.
+            criterion = ml.problem.criterion(False)
+            factor = min(NOISELESS, resolution(criterion)) / _largest(criterion, phi)
+            phi = _scaled(criterion, phi, np.array([min(factor, 1)]))
+        profile = _Profile(ml, criterion, phi, special.chdtri(1, alpha), tick)
         for attempt in range(4):
             try:
                 ends = find(profile)
@@ -74,6 +83,20 @@ def _intervals(find: Callable[[_Profile], Floats], fit: Fitted, alpha: float, pr
     )
 
 
+def _largest(criterion: Criterion, phi: Floats) -> float:
+    """Of the random effects' variances, over σ²."""
+    return max((float(cov.max()) for cov in criterion.term_covs(phi)), default=0)
+
+
+def _scaled(criterion: Criterion, phi: Floats, factors: Floats) -> Floats:
+    """(B, P): φ (1, P) with the covariances of all terms times each of the `factors` (B,)."""
+    found = phi.repeat(len(factors), 0)
+    terms = criterion.products.layout.terms
+    for term, span, cov in zip(terms, criterion.spans, criterion.term_covs(phi), strict=False):
+        found[:, span] = term.structure.nearest(cov * factors[:, None, None])
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class _Profile:
     fit: Fitted
@@ -89,7 +112,7 @@ class _Profile:
     @cached_property
     def typical(self) -> Floats:
         """The optimum, with any variance that the data cannot tell from zero raised to about its standard error."""
-        products, phi = self.criterion.products, self.phi.copy()
+        products, phi = self.criterion.products, self._with_noise()
         for term, span, cov in zip(
             products.layout.terms, self.criterion.spans, self.criterion.term_covs(phi), strict=False
         ):
@@ -98,11 +121,20 @@ class _Profile:
                 phi[:, span] = term.structure.nearest((vectors * np.maximum(values, least)[:, None]) @ vectors.mT)
         return phi
 
+    def _with_noise(self) -> Floats:
+        """The optimum, or if that is next to σ = 0, the noisiest point towards G = 0 that is nearly as good."""
+        criterion = self.criterion
+        if criterion.known_scale is not None or _largest(criterion, self.phi) < LOUD:
+            return self.phi.copy()
+        phi = np.vstack([self.phi, _scaled(criterion, self.phi, 0.25 ** np.arange(1.0, 16))])
+        (values,) = criterion.map(lambda phi, _: [criterion.at(phi).value], phi, np.zeros(len(phi), dtype=np.intp))
+        return phi[None, np.flatnonzero(values < values[0] + self.cutoff / 10)[-1]]
+
     def of_coefficients(self) -> Floats:
         basis = self.fit.basis
         if not self.fit.p:
             return np.empty((0, 2))
-        region = Coefficients(self.criterion, self.phi, self.state, basis.fixed[basis.kept])
+        region = Coefficients(self.criterion, self.phi, self.state, self.typical, basis.fixed[basis.kept])
         estimates = coefficients(basis, self.state.border.level, self.state.gamma)[0, basis.kept]
         return estimates[:, None] + region.ends(self._climb(region).value)
 
@@ -114,9 +146,8 @@ class _Profile:
         def find(chosen: list[Component]) -> None:
             if chosen:
                 least = np.array([(ends[Component(t, i, i)][0], ends[Component(t, j, j)][0]) for t, i, j in chosen])
-                region = Components(self.criterion, self.phi, self.state, chosen, self.typical, least)
-                found = self._climb(region)
-                ends.update(zip(chosen, region.ends(found.value, found.inside).tolist(), strict=True))
+                region = Components(self.criterion, self.phi, self.state, self.typical, chosen, least)
+                ends.update(zip(chosen, region.ends(self._climb(region)).tolist(), strict=True))
 
         def is_free(t: int, i: int) -> bool:
             """A variable without variance has any correlation, unless a structure ties it to the others'."""
@@ -132,16 +163,11 @@ class _Profile:
         members, centre = np.arange(count), np.tile(np.c_[self.typical, region.centre], (count, 1))
         here = Local(*(each.repeat(2, 0) for each in region.deviance(centre[::2], members[::2])))
         start, prices = first_guess(region, centre, here, members, self.cutoff)
-        layout = self.criterion.products.layout
-        if cheap and any(m < FEW * (k + 1) for k, m in zip(layout.widths, layout.levels, strict=True)):
-            # With few levels the region may have lobes, each with a furthest point of its own.
-            members, rng = np.tile(members, 1 + STARTS), np.random.default_rng(0)
-            start, prices = start[members], prices[members]
-            others = start[count:, :-1]
-            others *= rng.random((len(others), 1))
-            others += 0.7 * here.units[0, :-1] * rng.standard_normal(others.shape)
+        if cheap and len(others := self._other_starts(count, here.units[0, :-1])):
+            members = np.tile(members, 1 + len(others) // count)
+            start, prices = np.vstack([start, region.beside(start[members[count:]], others)]), prices[members]
         found = extremes(region, start, centre[0], prices, members, self.cutoff, 1e-8 if cheap else 3e-5, self.tick)
-        self._check_optimum(region, found.x[:, :-1] if cheap else self.phi[:0])
+        self._check_optimum(region, np.vstack([found.x, start[count::count]])[:, :-1] if cheap else self.phi[:0])
         reached = np.where(found.converged, found.value, -np.inf).reshape(-1, count)
         best = (reached >= reached.max(0) - 1e-6).argmax(0) * count + np.arange(count)
         if not found.converged[best].all():
@@ -151,11 +177,24 @@ class _Profile:
             )
         return Extremes(*(each[best] for each in found))
 
+    def _other_starts(self, count: int, units: Floats) -> Floats:
+        """(rounds · `count`, P): for a region that may have lobes, each with a furthest point of its own."""
+        criterion, starts = self.criterion, [self.phi[:0]]
+        layout = criterion.products.layout
+        if any(m < FEW * (k + 1) for k, m in zip(layout.widths, layout.levels, strict=True)):
+            rng, rows = np.random.default_rng(0), count * int(np.clip(BUDGET / (criterion.work * count), *STARTS))
+            starts.append(np.exp(rng.uniform(-3, 2, (rows, 1))) * units * rng.standard_normal((rows, len(units))))
+        if criterion.known_scale is None and layout.size >= criterion.products.n:
+            # The random effects can stand in for the errors, so σ may be anything down to zero.
+            factors = np.geomspace(0.1, LOUD, 6) / _largest(criterion, self.typical)
+            starts.append(_scaled(criterion, self.typical, factors).repeat(count, 0))
+        return np.vstack(starts)
+
     def _check_optimum(self, region: Likelihood, starts: Floats) -> None:
         """Descend from the `starts`, and from any point that was seen to be better than the optimum."""
         starts = np.vstack([starts, region.lowest_phi]) if region.lowest < -BETTER else starts
         if starts.size:
-            members, local = np.zeros(len(starts), dtype=np.intp), self.criterion.local
+            members, local = np.zeros(len(starts), dtype=np.intp), region.unconstrained
             found = minimise(local, starts, local(starts, members), members, 1e-7, self.tick)
             if found.value.min() < region.best - BETTER:
                 raise _BetterOptimumError(found.phi[None, found.value.argmin()])

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from linmix.arrays import Flags, Floats, Ints
+from linmix.arrays import Floats, Ints
 from linmix.engine.criterion import Criterion
-from linmix.engine.extremes import Goal
+from linmix.engine.extremes import Extremes, Goal
 from linmix.engine.newton import Local
 from linmix.engine.state import State
 from linmix.inference.components import Component
@@ -18,14 +18,32 @@ ENDLESS = 1e12  # a variance that can grow by this factor has no upper end
 _STEP = 1e-4  # in t, which has no units
 
 
+def resolution(criterion: Criterion) -> float:
+    """The `_drowning` up to which the deviance keeps four decimals.
+
+    Its rounding grows as the square of that when several columns of random effects can fit every row.
+    """
+    products = criterion.products
+    return 1e6 if sum(products.layout.widths) > 1 and products.layout.size >= products.n else 1e9
+
+
+def _drowning(state: State) -> Floats:
+    """(B,): the residual sum of squares without the random effects, over that with them."""
+    return state.border.gram[:, -1, -1] / (state.scale * state.df)
+
+
 class Likelihood(ABC):
-    """Members 2i and 2i + 1 look for the lower and the upper end of the i-th quantity."""
+    """Members 2i and 2i + 1 look for the lower and the upper end of the i-th quantity.
+
+    `phi` (1, P) is the optimum, whose `state` is given. `typical` (1, P) is near it and off the boundary.
+    """
 
     count: int  # of members
-    centre: float  # t at the optimum
+    centre: float  # t well within the region
 
-    def __init__(self, criterion: Criterion, phi: Floats, state: State) -> None:
-        self.criterion, self.best = criterion, float(state.value[0])
+    def __init__(self, criterion: Criterion, phi: Floats, state: State, typical: Floats) -> None:
+        self.criterion, self.best, self._typical = criterion, float(state.value[0]), criterion.at(typical)
+        self._limit = max(resolution(criterion), 100 * float(_drowning(self._typical)[0]))
         self.lowest, self.lowest_phi = 0.0, phi  # of all the points that were tried
 
     @abstractmethod
@@ -34,6 +52,10 @@ class Likelihood(ABC):
 
     @abstractmethod
     def goal(self, x: Floats, members: Ints) -> Goal: ...
+
+    def beside(self, x: Floats, phi: Floats) -> Floats:
+        """The points `x`, moved to other values of φ."""
+        return np.c_[phi, x[:, -1]]
 
     def _unit(self, t: Floats) -> Floats:
         return np.ones(len(t))
@@ -56,7 +78,20 @@ class Likelihood(ABC):
             gradient[:, :-1], units[:, :-1], hessian[:, :-1, :-1] = local.gradient, local.units, local.hessian
             # Both states have one factorisation, so this difference costs next to nothing.
             hessian[:, -1, :-1] = hessian[:, :-1, -1] = (criterion.gradient(phi, beside) - local.gradient) / _STEP
-        return Local(state.value - self.best, gradient, hessian, units, hessian)
+        return Local(state.value - self.best + self._refusal(base), gradient, hessian, units, hessian)
+
+    def unconstrained(self, phi: Floats, members: Ints) -> Local:
+        """As `Criterion.local`, with t at its best."""
+
+        def local(phi: Floats, _: Ints) -> Local:
+            state = self.criterion.at(phi)
+            return self.criterion.near(phi, state)._replace(value=state.value + self._refusal(state))
+
+        return Local(*self.criterion.map(local, phi, members))
+
+    def _refusal(self, state: State) -> Floats:
+        """(B,): zero, or NaN so near σ = 0 that a search would find optima made of rounding."""
+        return np.where(_drowning(state) < self._limit, 0, np.nan)
 
 
 def _signed(members: Ints, value: Floats, gradient: Floats, hessian: Floats) -> Goal:
@@ -69,8 +104,8 @@ class Coefficients(Likelihood):
 
     _TAIL = 3.0  # beyond this many standard errors the goal grows as the deviance does with few groups, by the log
 
-    def __init__(self, criterion: Criterion, phi: Floats, state: State, L: Floats) -> None:
-        super().__init__(criterion, phi, state)
+    def __init__(self, criterion: Criterion, phi: Floats, state: State, typical: Floats, L: Floats) -> None:
+        super().__init__(criterion, phi, state, typical)
         self.count, self.centre = 2 * len(L), 0.0
         self._errors = np.linalg.norm(L @ state.cov_root[0].T, axis=1) * np.sqrt(state.scale[0])
         self._L = L / self._errors[:, None]
@@ -97,15 +132,14 @@ class Components(Likelihood):
     """t is log σ². The `rows` of `varcorr` are all variances, or all correlations.
 
     A goal is the log of the distance from a bound plus a floor: smooth at the bound, and as fine as the estimate's own
-    distance from it needs. `typical` (1, P) is near the optimum and off the boundary. `least` (rows, 2) holds, for
-    correlations, the lower ends of their two SDs.
+    distance from it needs. `least` (rows, 2) holds, for correlations, the lower ends of their two SDs.
     """
 
     def __init__(
-        self, criterion: Criterion, phi: Floats, state: State, rows: Sequence[Component], typical: Floats, least: Floats
+        self, criterion: Criterion, phi: Floats, state: State, typical: Floats, rows: Sequence[Component], least: Floats
     ) -> None:
-        super().__init__(criterion, phi, state)
-        self.count, self.centre = 2 * len(rows), float(np.log(state.scale[0]))
+        super().__init__(criterion, phi, state, typical)
+        self.count, self.centre = 2 * len(rows), float(np.log(self._typical.scale[0]))
         self._correlations, self._least = rows[0].i != rows[0].j, least**2 / 2
         self._residual = np.array([row.term < 0 for row in rows])
         # Per term, (rows, 3, k, k): tr(pick Σ) are a row's two variances and its covariance, in the user's columns.
@@ -124,6 +158,10 @@ class Components(Likelihood):
         if self.criterion.known_scale is not None:
             return state, np.zeros(len(t))
         return state.at_scale(np.exp(t)), state.df - state.rss / np.exp(t)
+
+    def beside(self, x: Floats, phi: Floats) -> Floats:
+        (scales,) = self.criterion.map(lambda phi, _: [self.criterion.at(phi).scale], phi, np.arange(len(phi)))
+        return np.c_[phi, np.log(scales)]
 
     def _scale(self, x: Floats) -> Floats:
         return np.exp(x[:, -1] if self.criterion.known_scale is None else np.full(len(x), self.centre))
@@ -155,14 +193,16 @@ class Components(Likelihood):
             hessian[:, -1] = hessian[:, :, -1] = gradient
         return _signed(members, value, gradient, hessian + changes @ second @ changes.mT)
 
-    def ends(self, goals: Floats, inside: Flags) -> Floats:
-        """(rows, 2): SDs or correlations, from each member's goal. One that stopped `inside` is put on its bound."""
-        ratios, inside = np.exp(goals.reshape(-1, 2) * [-1, 1]), inside.reshape(-1, 2)
+    def ends(self, found: Extremes) -> Floats:
+        """(rows, 2): SDs or correlations. An end that stopped inside the region is put on its bound."""
+        ratios, inside = np.exp(found.value.reshape(-1, 2) * [-1, 1]), found.inside.reshape(-1, 2)
         if self._correlations:
             low, high = 1 + self._floors.T[..., None]
             ends = np.clip((ratios * high - low) / (1 + ratios), -1, 1)
             return np.where(inside & (np.abs(ends - ends.round()) < 1e-5), ends.round() + 0.0, ends)
-        ratios = np.where(inside & (ratios < 1 + 1e-4), 1, np.maximum(ratios, 1))
+        ratios = np.where(ratios < 1 + np.where(inside, 1e-4, 1e-6), 1, ratios)
+        if self._residual[-1] and _drowning(self.criterion.at(found.x[-2:-1, :-1]))[0] > self._limit / 10:
+            ratios[-1, 0] = 1  # σ came as near to zero as it may
         return np.where(ratios > ENDLESS / 2, np.inf, np.sqrt(self._floors * (ratios - 1)))
 
 

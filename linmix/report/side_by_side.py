@@ -72,11 +72,9 @@ def _fixed_rows(summaries: Sequence[Summary]) -> Iterator[Row]:
 
 
 def _variation(summary: Summary) -> Iterator[tuple[str, str]]:
-    """SDs, correlations and the parameters of structures. A structure's whole matrix has no place in one column."""
-    sigma = summary.sigma
+    """SDs, correlations and the parameters of structures. Of a whole matrix, only the diagonal fits in one column."""
     for term in summary._random_terms():
         if term.is_residual:
-            sigma = term.sds[""]
             continue
         for name in term.shown:
             yield f"SD {term.group}: {name}", digits.number(term.sds[name])
@@ -84,11 +82,14 @@ def _variation(summary: Summary) -> Iterator[tuple[str, str]]:
             if correlation := term.correlation(first, second):
                 yield f"Corr {term.group}: {first}, {second}", correlation
     for title, table in summary.structures.items():
-        if table.shape[1] == 1:
+        if table.index.equals(table.columns):
+            for label, value in zip(table.index, table.to_numpy().diagonal(), strict=True):
+                yield f"{title}: {label}, {label}", digits.number(value)
+        else:
             for label, value in table.iloc[:, 0].items():
                 yield f"{title}: {label}", digits.number(value)
-    if sigma is not None:
-        yield "SD Residual (known)" if summary.sigma_known else "SD Residual", digits.number(sigma)
+    if summary.sigma is not None:
+        yield "SD Residual (known)" if summary.sigma_known else "SD Residual", digits.number(summary.sigma)
 
 
 def _numbered(cells: Iterator[tuple[str, str]]) -> dict[str, str]:

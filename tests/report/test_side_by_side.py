@@ -41,6 +41,8 @@ A shared note."""
 def test_no_variance_is_lost_to_another_of_the_same_name():
     table = varcorr(("g", "a", None, 4.0, 2.0), ("g", "a", None, 9.0, 3.0), ("Residual", None, None, 1.0, 1.0))
     structures = {"AR(1)": pd.DataFrame({"Estimate": [0.5]}, index=["rho"])}
-    summary = example(SLOPES, varcorr=table, varcorr_terms=[0, 1, 2], structures=structures, sigma_known=True)
+    summary = example(
+        SLOPES, varcorr=table, varcorr_terms=[0, 1, 2], structures=structures, sigma=1.0, sigma_known=True
+    )
     expected = {"SD g: a 2", "SD g: a (2) 3", "AR(1): rho 0.5", "SD Residual (known) 1"}
     assert expected <= set(lines(side_by_side([summary], ["one"])))

@@ -1,0 +1,65 @@
+"""All the profile intervals of a model, against lme4's confint.
+
+uv run --all-extras python -m benchmarks.profiles --write
+"""
+
+import argparse
+
+from benchmarks import pages
+from benchmarks.pages import figure
+from benchmarks.rscript import r_version
+from benchmarks.timing import Job, finished, measure
+from linmix import datasets
+
+MODELS = [
+    ("sleepstudy", "Reaction ~ Days + (Days | Subject)"),
+    ("sleepstudy", "Reaction ~ Days + (1 | Subject)"),
+    ("Oats", "yield ~ nitro + Variety + (1 | Block/Variety)"),
+]
+TOLERANCE = 1e-3  # in the sum of the logs of the intervals' widths
+
+
+def row(name: str, formula: str) -> list[str]:
+    data = datasets.load(name)
+    ours = Job(
+        f"import linmix, numpy, pandas; res = linmix.fit({formula!r}, data)",
+        "ends = pandas.concat([res.conf_int(method='profile'), res.varcorr_int()])",
+        "numpy.log(ends.upper - ends.lower).sum()",
+    )
+    theirs = Job(
+        f"library(lme4); model <- lmer({formula}, data)",
+        "ends <- confint(model, quiet = TRUE)",
+        "sum(log(ends[, 2] - ends[, 1]))",
+        "R",
+        ("lme4",),
+    )
+    mine, peer = finished(measure(ours, data)), finished(measure(theirs, data))
+    if not abs(mine.value - peer.value) < TOLERANCE:
+        raise SystemExit(f"{formula}: the log widths add up to {mine.value} for linmix and {peer.value} for lme4")
+    cells = [f"{name}, `{formula}`", figure(mine.seconds), figure(peer.seconds), f"{peer.seconds / mine.seconds:.0f}×"]
+    print(*cells, sep="\t", flush=True)
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
+    args = parser.parse_args()
+    if not (version := r_version("lme4")):
+        raise SystemExit("This needs R with lme4. Put Rscript on the PATH, or name it in $RSCRIPT.")
+
+    paragraphs = [
+        "95% profile intervals of every fixed effect, SD and correlation, from a REML fit that is not timed. Both "
+        "sides refit it by ML. The script stops if the products of the intervals' widths differ by over "
+        f"{TOLERANCE:.1%}.",
+        pages.table(["model", "linmix, s", "lme4's `confint`, s", "ratio"], [row(*model) for model in MODELS]),
+        f"Measured by `uv run --all-extras python -m benchmarks.profiles`, on {pages.machine()}, lme4 {version}.",
+    ]
+    text = "\n\n".join(paragraphs)
+    print("", text, sep="\n")
+    if args.write:
+        pages.write_between("profiles", text)
+
+
+if __name__ == "__main__":
+    main()

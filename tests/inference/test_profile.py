@@ -1,0 +1,225 @@
+"""Profile intervals beside closed forms, dense likelihoods and lme4. tests/reference/comparisons.R made R's values."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy import linalg, optimize, special
+
+import linmix
+from benchmarks import awkward
+from linmix.inference import profile
+from linmix.results import Results
+from tests.inference.dense_profile import DenseProfile
+from tests.inference.studies import MODELS, study
+from tests.reference.values import cases, key
+from tests.structured import kinship, trial
+
+CUTOFF = special.chdtri(1, 0.05)
+
+
+def ends(res, alpha=0.05):
+    """Of the coefficients, and of the rows of `varcorr`."""
+    return res.conf_int(alpha, "profile").to_numpy(), res.varcorr_int(alpha)[["lower", "upper"]].to_numpy()
+
+
+def scale_ends(n, room=CUTOFF):
+    """The variances of n normal errors, over the ML estimate, at which the deviance has risen by `room`."""
+    return [-1 / special.lambertw(-np.exp(-1 - room / n), branch).real for branch in (-1, 0)]
+
+
+@pytest.mark.parametrize(
+    "case", [case for case in cases("comparisons") if case["kind"] == "profile"], ids=lambda case: case["formula"]
+)
+def test_against_lme4(case, load):
+    res = linmix.fit(case["formula"], load(case["data"]), weights=next(iter(case["weights"]), None))
+    labels = [*res.params.index]
+    for group, first, second in res.varcorr[["group", "term1", "term2"]].to_numpy():
+        name = f"sd_{first}" if pd.isna(second) else f"cor_{second}.{first}"
+        labels.append("sigma" if group == "Residual" else f"{name}|{group}")
+    theirs = dict(zip(map(key, case["label"]), np.c_[case["lower"], case["upper"]], strict=True))
+    assert len(theirs) == len(labels)
+    # With weights, lme4's intervals of the fixed effects have next to no width. The dense profile checks those.
+    first = len(res.params) if case["weights"] else 0
+    for label, ours in zip(labels[first:], np.vstack(ends(res, case["alpha"]))[first:], strict=True):
+        assert ours == approx(theirs[key(label)], abs=5e-4 * np.ptp(ours)), label  # lme4 interpolates a spline
+
+
+@pytest.mark.parametrize("alpha", [0.9, 0.05, 1e-6])
+def test_least_squares_has_a_closed_form(alpha):
+    res, cutoff = linmix.fit("y ~ x + arm", study(), weights="w"), special.chdtri(1, alpha)
+    fixed, random = ends(res, alpha)
+    half = res.bse * np.sqrt(res.df_resid * np.expm1(cutoff / res.nobs))
+    assert fixed == approx(np.c_[res.params - half, res.params + half], rel=1e-6)
+    assert random[0] ** 2 == approx(res.ssr / res.nobs * np.array(scale_ends(res.nobs, cutoff)), rel=1e-6)
+
+
+def test_a_known_sigma_gives_normal_intervals():
+    res = linmix.fit("y ~ x", study(), sigma=2.0)
+    fixed, random = ends(res)
+    assert fixed == approx(res.conf_int().to_numpy(), rel=1e-6)
+    assert random.tolist() == [[2, 2]]
+
+
+def test_the_mean_of_equal_groups_is_profiled_as_that_of_their_means(load):
+    data = load("Dyestuff")
+    means = data.groupby("Batch").Yield.mean()
+    half = means.std(ddof=0) * np.sqrt(np.expm1(CUTOFF / len(means)))
+    assert ends(linmix.fit("Yield ~ (1 | Batch)", data))[0][0] - means.mean() == approx([-half, half], rel=1e-6)
+
+
+def check_against_dense(res):
+    dense, (fixed, random) = DenseProfile(res, starts=2), ends(res)
+    for (j, _), end in np.ndenumerate(fixed):
+        assert dense.at_coefficient(j, end) - res.deviance == approx(CUTOFF, abs=2e-3)
+    for (row, _), end in np.ndenumerate(random[: len(random) - (dense.sigma is not None)]):
+        rise = dense.at_component(row, end) - res.deviance
+        assert rise < CUTOFF if end in (0, -1, 1) else rise == approx(CUTOFF, abs=2e-3)
+
+
+@pytest.mark.parametrize("name", ["diagonal", "crossed", "weights", "known sigma", "collinear", "singular slopes"])
+def test_the_dense_deviance_has_risen_by_the_cutoff_at_each_end(name):
+    formula, options = MODELS[name]
+    check_against_dense(linmix.fit(formula.replace(" + arm", ""), study(groups=6), reml=False, **options))
+
+
+@pytest.mark.parametrize("seed", [726, 1121])
+def test_the_furthest_lobe_of_the_region_is_found(seed):
+    problem = awkward.draw(seed)
+    res = linmix.fit(problem.formula, problem.data, reml=False)
+    rise = DenseProfile(res, starts=8).at_coefficient(0, ends(res)[0][0, 1]) - res.deviance
+    assert rise == approx(CUTOFF, abs=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_awkward_problems_have_ends_on_either_side_of_the_estimate(seed):
+    problem = awkward.draw(seed)
+    res = linmix.fit(problem.formula, problem.data, reml=False)
+    found, estimates = np.vstack(ends(res)), np.r_[res.params, res.varcorr.sdcor.fillna(0)]
+    assert np.isfinite(found).all()
+    assert ((found[:, 0] <= estimates) & (estimates <= found[:, 1]) & (found[:, 0] < found[:, 1])).all()
+
+
+def two_variances(y, K, R):
+    """The ends for μ, τ and σ where Var(y) = τ²K + σ²R, from a fine grid of the share of τ² that includes 0 and 1."""
+    values, vectors = linalg.eigh(K, R)
+    z, ones, n = vectors.T @ y, vectors.sum(0), len(y)
+    share = np.r_[0, special.expit(np.linspace(-14, 14, 20_001)), 1]
+    v = 1 + np.outer(share, values - 1)
+    precision = (ones**2 / v).sum(1)
+    mean = (ones * z / v).sum(1) / precision
+    rss = ((z - np.outer(mean, ones)) ** 2 / v).sum(1)
+    deviance = np.log(v).sum(1) + n * np.log(rss)
+    room = CUTOFF - deviance + deviance.min()
+    share, precision, mean, rss, room = (each[room > 0] for each in (share, precision, mean, rss, room))
+    half, scales = np.sqrt(rss * np.expm1(room / n) / precision), rss / n * np.array(scale_ends(n, room))
+    reached = [np.r_[mean - half, mean + half], np.sqrt(scales * share), np.sqrt(scales * (1 - share))]
+    return np.array([[each.min(), each.max()] for each in reached])
+
+
+@pytest.mark.filterwarnings("ignore:Profiling found a better optimum")
+@pytest.mark.parametrize("seed", [33, 40, 68, 185, 238])
+def test_a_row_per_level_where_sigma_may_be_zero(seed):
+    """Animal models and meta-analyses. Next to σ = 0, rounding offers false optima."""
+    rng = np.random.default_rng(seed)
+    n, sd = rng.choice([6, 15, 40]), rng.choice([0, 0.1, 0.3, 1])
+    if seed % 2:
+        known = kinship(np.arange(n), seed=seed).sort_index().sort_index(axis=1)
+        K, weights, cov = known.to_numpy(), np.ones(n), {"g": known}
+    else:
+        K, weights, cov = np.eye(n), rng.lognormal(size=n), None
+    y = np.linalg.cholesky(K) @ rng.normal(size=n) + sd * rng.normal(size=n) / weights**0.5
+    res = linmix.fit("y ~ (1 | g)", {"y": y, "g": np.arange(n)}, weights=weights, cov=cov, reml=False)
+    found = np.vstack(ends(res))
+    assert found == approx(two_variances(y, K, np.diag(1 / weights)), abs=5e-3)
+    assert found[-1, 0] == 0
+
+
+STRUCTURED = {
+    "ar1": ("y ~ x + (1 | id)", {"residual": "ar1(t | id)"}),
+    "us": ("y ~ x", {"residual": "us(t | id)"}),
+    "variance": ("y ~ x + (1 | id)", {"variance": "~ arm"}),
+    "cov": ("y ~ x + (1 | id)", {"cov": {"id": kinship(np.arange(24))}}),
+    "cs term": ("y ~ x + cs(0 + arm | site, hom = TRUE)", {}),
+    "ar1 term": ("y ~ x + ar1(0 + factor(t) | id)", {}),
+}
+
+
+@pytest.mark.parametrize("name", STRUCTURED)
+def test_a_structured_fit_with_a_parameter_held_at_its_end_is_worse_by_the_cutoff(name):
+    (formula, options), data = STRUCTURED[name], trial()
+    res = linmix.fit(formula, data, reml=False, **options)
+    fixed, random = ends(res)
+    held = [
+        linmix.fit(formula.replace("~ x", f"~ offset({end} * x)"), data, reml=False, **options) for end in fixed[1]
+    ] + [linmix.fit(formula, data, reml=False, sigma=end, **options) for end in random[-1] if end > 0]
+    assert [each.deviance - res.deviance for each in held] == approx([CUTOFF] * len(held), abs=1e-4)
+
+
+def test_a_structures_sd_and_correlation():
+    data = trial()
+    res = linmix.fit("y ~ 1 + ar1(0 + factor(t) | site)", data, reml=False)
+    lags, same = (np.abs(np.subtract.outer(*[data[name].to_numpy()] * 2)) for name in ("t", "site"))
+
+    def deviance(sd, angle, sigma):
+        L = np.linalg.cholesky(sd**2 * np.sin(angle) ** lags * (same == 0) + sigma**2 * np.eye(len(data)))
+        white = linalg.solve_triangular(L, np.c_[np.ones(len(data)), data.y], lower=True)
+        return 2 * np.log(L.diagonal()).sum() + np.linalg.qr(white, "r")[1, 1] ** 2 + len(data) * np.log(2 * np.pi)
+
+    random = ends(res)[1]
+    held = [lambda x, sd=sd: deviance(sd, *x) for sd in random[0]]
+    held.append(lambda x: deviance(x[0], np.arcsin(random[4, 0]), x[1]))
+    assert [optimize.minimize(each, [1, 1]).fun - res.deviance for each in held] == approx([CUTOFF] * 3, abs=1e-3)
+
+
+def test_ends_on_the_boundary_are_exact():
+    random = ends(linmix.fit("flat ~ x + (x | g)", study()))[1]
+    assert random[:3, 0].tolist() == [0, 0, -1] and random[2, 1] == 1
+    assert (random[:2, 1] > 0.1).all()
+
+
+def test_a_better_optimum_is_not_hidden():
+    res = linmix.fit("y ~ x + (1 | g)", study(), reml=False)
+    fit, phi = res._fit, 3 * res._fit.optimum.phi
+    worse = Results(replace(fit, optimum=replace(fit.optimum, phi=phi, state=fit.criterion.at(phi))))
+    with pytest.warns(UserWarning, match=f"better optimum: its ML deviance is {res.deviance:.4f}"):
+        assert np.vstack(ends(worse)) == approx(np.vstack(ends(res)), rel=1e-5)
+
+
+def test_units_weights_order_and_reml_change_no_interval():
+    data, formula = study(), "y ~ x + (x | g)"
+    fixed, random = ends(linmix.fit(formula, data, weights="w", reml=False))
+    other = data.assign(y=data.y * 1e-9, x=data.x * 1e6, w=data.w * 100).sample(frac=1, random_state=0)
+    moved = ends(linmix.fit(formula, other, weights="w"))
+    assert moved[0] / [[1e-9], [1e-15]] == approx(fixed, rel=1e-5)
+    assert moved[1] / [[1e-9], [1e-15], [1], [1e-8]] == approx(random, rel=1e-5)
+
+
+def test_a_slope_on_a_calendar_year_has_the_same_intervals(load):
+    data, formula = load("sleepstudy"), "Reaction ~ Days + (Days | Subject)"
+    near, far = (np.vstack(ends(linmix.fit(formula, data.assign(Days=data.Days + shift)))) for shift in (0, 2000))
+    assert far[[1, 3, 5]] == approx(near[[1, 3, 5]], rel=1e-5)
+    assert -1 < far[4, 0] < far[4, 1] < -0.9999
+
+
+def test_the_looser_search_of_large_models_agrees(monkeypatch):
+    res = linmix.fit("y ~ x + (x | g) + (1 | c)", study())
+    exact = np.vstack(ends(res))
+    monkeypatch.setattr(profile, "CHEAP", 0)
+    assert np.abs((np.vstack(ends(res)) - exact) / np.diff(exact)).max() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda res: res.varcorr_int(), "its column zero is zero or collinear"),
+        (lambda res: res.varcorr_int(method="wald"), "method must be"),
+        (lambda res: res.conf_int(95, "profile"), "alpha must be"),
+        (lambda res: res.conf_int(method="profile", robust="CR2"), "are for method='wald'"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(linmix.InputError, match=message):
+        call(linmix.fit("y ~ x + (zero | g)", study().assign(zero=0.0)))
