@@ -58,9 +58,8 @@ def minimise(
         tick()
         step, gain, length = _propose(here, secant, radius)
         # The last step is taken unseen, so what counts is what it leaves, judging by the progress so far.
-        moving = (gain * np.maximum(10 * gain / np.maximum(earlier, 10 * gain + 1e-300), 1e-3) > tolerance) & (
-            remaining > 0
-        )
+        left = gain * np.maximum(10 * gain / np.maximum(earlier, 10 * gain + 1e-300), 1e-3)
+        moving = (left > tolerance) & (remaining > 0)
         if not moving.all():
             done = index[~moving]
             for kept, values in zip(found, (phi, step, here.value, here.units), strict=False):
@@ -119,4 +118,5 @@ def _correct(secant: Floats, here: Local, there: Local, step: Floats, near: Flag
     curvature = column.mT @ expected
     toward = expected / np.where(curvature > 0, curvature, np.inf)
     half = (miss - toward * (column.mT @ miss / 2)) * toward.mT
-    return np.where(near[:, None, None], secant + half + half.mT, 0.0)
+    # A correction that has made the curvature along the step negative would never be mended, so it is dropped.
+    return np.where(near[:, None, None] & (curvature > 0), secant + half + half.mT, 0.0)

@@ -81,9 +81,8 @@ def _search(criterion: Criterion, start: Floats, first: Local | None, read: Read
         points = further_starts(criterion, phi[doubtful])
         others = _descend(criterion, points.reshape(-1, criterion.count), np.tile(doubtful, len(points)), tick)
         # A descent that does not end is running towards σ = 0, where the likelihood may have no bound.
-        values = np.where(others.converged & ~criterion.degenerate(others.phi), others.value, np.inf).reshape(
-            len(points), -1
-        )
+        ended = others.converged & ~criterion.degenerate(others.phi)
+        values = np.where(ended, others.value, np.inf).reshape(len(points), -1)
         # The first start wins a tie, so that rounding does not choose among the points of a flat ridge.
         better = values.min(0) < found.value[doubtful] + np.where(found.converged[doubtful], -1e-6, 1e-3)
         if better.any():

@@ -67,10 +67,8 @@ class State:
         """As `at_scale`, for ML where each row of `L` (B, p) times γ is held at its value; and ∂ value / ∂ `values`."""
         axis = (self.cov_root @ L[..., None])[..., 0]
         spread = np.linalg.norm(axis, axis=1)
-        axis, miss = (
-            axis / spread[:, None],
-            ((L * (self.border.effects - self.sweep[:, -1, :-1])).sum(1) - values) / spread,
-        )
+        axis = axis / spread[:, None]
+        miss = ((L * (self.border.effects - self.sweep[:, -1, :-1])).sum(1) - values) / spread
         # That combination of Q leaves the fixed part, and what it explained joins the residual.
         state, along = copy.copy(self), axis[:, None] @ self._root[:, :-1]
         state._pivot, state.rss = self._pivot + miss**2, self.rss + miss**2
