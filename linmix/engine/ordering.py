@@ -110,7 +110,8 @@ def _parents(rows: Ints, columns: Ints, size: int) -> list[int]:
     from scipy.sparse.csgraph import minimum_spanning_tree
 
     # Only the edges that first join two components matter, and those are a spanning forest by their later end.
-    late, early = np.maximum(rows, columns), np.minimum(rows, columns)
+    # SciPy 1.14 takes only 32-bit indices here.
+    late, early = np.maximum(rows, columns, dtype=np.int32), np.minimum(rows, columns, dtype=np.int32)
     forest = minimum_spanning_tree(sparse.csr_array((late + 1.0, (late, early)), shape=(size, size))).tocoo()
     late, early = np.maximum(forest.row, forest.col), np.minimum(forest.row, forest.col)
     by_late = np.argsort(late)
