@@ -14,7 +14,7 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.design.columns import Basis, Column, as_factor, as_numbers, read_column, some, to_series
 from linmix.design.contrasts import NAMES, Named
-from linmix.design.levels import Coded, cross, match
+from linmix.design.levels import Coded, cross, match, spell
 from linmix.errors import InputError
 from linmix.formula.terms import TRUTHS
 
@@ -119,8 +119,12 @@ def _as_numeric(x: Any) -> Any:
     return as_numbers(x)
 
 
+def _as_integer(x: Any) -> Any:
+    return np.trunc(_as_numeric(x)) + 0.0  # no negative zero, which would be a level of its own
+
+
 def _factor(x: Any, levels: Any = None, labels: Any = None, ordered: bool = False) -> Coded:
-    coded = as_factor(x)
+    coded = replace(as_factor(x), contrast=Named("poly")) if ordered else as_factor(x)
     if levels is None:
         if labels is not None:
             raise InputError("labels need levels to say which is which")
@@ -132,7 +136,8 @@ def _factor(x: Any, levels: Any = None, labels: Any = None, ordered: bool = Fals
     if ((positions := match(listed, coded.levels)) < 0).any():
         raise InputError(f"the levels leave out {some(coded.levels[positions < 0].tolist())}")
     declared = pd.CategoricalDtype(names, bool(ordered))
-    return Coded(positions[coded.codes], names, declared=declared)[np.arange(len(coded))]
+    contrast = coded.contrast if ordered else None
+    return Coded(positions[coded.codes], names, declared=declared, contrast=contrast)[np.arange(len(coded))]
 
 
 def _with_contrast(x: Any, contrasts: Any = None, *, contr: Any = None, levels: Any = None, base: Any = None) -> Coded:
@@ -151,6 +156,18 @@ def _relevel(x: Any, ref: Any) -> Coded:
 def _interaction(*factors: Any) -> Coded:
     codes, cells = cross([as_factor(factor) for factor in factors])
     return as_factor(read_column(pd.Series(cells.labels))[0])[codes]
+
+
+def _paste(*parts: Any, sep: str = " ") -> Coded:
+    """Unlike those of `a:b`, combinations that join alike are one level."""
+    size = max((len(part) for part in parts if isinstance(part, Coded | np.ndarray)), default=1)
+    codes, cells = cross([as_factor(np.full(size, part) if np.isscalar(part) else part) for part in parts])
+    words = [np.array(_words(part.levels), dtype=object)[part.codes] for part in cells.parts]
+    return as_factor(read_column(pd.Series(list(map(sep.join, zip(*words, strict=True))), dtype=object))[0])[codes]
+
+
+def _words(levels: pd.Index) -> list[str]:
+    return [word.upper() if levels.dtype.kind == "b" else word for word in spell(levels, trim=True)]
 
 
 def _sd(x: pd.Series) -> float:
@@ -215,11 +232,19 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "pmin": Arithmetic(np.minimum),
     "pmax": Arithmetic(np.maximum),
     "as.numeric": _as_numeric,
+    "as.integer": _as_integer,
+    "as.character": _paste,
+    "paste": _paste,
+    "paste0": partial(_paste, sep=""),
+    "droplevels": as_factor,
+    **dict.fromkeys(("ordered", "as.ordered"), partial(_factor, ordered=True)),
     "ifelse": Foreign(np.where, by_row=True),
     "interaction": _interaction,
     "c": _concatenate,
     **{name: Foreign(getattr(np, name)) for name in ("mean", "median", "quantile", "min", "max")},
     "sd": Foreign(_sd),
 }
-CONSTANTS: dict[str, Any] = {**TRUTHS, "NULL": None, "None": None, "pi": np.pi, "np": np}
+# These would find nothing to act on.
+SEEK_MISSING = ("is.na", "isna", "isnull", "notna", "notnull", "isnan", "fillna", "nan_to_num", "ffill")
+CONSTANTS: dict[str, Any] = {**TRUTHS, "NULL": None, "None": None, "pi": np.pi, "Inf": np.inf, "np": np}
 CONTRASTS: dict[str, Any] = {**{name: Named(name) for name in NAMES}, **_CONTRAST_CALLS}  # named inside C()

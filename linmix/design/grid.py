@@ -25,7 +25,19 @@ from linmix.errors import InputError
 from linmix.formula.syntax import suggestion
 
 MAX_CELLS = 2_000_000  # in the part of the grid that one term needs
-_FACTOR_CALLS = ("factor", "as.factor", "C", "relevel", "interaction")
+_FACTOR_CALLS = (
+    "factor",
+    "as.factor",
+    "C",
+    "relevel",
+    "interaction",
+    "ordered",
+    "as.ordered",
+    "droplevels",
+    "as.character",
+    "paste",
+    "paste0",
+)
 
 Points = dict[str, Ints]  # per column, (cells,): a position among its axis's values
 

@@ -12,14 +12,24 @@ import pandas as pd
 
 from linmix.design.expressions import Call, Constant, Expression, Lookup, fold_constants, learn_variable, located
 from linmix.design.frames import Frame
-from linmix.design.functions import CONSTANTS, CONTRASTS, FUNCTIONS, OPERATORS, RESERVED, Arithmetic, Attribute, Foreign
+from linmix.design.functions import (
+    CONSTANTS,
+    CONTRASTS,
+    FUNCTIONS,
+    OPERATORS,
+    RESERVED,
+    SEEK_MISSING,
+    Arithmetic,
+    Attribute,
+    Foreign,
+)
 from linmix.design.table import Parts
 from linmix.design.transforms import LEARNERS
 from linmix.formula import Formula, Node, Term, parse_formula
 from linmix.formula.syntax import suggestion
 
 _ABSENT = object()
-_SETTINGS = ("knots", "Boundary.knots", "boundary_knots", "levels", "labels", "contrasts", "contr", "bins")
+_SETTINGS = ("knots", "Boundary.knots", "boundary_knots", "levels", "labels", "contrasts", "contr", "bins", "breaks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +122,7 @@ class _Binder:
         if node.kind != "call" and node.kind not in OPERATORS:
             raise node.error("This cannot stand inside a call.")
         function, args = self.function(node) if node.kind == "call" else (OPERATORS[node.kind], [])
-        has_settings = node.kind == "%in%" or node.value in (*LEARNERS, "factor", "C", "relevel")
+        has_settings = node.kind == "%in%" or node.value in (*LEARNERS, "factor", "ordered", "C", "relevel")
         options = {}
         for arg in node.args:
             if arg.kind != "keyword":
@@ -144,6 +154,11 @@ class _Binder:
         name = node.value
         if name in RESERVED or name in LEARNERS:
             return RESERVED.get(name) or LEARNERS[name], []
+        if name in SEEK_MISSING or name.rpartition(".")[2] in SEEK_MISSING:
+            raise node.error(
+                "Rows with missing values are dropped before the formula is evaluated, so this would see none. "
+                "Make it a column of the data."
+            )
         function = self.outside(node, {"np": np})
         if isinstance(function, np.ufunc) and function.nout == 1 and function.signature is None:
             return Arithmetic(function), []

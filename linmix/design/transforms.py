@@ -1,4 +1,4 @@
-"""Transforms that learn from the rows: `scale`, `poly`, `bs` and `ns`, with R's arguments and R's values.
+"""Transforms that learn from the rows: `scale`, `poly`, `bs`, `ns` and `cut`, with R's arguments and R's values.
 
 Each takes a `Sample` of its column and returns a function that gives the same transform of any other rows.
 """
@@ -10,18 +10,21 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.design.columns import Basis
+from linmix.design.columns import Basis, some
+from linmix.design.levels import Coded
 from linmix.design.table import Parts, Table, check_room
 from linmix.errors import InputError
 
 MAX_BASIS = 100
 
-Transform = Callable[[Floats], Floats | Basis]
+Transform = Callable[[Floats], Floats | Basis | Coded]
 
 
 @dataclass(frozen=True)
@@ -167,4 +170,40 @@ def _knots(x: Sample, df: Any, least_df: int, knots: Any, boundary: Any, degree:
     return np.pad(np.concatenate([[low], inner, [high]]), degree, mode="edge")
 
 
-LEARNERS: dict[str, Callable[..., Transform]] = {"scale": scale, "center": center, "poly": poly, "bs": bs, "ns": ns}
+def cut(x: Sample, breaks: Any, labels: Any = None, include_lowest: bool = False, right: bool = True) -> Transform:
+    if np.size(breaks) == 1:
+        low, high = x.total(lambda x: (-x.min(), x.max()), np.maximum) * [-1, 1]
+        edges = np.linspace(low, high, _count("the number of intervals", breaks, 2) + 1)
+        edges[[0, -1]] += (high - low) / 1000 * np.array([-1, 1])
+    else:
+        edges = np.sort(np.array(breaks, dtype=float).ravel()) + 0.0  # no label shows a negative zero
+    if len(edges) < 2 or not (np.diff(edges) > 0).all():
+        raise InputError("it needs two or more breaks, all different")
+    names = _intervals(edges, include_lowest, right) if labels is None else labels
+    if np.shape(names) != (len(edges) - 1,) or len(set(names)) < len(names):
+        raise InputError(f"it needs a label of its own for each of the {len(edges) - 1} intervals")
+    return partial(_bin, edges, pd.CategoricalDtype(names), include_lowest, right)
+
+
+def _intervals(edges: Floats, include_lowest: bool, right: bool) -> list[str]:
+    spellings = ([f"{edge:.{digits}g}".replace("inf", "Inf") for edge in edges] for digits in range(3, 18))
+    words = next(words for words in spellings if len(set(words)) == len(words))
+    names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(words)]
+    if include_lowest:
+        names[0] = "[" + names[0][1:]
+        names[-1] = names[-1][:-1] + "]"
+    return names
+
+
+def _bin(edges: Floats, declared: pd.CategoricalDtype, include_lowest: bool, right: bool, x: Floats) -> Coded:
+    outside = (x < edges[0]) | (x > edges[-1]) | ((x == edges[0 if right else -1]) & (not include_lowest))
+    if outside.any():
+        raise InputError(
+            f"no interval holds {some(np.unique(x[outside]).tolist())}. Widen the breaks, or for a value on the "
+            "outermost one write include.lowest = TRUE"
+        )
+    codes = np.searchsorted(edges[1:-1], x, side="left" if right else "right")
+    return Coded(codes, declared.categories, declared=declared)[np.arange(len(x))]
+
+
+LEARNERS: dict[str, Callable[..., Transform]] = {each.__name__: each for each in (scale, center, poly, bs, ns, cut)}

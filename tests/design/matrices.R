@@ -25,7 +25,12 @@ formulas <- c(
   "bs(x)", "bs(x, df = 5)", "bs(x, 4, degree = 1)", "0 + bs(x, df = 5, intercept = TRUE)", "bs(ties, df = 5)",
   "bs(x, knots = c(3, 6), Boundary.knots = c(0, 10))", "ns(x)", "ns(x, 2)", "ns(x, df = 4)", "ns(ties, 3)",
   "0 + ns(x, df = 3, intercept = TRUE)", "ns(x, knots = 4:5)", "ns(x, df = 3, Boundary.knots = c(2, 8))",
-  "ns(x, knots = quantile(x, c(0.25, 0.5)))"
+  "ns(x, knots = quantile(x, c(0.25, 0.5)))",
+  "cut(k, 2)", "cut(ties, c(-Inf, 0, 3, Inf))", "cut(k, c(2, 5, 10), include.lowest = TRUE)",
+  "cut(k, breaks = c(10, 2, 5), right = FALSE, include.lowest = TRUE, labels = c('low', 'high'))",
+  "ordered(k) * b", "as.ordered(a)", "ordered(a, levels = c('q', 'r', 'p'))", "factor(k, ordered = TRUE)",
+  "as.integer(3 * z) + as.integer(x > 4)", "as.character(k)", "droplevels(factor(a))", "paste(b, a)",
+  "paste0('k', k, z > 9)", "paste(a, 1, sep = '_')"
 )
 
 matrices <- function(right) {
