@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from linmix.inference.problem import Problem
 
 CHUNK_NUMBERS = 2**21  # in the responses of one chunk and their cross-products
 CHUNK_FITS = 1000
+TRIALS = 10  # responses of noise that must all be refused before their design is
 LARGEST = 1e150  # of a response whose squares can be added up
 
 
@@ -47,8 +49,13 @@ def refit(problem: Problem, reml: bool, response: Floats, progress: bool | None 
 def accept(problem: Problem, reml: bool) -> Fitted:
     """A fit to noise. It refuses a design that no response could be fitted on, and is the `like` of a batch."""
     design = problem.design
-    y = noise(design.rows, 1)[0] * (problem.sigma or 1)
-    return refit(problem, reml, y if design.offset is None else y + design.offset)
+    # With few groups, the likelihood of structured errors is unbounded for some responses and not for others.
+    draws = noise(design.rows, 1 if problem.independent_errors else TRIALS) * (problem.sigma or 1)
+    *first, last = draws if design.offset is None else draws + design.offset
+    for y in first:
+        with suppress(InputError):
+            return refit(problem, reml, y)
+    return refit(problem, reml, last)
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,7 +44,7 @@ def coef(fit: Fitted) -> dict[str, pd.DataFrame]:
 def blups(fit: Fitted, kind: str, se: str, alpha: float) -> pd.DataFrame:
     recipe = fit.recipe
     if not recipe.random:
-        raise InputError(f"{recipe.formula!r} has no random terms, and so no BLUPs.")
+        raise InputError(f"blups predicts random effects, and {recipe.formula!r} has no random terms.")
     frames = coef(fit) if kind == "total" else ranef(fit)
     targets = [target_of(fit, f, kind) for f in range(len(recipe.factors))]
     pairs = list(zip(recipe.factors, targets, strict=True))

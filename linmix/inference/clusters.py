@@ -34,7 +34,7 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
         groups[model.repeats.group_name] = model.repeats.groups
         if coupled := [design.recipe.factors[f].name for f in sorted(model.coupled())]:
             raise InputError(
-                f"Robust errors are not available where {model.repeats.text} correlates rows in different levels of "
+                f"CR2 errors are not available where {model.repeats.text} correlates rows in different levels of "
                 f"{coupled[0]}. Leave out its random terms, or use ddf='kenward-roger' without robust=."
             )
     if cluster is None:
@@ -47,12 +47,12 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
         if enclosing(own, found) is None:
             what = "random effects" if group in factors else "correlated errors"
             raise InputError(
-                f"Robust errors need clusters that are independent of each other, but the {what} of "
+                f"CR2 errors need clusters that are independent of each other, but the {what} of "
                 f"{group} cross {name}. Pass a cluster= that holds whole levels of every grouping factor, "
                 "or use ddf='kenward-roger' without robust=."
             )
     if not found.any():
-        raise InputError("Robust errors need at least two clusters, and cluster= has one value in the rows used.")
+        raise InputError("CR2 errors need at least two clusters, and cluster= has one value in the rows used.")
     return found
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from linmix.arrays import Rows
+from linmix.engine.responses import Totals, weigh
 from linmix.inference.fitted import Fitted
 
 
@@ -43,9 +47,13 @@ def squares(fit: Fitted) -> Squares:
     return Squares(float(explained @ explained) * bool(df_model), float(fit.state.rss[0]), df_model, fit.state.df)
 
 
+def _moments(chunks: Iterable[Rows], centre: float) -> Totals:
+    powers = (weigh(rows, (rows.y - centre) ** np.arange(3)[:, None]).sum(1) for rows in chunks)
+    return sum((Totals((each,)) for each in powers), Totals())
+
+
 def centered_tss(fit: Fitted) -> float:
     if fit.basis.ones is not None:
         return sum(squares(fit)[:2])
-    y, weights = fit.design.rows.y, fit.design.weights
-    deviations = y - np.average(y, weights=weights)
-    return float(deviations @ (deviations if weights is None else deviations * weights))
+    weight, total, _ = fit.design.fold(partial(_moments, centre=0.0)).arrays[0]
+    return float(fit.design.fold(partial(_moments, centre=total / weight)).arrays[0][2])

@@ -101,7 +101,7 @@ def power(
     check_alpha(alpha)
     hypotheses = batch_tests.term_hypotheses(truth.like, type)
     if not hypotheses:
-        raise InputError("The formula has no fixed term to test. For the intercept, write it as a column of ones.")
+        raise InputError("power has no fixed term to test. For the intercept, write it as a column of ones.")
     found = replicate(truth, partial(_read, hypotheses=hypotheses), n, seed, executor, progress, "Power")
     if not found.converged.any():
         raise InputError(f"No simulated study could be fitted. {next(iter(found.refused.values()), '')}".strip())

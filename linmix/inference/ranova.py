@@ -27,7 +27,10 @@ def ranova(fit: Fitted, progress: bool | None) -> pd.DataFrame:
     fits, tests = [], []
     with Progress(progress, "Testing", "fits", len(dropped)) as tick:
         for t, _, left in dropped:
-            small = Fitted.of(replace(fit.problem, design=with_term(fit.design, t, left)), fit.reml)
+            design = with_term(fit.design, t, left)
+            names = {factor.name for factor in design.recipe.factors}
+            cov = {name: known for name, known in fit.problem.cov.items() if name in names}
+            small = Fitted.of(replace(fit.problem, design=design, cov=cov), fit.reml)
             lost = [0] * len(terms)
             lost[t] = len(terms[t].names) - (0 if left is None else len(left.names))
             if free_parameters(small) < free_parameters(fit):

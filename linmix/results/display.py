@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from linmix.inference import components, residuals
+from linmix.inference import components, least_squares, residuals
 from linmix.inference.notes import notes
 from linmix.inference.testers import df_notes
 from linmix.report.summary import Explained, Summary, quantiles
@@ -19,7 +19,7 @@ class Display(Tests):
             spread = quantiles(fit.scaled_residuals * (fit.scale**0.5 if plain else 1))
         explained = None
         if plain:
-            squares = self._squares
+            squares = least_squares.squares(fit)
             explained = Explained(
                 rsquared=squares.rsquared,
                 rsquared_adj=squares.rsquared_adj,

@@ -160,47 +160,42 @@ class Estimates:
         """Each level's own coefficients, fixed plus random: for each grouping factor a frame of levels by terms."""
         return blups.coef(self._fit)
 
-    @property
-    def _squares(self) -> least_squares.Squares:
+    def _plain(self, wanted: str) -> Fitted:
         if not self._fit.problem.least_squares:
-            raise _OnlyLeastSquaresError("Only a least-squares fit has sums of squares. See r2() and anova().")
-        return least_squares.squares(self._fit)
+            raise _OnlyLeastSquaresError(f"Only a least-squares fit has {wanted}. See r2() and anova().")
+        return self._fit
 
     @property
     def rsquared(self) -> float:
         """R², about the mean whenever the model can fit a constant. Least squares only, as are the next six."""
-        return self._squares.rsquared
+        return least_squares.squares(self._plain("rsquared")).rsquared
 
     @property
     def rsquared_adj(self) -> float:
         """R², adjusted for the degrees of freedom."""
-        return self._squares.rsquared_adj
+        return least_squares.squares(self._plain("rsquared_adj")).rsquared_adj
 
     @property
     def fvalue(self) -> float:
         """The F statistic of all terms together; NaN if there are none."""
-        return self._squares.fvalue
+        return least_squares.squares(self._plain("fvalue")).fvalue
 
     @property
     def f_pvalue(self) -> float:
         """The p-value of `fvalue`."""
-        return self._squares.f_pvalue
+        return least_squares.squares(self._plain("f_pvalue")).f_pvalue
 
     @property
     def ess(self) -> float:
         """The explained sum of squares."""
-        return self._squares.ess
+        return least_squares.squares(self._plain("ess")).ess
 
     @property
     def ssr(self) -> float:
         """The residual sum of squares."""
-        return self._squares.ssr
+        return least_squares.squares(self._plain("ssr")).ssr
 
     @property
     def centered_tss(self) -> float:
         """The total sum of squares about the mean."""
-        return (
-            self.ess + self.ssr
-            if self._squares and self._fit.basis.ones is not None
-            else least_squares.centered_tss(self._fit)
-        )
+        return least_squares.centered_tss(self._plain("centered_tss"))

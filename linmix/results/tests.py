@@ -89,9 +89,11 @@ class Tests(Estimates):
         """Two-sided, from the t with Satterthwaite's df."""
         return self._by_coefficient(self.coef_table()["p"].to_numpy(copy=True))
 
-    def _restrictions(self, hypothesis: Any) -> tuple[Restrictions, Floats, Floats]:
+    def _restrictions(self, caller: str, hypothesis: Any) -> tuple[Restrictions, Floats, Floats]:
         """The user's hypothesis, its rows in the engine's basis, and their estimates."""
         fit, kept = self._fit, self._fit.basis.kept
+        if not fit.p:
+            raise InputError(f"{caller} tests fixed effects, and {self.formula!r} has none.")
         found = restrictions(hypothesis, fit.names, sorted(set(fit.recipe.x_names) - set(fit.names)))
         return found, found.matrix @ fit.basis.fixed[kept], found.matrix @ fit.beta[kept]
 
@@ -125,7 +127,7 @@ class Tests(Estimates):
         age + age:Sex[T.Male] = 0.5     0.784  0.086  25.0  3.307  0.003  0.607  0.961
         """
         check_alpha(alpha)
-        found, L, estimate = self._restrictions(hypothesis)
+        found, L, estimate = self._restrictions("t_test", hypothesis)
         columns = _t_tests(self._tester(ddf, robust, cluster), L, estimate, found.null)
         half = t_quantiles(columns["df"], alpha) * columns["se"]
         return pd.DataFrame(columns | {"lower": estimate - half, "upper": estimate + half}, index=found.labels)
@@ -144,7 +146,7 @@ class Tests(Estimates):
         >>> res.f_test("group[ctrl] = group[trt1] = group[trt2]").round(3).to_dict()
         {'num_df': 2.0, 'den_df': 27.0, 'F': 4.846, 'p': 0.016}
         """
-        found, L, estimate = self._restrictions(hypothesis)
+        found, L, estimate = self._restrictions("f_test", hypothesis)
         keep = independent(found.matrix, found.null)
         test = self._tester(ddf, robust, cluster).f_test(L[keep], (estimate - found.null)[keep])
         return pd.Series(test, index=FTest._fields, dtype=float)
