@@ -15,7 +15,7 @@ from linmix.arrays import Floats
 from linmix.design import build
 from linmix.design.repeated import read_options, variance_design
 from linmix.errors import InputError
-from linmix.inference.arguments import check_reml, check_sigma
+from linmix.inference.arguments import check_flag, check_sigma
 from linmix.inference.fitted import Fitted
 from linmix.inference.problem import Problem
 from linmix.inference.relatives import read_cov
@@ -86,7 +86,7 @@ class Model:
 
     def fit(self, reml: bool = True, *, progress: bool | None = None) -> Results:
         """Fit the model. It can be fitted again, and by the other method."""
-        check_reml(reml)
+        check_flag("reml", reml)
         if self._problem.design.recipe.response is None:
             raise InputError(f"The formula {self._problem.design.recipe.formula!r} needs a response, left of the ~.")
         return Results(Fitted.of(self._problem, bool(reml), progress))

@@ -6,6 +6,8 @@ import sys
 import time
 from typing import Any, Self
 
+from linmix.errors import InputError
+
 DELAY = 2.0  # seconds
 
 
@@ -17,6 +19,8 @@ class Progress:
     """
 
     def __init__(self, show: bool | None, title: str, unit: str, total: int | None = None) -> None:
+        if not isinstance(show, bool | None):
+            raise InputError(f"progress must be True, False or None, not {show!r}.")
         self._show, self._options = show, {"desc": title, "unit": f" {unit}", "total": total}
         self._due = time.monotonic() + (0 if show else DELAY)
         self._count = 0

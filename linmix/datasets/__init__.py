@@ -50,7 +50,7 @@ def load(name: str) -> pd.DataFrame:
     0  249.5600     0     308
     1  258.7047     1     308
     """
-    if name not in NAMES:
+    if not isinstance(name, str) or name not in NAMES:
         by_lower_case = {known.lower(): known for known in NAMES}
         nearest = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.4)
         hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

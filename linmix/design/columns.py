@@ -6,6 +6,8 @@ import datetime
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -63,7 +65,7 @@ def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, F
         if not all_finite(values):
             missing = np.isnan(values) if missing is None else missing | np.isnan(values)
         return values, missing
-    coded = _code(series)
+    coded = _code(series.astype(object) if dtype.kind == "S" else series)
     missing = coded.codes < 0
     if not coded.is_factor and coded.levels.dtype.kind in "iuf":
         return coded.levels.to_numpy()[coded.codes], missing
@@ -103,13 +105,20 @@ def _plain(values: pd.Index) -> pd.Index:
         return values.astype(str)
     items = values.tolist()
     kind = pd.api.types.infer_dtype(items)
-    if kind == "decimal":
-        return pd.Index(items, dtype=float)
+    if kind in ("decimal", "mixed", "mixed-integer") and all(map(_is_number, items)):
+        rounded = pd.Index(list(map(float, items)))
+        # Long identifiers, as a database hands them over, must stay apart.
+        is_long = np.abs(rounded).max() >= 2**53 and all_finite(rounded.to_numpy())
+        return pd.Index(list(map(int, items))) if is_long and all(item == int(item) for item in items) else rounded
     if kind == "date":
         return pd.DatetimeIndex(items)
     if kind.startswith("mixed") and kind != "mixed-integer-float":
         return pd.Index(spell(values))
     return pd.Index(items)
+
+
+def _is_number(item: object) -> bool:
+    return isinstance(item, Real | Decimal) and not isinstance(item, bool)
 
 
 def to_series(column: Column) -> pd.Series:

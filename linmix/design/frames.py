@@ -26,7 +26,9 @@ class Frame:
             try:
                 data = pd.DataFrame(dict(data), copy=False)
             except (ValueError, TypeError) as error:
-                raise InputError(f"The dict of columns does not make a frame: {error}") from error
+                raise InputError(
+                    f"The dict of columns does not make a frame: {error}. Each needs a list, all of one length."
+                ) from error
         self.is_pandas = isinstance(data, pd.DataFrame)
         if self.is_pandas or is_partitioned(data):
             self.data, keys = data, data.columns.tolist()
@@ -41,13 +43,16 @@ class Frame:
                     f"The data must be a pandas, polars, Arrow or Dask frame or a dict of columns, not "
                     f"{type(data).__name__}. Read a file, or collect a lazy frame, first."
                 ) from error
+            except narwhals.exceptions.DuplicateError as error:
+                raise InputError(f"Some columns of the data share a name. Rename all but one. {error}") from error
             keys, self.index = self.data.columns, pd.RangeIndex(len(self.data))
-        self.keys: dict[str, Any] = dict(zip(map(str, keys), keys, strict=True))
+        self._names = list(map(str, keys))
+        self.keys: dict[str, Any] = dict(zip(self._names, keys, strict=True))
 
     def __getitem__(self, name: str) -> pd.Series:
+        if len(self.keys) < len(self._names) and (count := self._names.count(name)) > 1:
+            raise InputError(f"The data has {count} columns named {name!r}. Rename all but one.")
         column = self.data[self.keys[name]]
-        if isinstance(column, pd.DataFrame):
-            raise InputError(f"The data has {column.shape[1]} columns named {name!r}. Rename all but one.")
         return column if self.is_pandas else _from_narwhals(column)
 
     def line_up(self, values: Any, name: str) -> pd.Series:
@@ -59,6 +64,8 @@ class Frame:
                 )
             return values.reindex(self.index)
         shape = (len(values),) if isinstance(values, list | tuple) else np.shape(values)
+        if not all(isinstance(size, int) for size in shape):
+            raise InputError(f"The values of {name} are not at hand. Compute them first.")
         if shape != self.index.shape:
             raise InputError(f"Expected a value of {name} for each of {len(self.index):,} rows, not the shape {shape}.")
         return pd.Series(values)
@@ -72,8 +79,16 @@ def _from_narwhals(column: Any) -> pd.Series:
     if column.dtype == narwhals.Enum:
         return pd.Series(pd.Categorical(column.to_numpy(), categories=column.dtype.categories, ordered=True))
     if column.implementation.is_pyarrow():
-        return pd.Series(pd.arrays.ArrowExtensionArray(column.to_native()))
+        values = column.to_native()
+        # pandas has no dtype for Arrow's views, in which polars hands over text.
+        return pd.Series(
+            pd.arrays.ArrowExtensionArray(values.cast("large_string") if values.type == "string_view" else values)
+        )
+    if column.dtype in (narwhals.Int128, narwhals.UInt128):
+        return pd.Series(column.to_list(), dtype=object)
     if column.dtype.is_integer() and column.null_count():
         return pd.Series(pd.array(column.to_list()))
     values = column.to_numpy()
+    if column.dtype == narwhals.Datetime and column.dtype.time_zone:  # NumPy has no zones, and gets UTC
+        return pd.Series(values).dt.tz_localize("UTC").dt.tz_convert(column.dtype.time_zone)
     return pd.Series(values if values.ndim == 1 else list(values), copy=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ def make_recipe(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None)
         GroupingFactor(":".join(names), columns_of(plan.variables[name] for name in names), survey.groups[i])
         for i, names in enumerate(plan.factors)
     )
+    _check_distinct("grouping factors", [factor.name for factor in factors])
+    _check_distinct("terms", [":".join(term) for term in plan.formula.fixed.terms])
     layout = _layout(plan, plan.formula.fixed, variables, is_fixed=True)
     random = tuple(_random(plan, bar, variables, survey) for bar in plan.formula.bars)
     return Recipe(plan, variables, factors, random, layout, survey.measures)
@@ -93,10 +95,14 @@ def _layout(plan: Plan, terms: Terms, variables: Mapping[str, Variable], *, is_f
             f"The term {':'.join(widest.term)} has {widest.width:,} of {layout.width:,} columns, whose cross-products "
             f"would take {layout.width**2 // 2**17:,} MiB. The limit for {what} is {limit:,} columns."
         )
-    if len(set(layout.names)) < layout.width:
-        name = Counter(layout.names).most_common(1)[0][0]
-        raise InputError(f"Two columns of {what} would both be labelled {name!r}. Rename the data's column.")
+    _check_distinct(f"columns of {what}", layout.names)
     return layout
+
+
+def _check_distinct(what: str, labels: Sequence[str]) -> None:
+    if len(set(labels)) < len(labels):
+        label = Counter(labels).most_common(1)[0][0]
+        raise InputError(f"Two {what} would both be labelled {label!r}. Rename the data's column.")
 
 
 def _random(plan: Plan, bar: Bar, variables: Mapping[str, Variable], survey: Survey) -> RandomTerm:

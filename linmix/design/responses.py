@@ -80,7 +80,7 @@ def read_responses(design: Design, data: Any, Y: Any) -> Responses:
 
 
 def lists_names(Y: Any) -> bool:
-    return isinstance(Y, list | tuple | pd.Index | np.ndarray) and np.ndim(Y[:1]) == 1
+    return np.ndim(Y[:1]) == 1 if isinstance(Y, list | tuple) else isinstance(Y, pd.Index | np.ndarray) and Y.ndim == 1
 
 
 def _as_frame(frame: Frame, Y: Any) -> tuple[Frame, list[Any]]:

@@ -1,10 +1,13 @@
-"""The limit on the memory that a fit may take."""
+"""The limits on the memory that a fit may take, and on the size of its numbers."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
+from linmix.arrays import Floats
+
 MEMORY_LIMIT = 8 * 2**30
+MAX_SQUARES = 1e240  # a column's weighted sum of squares, and its inverse
 
 
 class TooLargeError(Exception):
@@ -13,6 +16,19 @@ class TooLargeError(Exception):
     def __init__(self, size: float, factors: Iterable[int]) -> None:
         self.size, self.factors = size, tuple(factors)
         super().__init__(self.size, self.factors)
+
+
+class OutOfRangeError(Exception):
+    """The squares of a `column`, counted among those of X, y and the random terms, overflow or underflow."""
+
+    def __init__(self, column: int) -> None:
+        self.column = column
+        super().__init__(column)
+
+
+def check_range(squares: Floats) -> None:
+    if not (usable := (squares == 0) | ((squares > 1 / MAX_SQUARES) & (squares < MAX_SQUARES))).all():
+        raise OutOfRangeError(int(usable.argmin()))
 
 
 def reserve(numbers: float, factors: Iterable[int]) -> None:

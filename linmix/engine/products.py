@@ -13,6 +13,7 @@ from linmix.arrays import Floats, Ints, Rows, Source
 from linmix.engine.blocks import sandwich
 from linmix.engine.conditioning import Conditioner
 from linmix.engine.layout import Layout
+from linmix.engine.limits import check_range
 from linmix.engine.sums import Links, Sums, accumulate, factor_columns
 from linmix.engine.threads import one_thread
 
@@ -95,6 +96,8 @@ def cross_products(source: Source, layout: Layout) -> Products:
     A response that X explains entirely has e = 0.
     """
     sums = given = source.fold(partial(_sums, layout=layout, plan=None))
+    squares = [given.gram.diagonal()[:-1], *(_term_gram(given, layout, t).diagonal() for t in range(len(layout.terms)))]
+    check_range(np.concatenate(squares))
     total, weight = given.gram[-1, :-1], given.gram[-1, -1]
     spread = np.sqrt(np.maximum(given.gram.diagonal()[:-1] - total * total / weight, 0))
     spread[-1] = 0
@@ -140,6 +143,7 @@ class _Redo:
             yield replace(rows, Z=Z), np.concatenate([rows.y[None], formed])
 
 
+@np.errstate(over="ignore", invalid="ignore")  # `cross_products` refuses what overflows
 def _sums(chunks: Iterable[Rows], layout: Layout, plan: _Redo | None) -> Sums:
     """The sums of the working columns."""
     if plan is None:

@@ -88,7 +88,7 @@ def _level_rows(fit: Fitted, level: Any, group: str | None) -> Ints:
         groups.setdefault(model.repeats.group_name, (model.repeats.group_cells.labels, model.repeats.groups))
     if not groups:
         raise InputError("marginal_cov needs a level of a grouping factor, and the model has no random terms.")
-    if group is not None and group not in groups:
+    if group is not None and not (isinstance(group, str) and group in groups):
         raise InputError(f"{group!r} is not a grouping factor of the model: those are {', '.join(groups)}.")
     codes = {name: int(match(groups[name][0], pd.Index([level]))[0]) for name in (groups if group is None else [group])}
     found = [name for name, code in codes.items() if code >= 0]

@@ -181,7 +181,10 @@ def _choose(fit: Fitted, f: int | None, levels: Any) -> tuple[Ints, Ints, Ints]:
     factor = fit.recipe.factors[f]
     chosen = evenly(factor.size, MAX_LINES)
     if levels is not None:
-        labels = pd.Index(list(levels) if pd.api.types.is_list_like(levels) else [levels]).unique()
+        listed = list(levels) if pd.api.types.is_list_like(levels) else [levels]
+        if not all(map(pd.api.types.is_hashable, listed)):
+            raise InputError(f"levels= takes a plain list of levels of {factor.name}, not one of lists.")
+        labels = pd.Index(listed).unique()
         if not 0 < len(labels) <= MAX_LINES:
             raise InputError(f"levels= takes 1 to {MAX_LINES} levels of {factor.name}, not {len(labels):,}.")
         if ((chosen := match(factor.levels, labels)) < 0).any():

@@ -45,7 +45,8 @@ def _weights(fit: Fitted, new: NewRows, data: Any, weights: Any) -> Floats:
     if isinstance(weights, str) and weights not in frame.keys:
         raise InputError(missing_column(weights, frame, "The new data"))
     if not isinstance(weights, str):
-        weights = frame.line_up(np.full(len(new.index), weights) if np.ndim(weights) == 0 else weights, "weights")
+        is_one = not isinstance(weights, list | tuple) and np.ndim(weights) == 0
+        weights = frame.line_up(np.full(len(new.index), weights) if is_one else weights, "weights")
     table = read_table({}, new.index, frame[weights] if isinstance(weights, str) else weights.rename("weights"))
     # A row whose weight is missing or zero has no interval.
     return _on(new, table, table.weights)

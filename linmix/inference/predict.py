@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from linmix.engine.products import Basis
 from linmix.engine.responses import z_times
 from linmix.engine.state import State
 from linmix.errors import InputError
-from linmix.inference.arguments import factor_named
+from linmix.inference.arguments import check_flag, factor_named
 from linmix.inference.conditional import Conditional, chunk_rows
 from linmix.inference.corrected import corrected_errors
 from linmix.inference.estimable import NullSpace
@@ -36,7 +36,7 @@ def chosen_factors(recipe: Recipe, re: Any) -> tuple[int, ...]:
     """The grouping factors whose BLUPs `re` asks for."""
     if isinstance(re, bool | np.bool_):
         return tuple(range(len(recipe.factors) * bool(re)))
-    if not isinstance(re, Iterable):
+    if not isinstance(re, str) and not pd.api.types.is_list_like(re):
         raise InputError(f"re must be True, False or a list of grouping factors, not {re!r}.")
     return tuple(sorted({factor_named(recipe, name) for name in ([re] if isinstance(re, str) else re)}))
 
@@ -56,8 +56,7 @@ class Predictor:
 
     @classmethod
     def of(cls, fit: Fitted, null: NullSpace, re: Any, allow_new_levels: bool) -> Predictor:
-        if not isinstance(allow_new_levels, bool | np.bool_):
-            raise InputError(f"allow_new_levels must be True or False, not {allow_new_levels!r}.")
+        check_flag("allow_new_levels", allow_new_levels)
         factors = chosen_factors(fit.recipe, re)
         return cls(fit.recipe, fit.layout, fit.basis, fit.beta, fit.state.b, null, factors, allow_new_levels)
 

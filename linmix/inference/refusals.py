@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from linmix.design import Design
 from linmix.engine.identify import RESIDUAL, UnidentifiedError
-from linmix.engine.limits import MEMORY_LIMIT, TooLargeError
+from linmix.engine.limits import MEMORY_LIMIT, OutOfRangeError, TooLargeError
 from linmix.engine.search import Optimum, PerfectFitError
 from linmix.engine.series import ERRORS
 from linmix.errors import InputError
@@ -21,6 +21,13 @@ def in_users_words(design: Design, errors: ErrorModel | None = None) -> Iterator
         yield
     except TooLargeError as error:
         raise InputError(_too_large(design, errors, error)) from None
+    except OutOfRangeError as error:
+        recipe = design.recipe
+        names = [*recipe.x_names, recipe.response or "y", *(name for term in recipe.random for name in term.names)]
+        raise InputError(
+            f"The values of {names[error.column]} are too large or too small to be squared, with any weights. "
+            "Change the units, and look for a code that stands for a missing value."
+        ) from None
     except UnidentifiedError as error:
         if errors is not None and RESIDUAL in error.terms:
             raise InputError(_clash(design, errors, error.terms)) from None

@@ -56,7 +56,10 @@ def _read(frame: Any, factor: GroupingFactor) -> Known:
             f"{what} must be a pandas frame with the levels of {factor.name} as its index and columns, so that they "
             "are matched by label: pd.DataFrame(K, index=levels, columns=levels)."
         )
-    labels, columns = (pd.Index(each.tolist(), tupleize_cols=False) for each in (frame.index, frame.columns))
+    labels, columns = (
+        each if each.dtype.kind == "f" else pd.Index(each.tolist(), tupleize_cols=False)
+        for each in (frame.index, frame.columns)
+    )
     for each in (labels, columns):
         if not each.is_unique:
             raise InputError(f"{what} has some labels twice: {some(each[each.duplicated()].unique().tolist())}.")

@@ -63,7 +63,9 @@ def stated_roots(varcorr: Any, recipe: Recipe, known: Sequence[Floats]) -> tuple
         raise InputError("varcorr must be a frame like a fit's varcorr, or a dict such as {'subject': variance}.")
     groups, scale = dict(groups), None
     if "Residual" in groups and all(factor.name != "Residual" for factor in recipe.factors):
-        residual = _numbers(groups.pop("Residual"), "The residual variance")
+        groups[None] = groups.pop("Residual")
+    if None in groups:
+        residual = _numbers(groups.pop(None), "The residual variance")
         if residual.ndim or not residual > 0:
             raise InputError(f"The residual variance must be one positive number, not {residual}.")
         scale = float(residual)
@@ -121,8 +123,8 @@ def _root(entries: Entries, names: Sequence[str], text: str) -> Floats:
     return sds[:, None] * symmetric_root(correlation)
 
 
-def _from_table(table: pd.DataFrame) -> dict[str, Any]:
-    """From the rows of a fit's `varcorr`, which may have either or both of `vcov` and `sdcor`."""
+def _from_table(table: pd.DataFrame) -> dict[str | None, Any]:
+    """From the rows of a fit's `varcorr`, which may have either or both of `vcov` and `sdcor`. None is the residual."""
     columns = [name for name in ("vcov", "sdcor") if name in table]
     if not columns or not {"group", "term1"} <= set(table.columns):
         raise InputError("A frame given as varcorr needs the columns group, term1, term2, and vcov or sdcor.")
@@ -142,7 +144,8 @@ def _from_table(table: pd.DataFrame) -> dict[str, Any]:
                 f"In varcorr, vcov and sdcor disagree for {' '.join(dict.fromkeys(keys[differ.argmax()])).strip()}. "
                 "After changing one of these columns, drop the other."
             )
-    groups: dict[str, Any] = {}
+    groups: dict[str | None, Any] = {}
     for (group, a, b), value in zip(keys, values if vcov is None else vcov, strict=True):  # type: ignore[arg-type]
-        groups[group] = {**groups.get(group, {}), (a, b): value} if a else value
+        key = None if group == "Residual" and not a else group
+        groups[key] = {**groups.get(key, {}), (a, b): value} if a else value
     return groups

@@ -12,7 +12,7 @@ from linmix.errors import InputError
 from linmix.formula import parse_formula
 from linmix.formula.syntax import parse
 from linmix.inference import planning
-from linmix.inference.arguments import check_at_hand, check_reml
+from linmix.inference.arguments import check_at_hand, check_flag
 from linmix.inference.batch import accept
 from linmix.many.results import ManyResults
 from linmix.model import Model
@@ -68,7 +68,7 @@ def fit_many(
     2     Speed  Intercept      3.97  17.0
     3     Speed       Days     -0.11  17.0
     """
-    check_reml(reml)
+    check_flag("reml", reml)
     check_at_hand(data, "fit_many")
     if (response := parse_formula(formula, ["x"]).response) is not None:
         raise response.error("The responses of fit_many are the columns of Y. Start the formula at the ~.")
@@ -143,7 +143,7 @@ def power(
     >>> bool(0.7 < table.power["treated"] < 0.8)
     True
     """
-    check_reml(reml)
+    check_flag("reml", reml)
     check_at_hand(design, "power")
     for name in ("residual", "variance"):
         if options.get(name) is not None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from linmix.report.document import Line, Row, Section, Table
 
 TEXT_WIDTH = 100
+NO_MATH = "tex2jax_ignore mathjax_ignore"  # keep a notebook's MathJax from reading dollar signs in the user's names
 
 
 class Report(ABC):
@@ -25,8 +26,7 @@ class Report(ABC):
     def as_html(self) -> str:
         """Return a fragment of HTML that takes its colours from the page around it."""
         sections = "\n".join(f"<div>{section}</div>" for section in self._render(_html_title, _html_line, _html_table))
-        # The last two classes keep a notebook's MathJax from reading dollar signs in the user's names.
-        return f'<div class="linmix tex2jax_ignore mathjax_ignore">\n<style>{_STYLE}</style>\n{sections}\n</div>'
+        return f'<div class="linmix {NO_MATH}">\n<style>{_STYLE}</style>\n{sections}\n</div>'
 
     def as_latex(self) -> str:
         """Return a fragment of LaTeX. It needs the package booktabs."""

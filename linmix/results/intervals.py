@@ -61,7 +61,7 @@ class Intervals(Resampling):
             tests = self.coef_table(ddf, robust, cluster)
             half = t_quantiles(tests["df"].to_numpy(), alpha) * tests["se"].to_numpy()
             ends = tests[["estimate"]].to_numpy() + np.outer(half, [-1, 1])
-        elif (ddf, robust) != ("satterthwaite", None) or cluster is not None:
+        elif not isinstance(ddf, str) or ddf != "satterthwaite" or robust is not None or cluster is not None:
             raise InputError(f"ddf=, robust= and cluster= are for method='wald', and do not combine with {method!r}.")
         elif method == "profile":
             ends = profile.coefficient_intervals(self._fit, alpha, progress)

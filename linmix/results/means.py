@@ -18,10 +18,11 @@ from linmix.design.columns import some
 from linmix.design.grid import Grid
 from linmix.design.levels import match, spell
 from linmix.errors import InputError
-from linmix.inference.arguments import check_choice
+from linmix.inference.arguments import check_choice, check_flag
 from linmix.inference.estimable import NullSpace
 from linmix.inference.means import ADJUSTMENTS, Functions, adjusted_tests, inverse_of
 from linmix.inference.testers import Tester, t_quantiles
+from linmix.report.render import NO_MATH
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,7 +51,7 @@ class _Shown:
 
     def _repr_html_(self) -> str:
         notes = "<br>".join(html.escape(note) for note in self.notes)
-        return f"{self._table.to_html(max_rows=60, border=0)}<p>{notes}</p>"
+        return f'<div class="{NO_MATH}">{self._table.to_html(max_rows=60, border=0)}<p>{notes}</p></div>'
 
 
 class Contrasts(_Shown):
@@ -100,6 +101,7 @@ class Means(_Shown):
         {'ctrl - trt1': 0.391, 'ctrl - trt2': 0.198, 'trt1 - trt2': 0.012}
         """
         check_choice("adjust", adjust, ADJUSTMENTS)
+        check_flag("reverse", reverse)
         families = self._families()
         check_size(sum(len(rows) * (len(rows) - 1) // 2 for rows in families), self._functions.X.shape[1], "pairs")
         ends = [
@@ -239,8 +241,8 @@ class Means(_Shown):
             notes.append(f"{_ADJUSTED[adjust]}{within}." if adjust != "none" else "Not adjusted for multiplicity.")
         if (found.se == 0).any():
             notes.append("A contrast that the form of the model fixes has no error and no test.")
-        keys = {"contrast": labels} | {name: self._table.index.get_level_values(name)[beside] for name in self.by}
-        return Contrasts(*_marked(columns, _index(list(keys), list(keys.values())), notes))
+        levels = [self._table.index.get_level_values(name)[beside] for name in self.by]
+        return Contrasts(*_marked(columns, _index(["contrast", *self.by], [labels, *levels]), notes))
 
 
 def _index(names: list[str], arrays: Sequence[Any]) -> pd.Index:

@@ -171,6 +171,8 @@ class Plots(Tests):
         from linmix.report.plots.curves import draw
 
         need_rows(self._fit.design, "plot_fit")
+        if not isinstance(x, str):
+            raise InputError(f"x must be the name of a column that the model uses, not this {type(x).__name__}.")
         if not isinstance(at, Mapping | None) or any(
             not pd.api.types.is_scalar(v) or pd.isna(v) for v in (at or {}).values()
         ):

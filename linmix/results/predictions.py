@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +26,7 @@ Names = str | Sequence[str] | None
 def _listed(names: Any) -> list[Any]:
     if names is None:
         return []
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    return list(names) if pd.api.types.is_list_like(names) else [names]
 
 
 class Predictions(Tests):
