@@ -160,8 +160,8 @@ def nested(small: Fitted, large: Fitted, order: Order) -> list[int] | None:
     spare = [
         k - widths.get(factor.name, 0) for factor, k in zip(large.recipe.factors, large.layout.widths, strict=True)
     ]
-    pairs = zip(large.layout.terms, ranks.tolist(), strict=True)
-    lost = [max(min(term.structure.size - int(rank), spare[term.factor]), 0) for term, rank in pairs]
+    reached = zip(large.layout.terms, ranks.tolist(), strict=True)
+    lost = [max(min(term.structure.size - int(rank), spare[term.factor]), 0) for term, rank in reached]
     residual = large.problem.residual  # only sp_exp has independence on its boundary
     return [*lost, int(residual is not None and residual.name == "sp_exp" and small.problem.residual is None)]
 
