@@ -16,6 +16,7 @@ from linmix.design.columns import some
 from linmix.errors import InputError
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_LARGEST = 1e70  # the df take fourth powers
 _DEPTH = 50  # of brackets
 
 
@@ -49,6 +50,10 @@ def restrictions(hypothesis: Any, names: Sequence[str], dropped: Sequence[str]) 
     for label, row, null in zip(*found, strict=True):
         if not np.isfinite(row.sum() + null):
             raise InputError(f"Row {label!r} of the hypothesis has a missing or infinite number.")
+        if not np.abs(np.r_[row, null]).max() < _LARGEST:
+            raise InputError(
+                f"Row {label!r} of the hypothesis has a number beyond {_LARGEST:g}. Divide the row through."
+            )
         if not row.any():
             raise InputError(f"Row {label!r} of the hypothesis involves no coefficient.")
     return found
@@ -123,6 +128,7 @@ class _Parser:
         shown = re.sub(r"\s", " ", self._text)
         raise InputError(f"{message}\n    {shown}\n    {' ' * self._at}^")
 
+    @np.errstate(all="ignore")  # `restrictions` refuses what overflows
     def rows(self) -> list[tuple[str, Floats]]:
         """Each equation's text, and the form that it sets to zero. `a = b = c` is two."""
         rows = []
@@ -158,8 +164,7 @@ class _Parser:
             if other[:-1].any() or (operator[0] == "/" and not other[-1]):
                 self._at = operator.start()
                 self._fail("A hypothesis is linear: multiply or divide only by a number, and do not divide by zero.")
-            with np.errstate(all="ignore"):
-                form = form * other[-1] if operator[0] == "*" else form / other[-1]
+            form = form * other[-1] if operator[0] == "*" else form / other[-1]
         return form
 
     def _factor(self, depth: int) -> Floats:
