@@ -105,10 +105,11 @@ def marginal_cov(fit: Fitted, level: Any, group: str | None) -> pd.DataFrame:
     if len(at) > 10_000:
         raise InputError(f"Level {level!r} has {len(at):,} rows, and marginal_cov shows at most 10,000.")
     matrix = among_rows(fit, at)
-    for term, z, cov in zip(fit.recipe.random, rows.Z, fit.covs, strict=True):
+    for term, z, root in zip(fit.recipe.random, rows.Z, fit.roots, strict=True):
         levels, relation = rows.codes[term.factor][at], fit.layout.related.get(term.factor)
         shared = levels[:, None] == levels if relation is None else relation.root[levels] @ relation.root[levels].T
-        matrix += (z[:, at].T @ cov @ z[:, at]) * shared
+        loadings = root.T @ z[:, at]
+        matrix += (loadings.T @ loadings) * shared
     labels = fit.design.index[at if fit.design.kept is None else fit.design.kept[at]]
     return pd.DataFrame(matrix, index=labels, columns=labels)
 

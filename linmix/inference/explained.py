@@ -29,13 +29,13 @@ class Parts(NamedTuple):
 
 
 def _sums(chunks: Iterable[Rows], beta: Floats, terms: list[tuple[int, Floats, Floats | None]]) -> Totals:
-    """Per term, `terms` holds its factor, its covariance and, under `cov=`, its levels' relative variances."""
+    """Per term, `terms` holds its factor, its `Fitted.roots` and, under `cov=`, its levels' relative variances."""
     total = Totals()
     for rows in chunks:
         weights, fixed = np.ones(len(rows.y)) if rows.weights is None else rows.weights, rows.X @ beta
         random = [
-            np.vdot(cov, (z * (weights if own is None else weights * own[rows.codes[f]])) @ z.T)
-            for z, (f, cov, own) in zip(rows.Z, terms, strict=True)
+            np.square(root.T @ z).sum(0) @ (weights if own is None else weights * own[rows.codes[f]])
+            for z, (f, root, own) in zip(rows.Z, terms, strict=True)
         ]
         total += Totals((np.array([weights.sum(), weights @ fixed, weights @ fixed**2]), np.array(random)))
     return total
@@ -47,8 +47,8 @@ def variance_parts(fit: Fitted) -> Parts:
         gamma = gamma - ones * (ones @ gamma) / (ones @ ones)
     factors = np.array([term.factor for term in layout.terms], dtype=np.intp)
     terms = [
-        (f, cov, layout.level_variances(f) if f in layout.related else None)
-        for f, cov in zip(factors.tolist(), fit.covs, strict=True)
+        (f, root, layout.level_variances(f) if f in layout.related else None)
+        for f, root in zip(factors.tolist(), fit.roots, strict=True)
     ]
     (weight, first, second), random = design.fold(partial(_sums, beta=fit.basis.fixed @ gamma, terms=terms)).arrays
     fixed = max(second / weight - (first / weight) ** 2, 0) * design.nobs / max(design.nobs - 1, 1)

@@ -31,6 +31,12 @@ def covariances(criterion: Criterion, phi: Floats, scale: Floats) -> list[Floats
     return [change @ cov @ change.T * scale[:, None, None] for change, cov in pairs]
 
 
+def symmetric_root(cov: Floats) -> Floats:
+    """The root of a positive semi-definite matrix that does not depend on the signs of its eigenvectors."""
+    values, vectors = np.linalg.eigh(cov)
+    return (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """What every method of inference starts from. The engine's arrays in `state` have a batch axis of length one."""
@@ -126,6 +132,12 @@ class Fitted:
     def covs(self) -> list[Floats]:
         """Per random term, (k, k)."""
         return [cov[0] for cov in covariances(self.criterion, self.optimum.phi, self.state.scale)]
+
+    @cached_property
+    def roots(self) -> list[Floats]:
+        """Per random term, (k, k): T with TTᵀ = Σ. At a far origin zᵀΣz loses its digits, and |Tᵀz|² does not."""
+        pairs = zip(self.basis.random, self.criterion.term_covs(self.optimum.phi), strict=True)
+        return [change @ symmetric_root(cov[0] * self.scale) for change, cov in pairs]
 
     @cached_property
     def ranks(self) -> list[int]:

@@ -30,7 +30,7 @@ def stated_truth(like: Fitted, params: Any, varcorr: Any, sigma: float | None, p
     recipe = like.recipe
     known = {"Intercept": 0.0} if pilot is None else dict(zip(pilot.names, pilot.beta[pilot.basis.kept], strict=True))
     beta = stated_beta({} if params is None else params, recipe.x_names, like.names, known)
-    roots, scale = stated_roots({} if varcorr is None else varcorr, recipe, Truth.of(pilot).roots if pilot else [])
+    roots, scale = stated_roots({} if varcorr is None else varcorr, recipe, pilot.roots if pilot else [])
     scale = sigma**2 if sigma is not None else scale or (pilot.scale if pilot else None)
     if not scale:
         raise InputError("power needs the residual SD, as sigma=.")

@@ -44,12 +44,6 @@ def plan_draws(like: Fitted, n: Any, seed: Any) -> list[Draws]:
     return [Draws(every[start : start + width], seed) for start, seed in zip(starts, seeds, strict=True)]
 
 
-def symmetric_root(cov: Floats) -> Floats:
-    """The root of a positive semi-definite matrix that does not depend on the signs of its eigenvectors."""
-    values, vectors = np.linalg.eigh(cov)
-    return (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
-
-
 @dataclass(frozen=True, eq=False)
 class Truth:
     """The distribution of the response, on the rows of a fit."""
@@ -61,10 +55,8 @@ class Truth:
 
     @classmethod
     def of(cls, fit: Fitted) -> Truth:
-        """At the estimates. The roots are taken in the engine's basis, where a slope on a calendar year is harmless."""
-        pairs = zip(fit.basis.random, fit.criterion.term_covs(fit.optimum.phi), strict=True)
-        roots = [change @ symmetric_root(cov[0] * fit.scale) for change, cov in pairs]
-        return cls(fit, fit.beta, roots, fit.draw_errors)
+        """At the estimates."""
+        return cls(fit, fit.beta, fit.roots, fit.draw_errors)
 
     def draw(self, draws: Draws) -> Floats:
         """(B, n): responses on the kept rows, with new random effects and errors, and with any offset."""

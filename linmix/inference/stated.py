@@ -14,7 +14,7 @@ from linmix.design.columns import some
 from linmix.errors import InputError
 from linmix.formula.syntax import suggestion
 from linmix.inference.arguments import factor_named
-from linmix.inference.simulate import symmetric_root
+from linmix.inference.fitted import symmetric_root
 
 Entries = dict[tuple[str, str], float]  # of a covariance matrix, by the names of two columns
 

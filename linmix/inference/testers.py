@@ -42,14 +42,14 @@ def f_pvalues(F: Floats | float, num_df: int, den_df: Floats | float) -> Floats:
 
 def estimates(state: State, L: Floats) -> Floats:
     """(B, c): the estimates of unit rows L (c, p), with the level that the engine took out of a large response."""
-    basis, level = state.products.basis, state.border.level
-    values = state.gamma @ L.T
-    if level.any():
-        constant = solve_triangular(basis.fixed[basis.kept], basis.constant[basis.kept])
-        shares = L @ constant
-        # For a contrast the share is rounding, which the level would magnify.
-        values = values + np.outer(level, shares * (np.abs(shares) > 1e-9 * np.linalg.norm(constant)))
-    return values
+    basis, gamma = state.products.basis, state.gamma
+    if not basis.constant.any():
+        return gamma @ L.T
+    constant = solve_triangular(basis.fixed[basis.kept], basis.constant[basis.kept])
+    mean, shares = gamma @ constant / (constant @ constant), L @ constant
+    # For a contrast the share is rounding, which a covariate's far origin and then the response's would magnify.
+    shares *= np.abs(shares) > 1e-5 * np.linalg.norm(constant)
+    return (gamma - np.outer(mean, constant)) @ L.T + np.outer(state.border.level + mean, shares)
 
 
 def df_notes(fit: Fitted) -> Iterator[str]:

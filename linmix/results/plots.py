@@ -171,6 +171,8 @@ class Plots(Tests):
         from linmix.report.plots.curves import draw
 
         need_rows(self._fit.design, "plot_fit")
+        if not (self._fit.recipe.variables or self._fit.recipe.random):
+            raise InputError(f"plot_fit draws the fit along a predictor, and {self.formula!r} has none.")
         if not isinstance(x, str):
             raise InputError(f"x must be the name of a column that the model uses, not this {type(x).__name__}.")
         if not isinstance(at, Mapping | None) or any(

@@ -214,6 +214,8 @@ class Predictions(Tests):
         >>> res.emtrends("Sex", var="age").table["estimate"].round(3).to_dict()
         {'Female': 0.48, 'Male': 0.784}
         """
+        if not self._fit.p:
+            raise InputError(f"emtrends gives slopes of the fixed part, and {self.formula!r} has none.")
         if var is None:
             raise InputError("emtrends needs var=, the covariate whose slope is wanted.")
         return self._means(names, by, at, weights, (ddf, robust, cluster), alpha, var=var)
