@@ -20,7 +20,7 @@ MAX_DEPTH = 50
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
-      | (?P<name>(?:[^\W0-9]|\.)[\w.]*)
+      | (?P<name>(?:(?:splines|stats|base)::(?=[\w.]+\s*\())?(?:[^\W0-9]|\.)[\w.]*)
       | (?P<quoted>`[^`]+`)
       | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
       | (?P<sign>%in%|%%|%/%|\*\*|//|\|\||[<>=!]=|[-+*/^:~|&!<>=%,()\[\]])
@@ -186,7 +186,7 @@ class _Parser:
             return self.node(kind, start, stop, value=re.sub(r"\\([\\'\"])", r"\1", text[1:-1]))
         if kind == "name" and self.next.kind == "(":
             arguments, stop = self.arguments(self.pending.pop(), ")")
-            return self.node("call", start, stop, *arguments, value=text)
+            return self.node("call", start, stop, *arguments, value=text.rpartition("::")[2])
         if kind in ("name", "quoted"):
             return self.node("name", start, stop, value=text.strip("`"))
         if kind == "[":

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
+from linmix.design import Recipe
 from linmix.inference.arguments import check_choice
 from linmix.inference.fitted import Fitted
 from linmix.inference.hypotheses import TermSpaces
@@ -17,17 +18,24 @@ COLUMNS = ["sum_sq", "mean_sq", "num_df", "den_df", "F", "p"]
 
 
 def anova(tester: Tester, terms: Mapping[str, Floats], title: str) -> pd.DataFrame:
-    """A mixed model has no partition of squares: its `mean_sq` is F σ², as lmerTest's."""
+    """A mixed model has no partition of squares: its `mean_sq` is the Wald F times σ², as lmerTest's."""
     fit = tester.fit
     labels, rows = list(terms), []
     for L in terms.values():
         test = tester.f_test(L)
-        rows.append((test.F * fit.scale * test.num_df if test.num_df else 0.0, test.F * fit.scale, *test))
+        mean_sq = tester.unscaled(L, test) * fit.scale
+        rows.append((mean_sq * test.num_df if test.num_df else 0.0, mean_sq, *test))
     if fit.problem.least_squares:
         labels.append("Residual")
         rows.append((float(fit.state.rss[0]), fit.scale, fit.state.df, np.nan, np.nan, np.nan))
     table = pd.DataFrame(rows, index=pd.Index(labels), columns=pd.Index(COLUMNS, name=title), dtype=float)
     return table.astype({"num_df": int})
+
+
+def _is_matrix(recipe: Recipe, name: str) -> bool:
+    """Whether R holds a numeric variable as a matrix, which lmerTest's type II does not take for a covariate."""
+    calls = (node.value for node in recipe.plan.variables[name].node.walk() if node.kind == "call")
+    return recipe.variables[name].suffixes != ("",) or "scale" in calls
 
 
 def hypotheses(fit: Fitted, spaces: TermSpaces, type: int | None) -> tuple[dict[str, Floats], str]:
@@ -37,14 +45,17 @@ def hypotheses(fit: Fitted, spaces: TermSpaces, type: int | None) -> tuple[dict[
     Without a `type` it is car's for every model.
     """
     check_choice("type", type, (None, 1, 2, 3))
-    at_zero = type == 3 or (type == 2 and not fit.problem.least_squares)
+    at_zero = {name for term in fit.recipe.terms for name in term.numeric}
+    if type != 3:
+        is_lmertest = type == 2 and not fit.problem.least_squares
+        at_zero = {name for name in at_zero if is_lmertest and not _is_matrix(fit.recipe, name)}
     covariates = {
         name: None
         for term in fit.recipe.terms
         for other in fit.recipe.terms
-        if at_zero and term.variables and set(term.variables) < set(other.variables)
+        if term.variables and set(term.variables) < set(other.variables)
         for name in other.numeric
-        if name not in term.variables
+        if name in at_zero and name not in term.variables
     }
     title = f"Type {'I' * (type or 2)}" + (f" at {' = '.join(covariates)} = 0" if covariates else "")
     return spaces.hypotheses(type or 2, at_zero), title

@@ -32,7 +32,7 @@ def coefficients(fits: Fits) -> Floats:
 
 
 def term_hypotheses(like: Fitted, type: int | None) -> dict[str, Floats]:
-    return anova.hypotheses(like, TermSpaces(like.design, like.basis), type)[0]
+    return anova.hypotheses(like, TermSpaces(like), type)[0]
 
 
 def terms(fits: Fits, hypotheses: Mapping[str, Floats]) -> Floats:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Iterable, Set
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from linmix.arrays import Columns, Floats, Rows
-from linmix.design import Design, FixedTerm
-from linmix.engine.products import Basis
+from linmix.design import FixedTerm
 from linmix.engine.responses import Totals, weigh
+from linmix.inference.fitted import Fitted
 
 _BLOCK = 64  # columns of Q that are formed at once
 
@@ -21,6 +22,11 @@ def _coordinates(pairs: Iterable[tuple[Rows, Columns]], fixed: Floats) -> Totals
         blocks = (rows.X @ fixed[:, i : i + _BLOCK] for i in range(0, max(fixed.shape[1], 1), _BLOCK))
         total += Totals((np.hstack([other.project(weigh(rows, Q.T).T) for Q in blocks]),))
     return total
+
+
+def _unweighted(chunks: Iterable[Rows], fixed: Floats) -> Totals:
+    """XᵀQ without the weights."""
+    return _coordinates(((replace(rows, weights=None), rows.X) for rows in chunks), fixed)
 
 
 def _beyond(known: Floats, vectors: Floats) -> Floats:
@@ -36,7 +42,8 @@ def _beyond(known: Floats, vectors: Floats) -> Floats:
 class TermSpaces:
     """The span of each fixed term's indicator columns, in the coordinates of the orthonormal Q."""
 
-    def __init__(self, design: Design, basis: Basis) -> None:
+    def __init__(self, fit: Fitted) -> None:
+        self._fit, design, basis = fit, fit.design, fit.basis
         recipe = design.recipe.recoded()
         (columns,) = design.fold_pair(recipe, partial(_coordinates, fixed=basis.fixed)).arrays
         self._terms, self._p = recipe.terms, len(basis.kept)
@@ -55,26 +62,43 @@ class TermSpaces:
             known = np.vstack([known, _beyond(known, self._scaled[term.columns])])
         return known
 
-    def hypotheses(self, type: int, same_covariates: bool = False) -> dict[str, Floats]:
+    @cached_property
+    def _metric(self) -> Floats | None:
+        """QᵀQ, where terms are adjusted for each other without the weights, as in lmerTest and mmrm but not lm."""
+        fit = self._fit
+        if fit.problem.weights_name is None or not (fit.recipe.random or fit.problem.residual):
+            return None
+        return fit.basis.fixed.T @ fit.design.fold(partial(_unweighted, fixed=fit.basis.fixed)).arrays[0]
+
+    def _after(self, term: FixedTerm, others: Iterable[FixedTerm]) -> Floats:
+        known = self._span(others)
+        own = _beyond(known, self._scaled[term.columns])
+        if self._metric is None or not len(own):
+            return own
+        leaning = known @ self._metric
+        own = own - np.linalg.solve(leaning @ known.T, leaning @ own.T).T @ known
+        return np.linalg.qr(self._metric @ own.T).Q.T
+
+    def hypotheses(self, type: int, covariates: Set[str]) -> dict[str, Floats]:
         """Per term but the intercept, (df, p): orthonormal rows L of the hypothesis Lγ = 0. There may be none.
 
-        With `same_covariates`, a term of type II contains another only if they have the same covariates, as in SAS.
+        In type II a term contains another only if they have the same `covariates`, as in SAS.
         """
-        hierarchical = partial(self._hierarchical, same_covariates=same_covariates)
+        hierarchical = partial(self._hierarchical, covariates=covariates)
         test = self._sequential if type == 1 else hierarchical if type == 2 else self._marginal
         return {term.name: test(term) for term in self._terms if term.variables}
 
     def _sequential(self, term: FixedTerm) -> Floats:
-        return _beyond(self._span(self._terms[: self._terms.index(term)]), self._scaled[term.columns])
+        return self._after(term, self._terms[: self._terms.index(term)])
 
-    def _hierarchical(self, term: FixedTerm, same_covariates: bool) -> Floats:
+    def _hierarchical(self, term: FixedTerm, covariates: Set[str]) -> Floats:
         others = (
             other
             for other in self._terms
             if not set(term.variables) <= set(other.variables)
-            or (same_covariates and set(term.numeric) != set(other.numeric))
+            or not covariates.isdisjoint(set(other.variables) - set(term.variables))
         )
-        return _beyond(self._span(others), self._scaled[term.columns])
+        return self._after(term, others)
 
     def _marginal(self, term: FixedTerm) -> Floats:
         """The term after all others, where those that contain it give only their interaction contrasts.

@@ -8,7 +8,7 @@ from linmix.arrays import Floats
 from linmix.errors import InputError
 from linmix.inference.expansion import expansion
 from linmix.inference.fitted import Fitted
-from linmix.inference.testers import Tester
+from linmix.inference.testers import FTest, Tester, estimates
 
 
 class KenwardRoger(Tester):
@@ -27,6 +27,9 @@ class KenwardRoger(Tester):
         spread = np.square(((rows @ self._slopes) * rows).sum(2)).sum(0)
         variances = (rows * rows).sum(1)
         return np.divide(2 * variances**2, spread, out=np.full(len(L), np.inf), where=spread > 0)
+
+    def unscaled(self, L: Floats, test: FTest) -> float:
+        return self._wald(L, estimates(self.fit.state, L)[0])[0] if len(L) else test.F
 
     def _joint(self, L: Floats, values: Floats) -> tuple[float, float]:
         wald, rows = self._wald(L, values)

@@ -100,6 +100,10 @@ class Tester(ABC):
         F, den_df = self._joint(columns.T, values)
         return FTest(len(L), den_df, F, float(f_pvalues(F, len(L), den_df)))
 
+    def unscaled(self, L: Floats, test: FTest) -> float:
+        """The F of `test`, which is of Lγ = 0 for orthonormal rows, before the method scaled it."""
+        return test.F
+
     @abstractmethod
     def _joint(self, L: Floats, values: Floats) -> tuple[float, float]:
         """F and its denominator df, for orthonormal rows."""

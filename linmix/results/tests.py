@@ -153,7 +153,7 @@ class Tests(Estimates):
 
     @cached_property
     def _term_spaces(self) -> TermSpaces:
-        return TermSpaces(self._fit.design, self._fit.basis)
+        return TermSpaces(self._fit)
 
     def anova(self, type: int | None = None, ddf: str = "satterthwaite") -> pd.DataFrame:
         """An F test of each fixed term: `sum_sq`, `mean_sq`, `num_df`, `den_df`, `F` and `p`.
@@ -165,8 +165,9 @@ class Tests(Estimates):
         type : {1, 2, 3}, optional
             Each term is tested after the earlier ones (1), after those that do not contain it (2), or after all
             others and where the covariates that it interacts with are zero (3). The table's corner says which.
-            The default is type II as car has it, which no covariate's origin changes. On a mixed fit `type=2` is
-            lmerTest's, which differs in one thing: it too tests a term where its covariates are zero.
+            The default is a type II that no covariate's origin changes, as car's. On a mixed fit `type=2` is
+            lmerTest's, which differs in one thing: it too tests a term where its covariates are zero, unless they are
+            `scale`, `poly` or splines.
         ddf
             As in `coef_table`.
 

@@ -22,7 +22,7 @@ def test_tables(case, ddf, load):
     data = load(case["data"])
     if case["thin"]:
         data = data[((data.index + 1) % 7 > 0) & ((data.index + 1) % 11 > 0)]
-    res = linmix.fit(case["formula"], data, reml=case["reml"])
+    res = linmix.fit(case["formula"], data, reml=case["reml"], weights=case.get("weights"))
     for column in ("estimate", "se", "df", "t"):
         agree(res.coef_table(ddf), case[ddf]["coefficients"], column, 2e-4)
     for kind, theirs in enumerate(case[ddf]["anova"], 1):
@@ -31,8 +31,7 @@ def test_tables(case, ddf, load):
         agree(ours, theirs, "F", 2e-4)
         # lmerTest's df for several rows depend on the coding of the factor, and ours do not.
         agree(ours, theirs, "den_df", 2e-4 if ddf == "kenward-roger" or ours.num_df.max() == 1 else 0.03)
-        if ddf == "satterthwaite":
-            agree(ours, theirs, "sum_sq", 2e-4)
+        agree(ours, theirs, "sum_sq", 2e-4)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "HC3" in case], ids=lambda case: case["formula"])

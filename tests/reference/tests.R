@@ -11,12 +11,14 @@ tables <- function(model, ddf) list(
   })
 )
 
-mixed <- function(name, formula, reml = TRUE, thin = FALSE) {
+mixed <- function(name, formula, reml = TRUE, thin = FALSE, weights = NULL) {
   data <- load_data(name)
   if (thin) data <- data[seq_len(nrow(data)) %% 7 != 0 & seq_len(nrow(data)) %% 11 != 0, ]
-  model <- do.call(lmer, list(as.formula(formula), data, REML = reml, control = tight))
+  model <- do.call(lmer, list(as.formula(formula), data, REML = reml, weights = if (!is.null(weights)) data[[weights]], control = tight))
   found <- list(data = name, formula = formula, reml = reml, thin = thin, satterthwaite = tables(model, "Satterthwaite"))
-  if (reml) found[["kenward-roger"]] <- tables(model, "Kenward-Roger")
+  found$weights <- weights
+  # pbkrtest's adjustment leaves the weights out.
+  if (reml && is.null(weights)) found[["kenward-roger"]] <- tables(model, "Kenward-Roger")
   found
 }
 
@@ -37,6 +39,10 @@ write_cases(list(
   mixed("Pixel", "pixel ~ day + I(day^2) + (day | Dog) + (1 | Dog:Side)"),
   mixed("Machines", "score ~ Machine + (Machine | Worker)", thin = TRUE),
   mixed("ham", "Informed.liking ~ Gender * Information + (1 | Consumer) + (1 | Product)"),
+  mixed("Orthodont", "distance ~ Sex * poly(age, 2) + (1 | Subject)", thin = TRUE),
+  mixed("Orthodont", "distance ~ Sex * splines::ns(age, 2) + (1 | Subject)", thin = TRUE),
+  mixed("RatPupWeight", "weight ~ sex * scale(Lsize) + Treatment * sex + (1 | Litter)"),
+  mixed("RatPupWeight", "weight ~ Treatment * sex + Lsize + (1 | Litter)", weights = "Lsize"),
   robust("anorexia", "Postwt ~ Prewt * Treat"),
   robust("Duncan", "prestige ~ income + type", "education")
 ), "tests", c("lme4", "lmerTest", "pbkrtest", "car"))
