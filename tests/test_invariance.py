@@ -66,6 +66,15 @@ def test_a_covariate_and_a_response_that_are_both_timestamps(model, x, y):
     assert_same(model, study, invariance.anova, invariance.kenward_roger, invariance.shares, invariance.marginal)
 
 
+def test_a_far_response_keeps_its_digits_beside_ill_conditioned_columns():
+    study = Study.of("slopes", seed=12)
+    study = replace(study, terms=(*study.terms, "x:f"))
+    found, wanted = (
+        dict(invariance.predictions(each)) for each in (replace(study, x=(1.7e9, 1024), y=(-1e9, 1)), study)
+    )
+    assert distance(found["{}"], wanted["{}"]) < 1e-5
+
+
 def test_another_study_is_seen_to_differ():
     other = Study.of("ar1 errors", seed=0)
     other = replace(other, source=other.source.assign(y=other.source.y + 0.1 * other.source.t))

@@ -164,6 +164,8 @@ def _constant(fixed: Conditioner, totals: Floats) -> Floats:
     """A guess at the columns of X that add up to one. A wrong one costs digits of y, and nothing else."""
     basis = fixed.basis[:-1, :-1]
     ones = totals[:-2] @ basis
+    if np.isclose(np.square(ones[:1]).sum(), totals[-1], 1e-12, 0) and np.isclose(totals[0], totals[-1], 1e-12, 0):
+        ones[1:] = 0  # the first column is the intercept, and ill-conditioned ones after it would add only rounding
     constant = np.round(basis @ ones)
     return constant if np.abs(constant).max(initial=0) <= 1 else np.zeros(len(constant))
 
