@@ -10,6 +10,7 @@ from linmix.engine.correlations import General
 from linmix.engine.coupling import totals
 from linmix.engine.criterion import Criterion
 from linmix.engine.errors import Errors
+from linmix.engine.saturated import Saturated
 from linmix.engine.structures import Scaled
 
 NEIGHBOURS = (0.0, 0.85, -0.6, 0.4, 0.97)  # the correlations between neighbours from which further searches start
@@ -20,8 +21,9 @@ def completed(criterion: Criterion, terms: Floats) -> Floats:
     """(responses, P): a first start, from that of the random terms' parameters under independent levels and errors."""
     layout = criterion.products.layout
     for term, span in zip(layout.terms, criterion.spans, strict=True):
-        if term.factor in layout.related and criterion.known_scale is None:
-            # With a row per level, only the relations tell the term from the residual, and moments ignore them.
+        alone = term.factor in layout.related or layout.levels[term.factor] == criterion.products.n
+        if alone and criterion.known_scale is None:
+            # With a row per level, only relations or weights tell the term from the residual, and moments miss them.
             terms[:, span] = term.structure.nearest(np.eye(term.structure.size)[None])
     if not isinstance(criterion, Correlated):
         return terms
@@ -69,7 +71,7 @@ def _correlations(errors: Errors, left: Floats, alone: bool) -> Floats:
 def has_correlations(criterion: Criterion) -> bool:
     """Whether it has parameters that often give several optima, and that the levels' mean squares do not show."""
     layout = criterion.products.layout
-    if layout.related or any(isinstance(term.structure, Scaled) for term in layout.terms):
+    if layout.related or isinstance(criterion, Saturated) or any(isinstance(t.structure, Scaled) for t in layout.terms):
         return True
     if not isinstance(criterion, Correlated):
         return False

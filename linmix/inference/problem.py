@@ -14,7 +14,7 @@ from linmix.engine.criterion import Criterion
 from linmix.engine.layout import Layout, Term
 from linmix.engine.products import cross_products
 from linmix.engine.related import in_units_of_related
-from linmix.engine.saturated import Saturated, noiseless, saturating_term
+from linmix.engine.saturated import noiseless, with_bounds
 from linmix.engine.search import Optimum, optimum
 from linmix.engine.structures import Compound, Diagonal, Scaled, Structure, Unstructured
 from linmix.engine.visits import with_errors
@@ -85,11 +85,8 @@ class Problem:
             if self.error_model is not None:
                 return with_errors(products, scale, self.design.rows, self.error_model.errors)
             found = Criterion.of(products, True, scale)
-            scaled = any(isinstance(term.structure, Scaled) for term in self.layout.terms)
-            if scaled and scale is None and self.design.in_memory:
-                term = saturating_term(self.layout, self.design.rows)
-                return found if term is None else Saturated(products, found.system, True, term=term)
-            return found
+            roomy = any(products.n <= k * m for k, m in zip(self.layout.widths, self.layout.levels, strict=True))
+            return with_bounds(found, self.design.rows) if roomy and scale is None and self.design.in_memory else found
 
     def criterion(self, reml: bool) -> Criterion:
         """Least squares is always restricted: its tests use RSS/(n − p) whatever `reml` says."""
