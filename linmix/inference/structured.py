@@ -94,6 +94,11 @@ class ErrorModel:
                     f"{repeats.text} has no correlation to estimate in {repeats.arm_cells.labels[arm]}, where "
                     f"{repeats.group_name} has one row per level."
                 )
+            if name == "us" and repeats.arm_cells is not None and not np.ptp(repeats.groups[rows]):
+                raise InputError(
+                    f"{repeats.text} has a single group in {repeats.arm_cells.labels[arm]}, too few for a matrix "
+                    "of its own. The arm stands left of the slash, as in arm/subject; for nesting alone write a:b."
+                )
             times[rows], places = used.searchsorted(times[rows]), repeats.coordinates[used]
             if repeats.call.name == "cs":  # the times mean nothing, and the largest group sets the lower bound
                 ranked = order[rows[order]]
@@ -153,6 +158,8 @@ class ErrorModel:
             if (size := np.linalg.norm(left)) > 1e-7 * sizes[i]:
                 kept.append(i)
                 basis = np.vstack([basis, left / size])
+        if self.residual is None and not kept:
+            raise InputError(f"{self.text} is the same in every row used, so it has nothing to estimate. Leave it out.")
         chosen = np.array(kept, dtype=np.intp)
         return columns[chosen], chosen[len(self.cell_columns) :] - len(self.cell_columns)
 
