@@ -37,7 +37,7 @@ class Columns:
 
     def __matmul__(self, coefficients: Floats) -> Floats:
         """X @ coefficients, for a vector or a p × c matrix."""
-        if self.wide is None:
+        if self.wide is None or self.coding is None:
             return self.dense.T @ coefficients
         raw = self.coding @ coefficients
         return self.dense.T @ raw[: len(self.dense)] + self.wide @ raw[len(self.dense) :]

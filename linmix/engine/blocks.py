@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
@@ -75,7 +77,7 @@ def compress(keys: Ints, size: int) -> tuple[Ints, Ints]:
         seen = np.zeros(size, dtype=bool)
         seen[keys] = True
         distinct = np.flatnonzero(seen)
-        table = np.empty(size, dtype=np.int32)
+        table: Any = np.empty(size, dtype=np.int32)  # half the memory to miss the cache in
         table[distinct] = np.arange(len(distinct))
         return distinct, table[keys]
     bits = len(keys).bit_length()

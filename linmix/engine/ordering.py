@@ -92,7 +92,7 @@ def analyse(rows: Ints, columns: Ints, size: int, factors: Sequence[int]) -> Tre
             into[child] = local[moved[boundaries[child]]]
         if parents[index] >= 0:
             children[parents[index]].append(index)
-    return Tree(order[moved], [Front(*front, *link) for front, *link in zip(fronts, parents, into, strict=True)])
+    return Tree(order[moved], [Front(*front, parents[index], into[index]) for index, front in enumerate(fronts)])
 
 
 def _fill_reducing(rows: Ints, columns: Ints, size: int) -> Ints:
