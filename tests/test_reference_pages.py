@@ -1,0 +1,70 @@
+"""docs/api.md has every public name with its arguments, and docs/limits.md has the source's figures."""
+
+import inspect
+import re
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import linmix
+from linmix.inference.bootstrap import Bootstrap
+from linmix.report.render import Report
+from linmix.results.means import Means
+
+DOCS = Path(__file__).parent.parent / "docs"
+SPANS = re.findall(r"`([^`]+)`", (DOCS / "api.md").read_text(encoding="utf-8"))
+CLASSES = (linmix.Results, linmix.Model, linmix.ManyResults, Bootstrap, Means, Report)
+PUBLIC = [(linmix, name) for name in linmix.__all__]
+PUBLIC += [(owner, name) for owner in CLASSES for name in dir(owner) if not name.startswith("_")]
+
+
+def spelled(parameter):
+    stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
+    default = re.escape(f"={parameter.default!r}".replace("'", '"'))
+    return rf"(\*, )?{re.escape(stars + parameter.name)}({default})?"
+
+
+@pytest.mark.parametrize(("owner", "name"), PUBLIC, ids=[f"{owner.__name__}.{name}" for owner, name in PUBLIC])
+def test_a_public_name_is_listed_with_its_arguments(owner, name):
+    member, pattern = getattr(owner, name), name
+    if inspect.isfunction(member) or member is linmix.Model:
+        parameters = [each for each in inspect.signature(member).parameters.values() if each.name != "self"]
+        pattern += rf"\({', '.join(map(spelled, parameters))}\)"
+    assert any(re.fullmatch(pattern, span) for span in SPANS)
+
+
+def test_every_data_set_is_listed():
+    assert set(linmix.datasets.NAMES) <= set(SPANS)
+
+
+@pytest.mark.parametrize(
+    ("row", "constant"),
+    [
+        ("characters of a formula", "formula.syntax.MAX_LENGTH"),
+        ("nesting of brackets", "formula.syntax.MAX_DEPTH"),
+        ("terms in an expansion", "formula.terms.MAX_TERMS"),
+        ("pairs of terms", "formula.terms.MAX_PRODUCTS"),
+        ("distance between the ends", "design.functions.MAX_RANGE"),
+        ("degree of `poly`", "design.transforms.MAX_BASIS"),
+        ("fixed columns", "design.learning.MAX_COLUMNS"),
+        ("columns of one random term", "design.learning.MAX_RANDOM_COLUMNS"),
+        ("parameters of `residual=`", "inference.structured.MAX_PARAMETERS"),
+        ("levels of a `cov=`", "inference.relatives.MAX_LEVELS"),
+        ("replicates", "inference.simulate.MAX_REPLICATES"),
+        ("random effects in one cluster", "inference.sandwich.LARGEST"),
+        ("rows of `residual_cov`", "inference.residuals.MOST_ROWS"),
+        ("cells of the grid", "design.grid.MAX_CELLS"),
+        ("Dunnett's contrasts", "inference.largest.MAX_SIMULATED"),
+        ("in `influence`,", "inference.influence.MAX_NEIGHBOURS"),
+        ("in `influence(groups)`", "inference.deletion.MAX_WORK"),
+        ("panels", "report.plots.canvas.MAX_PANELS"),
+        ("colours", "inference.curves.MAX_COLOURS"),
+        ("`levels=`", "inference.curves.MAX_LINES"),
+    ],
+)
+def test_a_stated_limit_is_the_sources(row, constant):
+    module, name = constant.rsplit(".", 1)
+    lines = (DOCS / "limits.md").read_text(encoding="utf-8").splitlines()
+    (line,) = (line for line in lines if line.startswith(f"| {row}"))
+    assert line.endswith(f"| {getattr(import_module(f'linmix.{module}'), name):,} |")
