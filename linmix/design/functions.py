@@ -170,6 +170,10 @@ def _words(levels: pd.Index) -> list[str]:
     return [word.upper() if levels.dtype.kind == "b" else word for word in spell(levels, trim=True)]
 
 
+def _quantile(x: pd.Series, probs: Any = (0, 0.25, 0.5, 0.75, 1)) -> Any:
+    return np.quantile(x, probs)
+
+
 def _sd(x: pd.Series) -> float:
     return x.std()
 
@@ -241,7 +245,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ifelse": Foreign(np.where, by_row=True),
     "interaction": _interaction,
     "c": _concatenate,
-    **{name: Foreign(getattr(np, name)) for name in ("mean", "median", "quantile", "min", "max")},
+    **{name: Foreign(getattr(np, name)) for name in ("mean", "median", "min", "max")},
+    "quantile": Foreign(_quantile),
     "sd": Foreign(_sd),
 }
 # These would find nothing to act on.

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmix.design.columns import some
 from linmix.design.expressions import Call, Constant, Expression, Lookup, fold_constants, learn_variable, located
 from linmix.design.frames import Frame
 from linmix.design.functions import (
@@ -70,7 +71,8 @@ def columns_of(found: Iterable[Expression]) -> tuple[str, ...]:
 def missing_column(name: str, frame: Frame, subject: str = "The data") -> str:
     if frame.is_pandas and name in frame.index.names:
         return f"{subject} has {name!r} in its index, not as a column. Call reset_index() first."
-    return f"{subject} has no column {name!r}.{suggestion(name, frame.keys)}"
+    hint = suggestion(name, frame.keys) or f" Its columns are {some([key[:60] for key in frame.keys], 8) or 'none'}."
+    return f"{subject} has no column {name!r}.{hint}"
 
 
 def make_plan(text: str, frame: Frame, context: Mapping[str, Any] | None) -> tuple[Plan, dict[str, pd.Series]]:

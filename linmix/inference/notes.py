@@ -24,11 +24,29 @@ def notes(fit: Fitted) -> Iterator[str]:
     for t, term in enumerate(recipe.random):
         if t in optimum.flat:
             yield _flat(term, fit.basis.random[t], optimum.flat[t])
+        elif fixed := _constant_slopes(fit, t):
+            yield (
+                f"In {term.text}, no level has a slope of its own on {some(fixed)}, which is constant within each. The "
+                "term only lets the levels' variance change with it, so its variances mean nothing alone."
+            )
         if fit.ranks[t] < len(term.names):
             yield _singular(term, fit.covs[t], fit.ranks[t])
     yield from error_notes(fit)
     if optimum.noiseless:
         yield "The fit is singular: the residual variance is estimated as zero, and the figure shown is only near it."
+
+
+def _constant_slopes(fit: Fitted, t: int) -> list[str]:
+    """The slopes that never vary within a level. With three or more values the likelihood is not flat in them."""
+    term, layout = fit.recipe.random[t], fit.layout
+    if term.structure != "us" or term.names[0] != "Intercept" or len(term.names) == 1 or term.factor in layout.related:
+        return []
+    own = fit.state.products.own[term.factor][layout.columns[t], layout.columns[t]]  # (k, k, m)
+    within = (own[1:, 1:] - own[1:, :1] * own[:1, 1:] / own[0, 0]).sum(2)
+    spreads, directions = np.linalg.eigh(within)
+    shares = np.abs(fit.basis.random[t][1:, 1:] @ directions[:, spreads < 1e-12 * fit.design.nobs]).sum(1)
+    sizes = np.linalg.norm(fit.basis.random[t][1:], axis=1)
+    return [name for name, share, size in zip(term.names[1:], shares, sizes, strict=True) if share > 1e-6 * size]
 
 
 def _singular(term: RandomTerm, cov: Floats, rank: int) -> str:

@@ -143,8 +143,10 @@ class Means(_Shown):
         if ref is not None:
             raise InputError("ref= names the control of contrast('control'), and has no use with coefficients.")
         families = self._families(compared=False)
-        blocks = [np.array([self._coefficients(rows, *item) for item in which.items()]) for rows in families]
-        C = sparse.block_diag(list(map(sparse.coo_array, blocks)), format="csc")[:, np.argsort(np.concatenate(families))]
+        blocks = [
+            sparse.coo_array(np.array([self._coefficients(rows, *item) for item in which.items()])) for rows in families
+        ]
+        C = sparse.block_diag(blocks, format="csc")[:, np.argsort(np.concatenate(families))]
         labels, firsts = list(which) * len(families), np.repeat([rows[0] for rows in families], len(which))
         return self._contrasts(sparse.csr_array(C), labels, firsts, [len(which)] * len(families), adjust or "none")
 
