@@ -38,14 +38,15 @@ def components(recipe: Recipe) -> list[Component]:
     return [*rows, Component(-1, 0, 0)]
 
 
-def component_keys(recipe: Recipe) -> dict[str, list[Any]]:
+def component_keys(recipe: Recipe) -> dict[str, Any]:
     """The columns `group`, `term1` and `term2` of `varcorr`."""
-    keys: list[tuple[str, str | None, str | None]] = []
+    keys: list[tuple[str, str | float, str | float]] = []
     for t, i, j in components(recipe)[:-1]:
         term = recipe.random[t]
-        keys.append((recipe.factors[term.factor].name, term.names[i], None if i == j else term.names[j]))
-    keys.append(("Residual", None, None))
-    return dict(zip(("group", "term1", "term2"), map(list, zip(*keys, strict=True)), strict=True))
+        keys.append((recipe.factors[term.factor].name, term.names[i], np.nan if i == j else term.names[j]))
+    keys.append(("Residual", np.nan, np.nan))
+    # As objects, so that a column with no term in it is not taken for numbers.
+    return dict(zip(("group", "term1", "term2"), np.array(keys, dtype=object).T, strict=True))
 
 
 def component_values(recipe: Recipe, covs: Sequence[Floats], scale: Floats) -> tuple[Floats, Floats]:
