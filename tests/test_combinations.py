@@ -2,11 +2,13 @@
 
 from functools import cache
 
+import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 import linmix
 from tests.combinations import methods  # noqa: F401 (it adds its checks)
-from tests.combinations.cases import KINDS, Case, dask
+from tests.combinations.cases import DATA, KINDS, MODELS, Case, dask, plain
 from tests.combinations.estimates import CHECKS, SQUARES
 
 ROWS = "fittedvalues resid marginal_cov simulate refit bootstrap influence plot_diagnostics plot_shrinkage plot_fit"
@@ -24,9 +26,12 @@ REFUSALS = [  # what is refused, and on which models. After a colon stands the o
 ]
 
 
+def public(kind):
+    return {name for name in dir(kind) if not name.startswith("_")}
+
+
 def test_everything_public_has_a_check():
-    public = {name for name in dir(linmix.Results) if not name.startswith("_")}
-    assert {name.partition(":")[0] for name in CHECKS} == public | {"compare", "table"}
+    assert {name.partition(":")[0] for name in CHECKS} == public(linmix.Results) | {"compare", "table"}
     assert {name for names, _ in REFUSALS for name in names.split()} <= set(CHECKS)
 
 
@@ -47,3 +52,18 @@ def verify(c, name):
 @pytest.mark.parametrize("kind", KINDS)
 def test_right_or_refused_by_name(kind, name):
     verify(case(*KINDS[kind]), name)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_tables_of_fit_many_are_those_of_a_fit(model):
+    c = case(model, plain)
+    many = linmix.fit_many(c.formula[2:], DATA, ["y"], **c.options)
+    tables = {
+        "coef_table": (many.coef_table(), c.res.coef_table()),
+        "anova": (many.anova(), c.res.anova().drop(["Residual"] * c.least_squares)),
+        "varcorr": (many.varcorr, c.res.varcorr[["vcov", "sdcor"]]),
+        "status": (many.status, pd.DataFrame({name: [getattr(c.res, name)] for name in many.status.columns[:-1]})),
+    }
+    assert set(tables) == public(linmix.ManyResults)
+    for found, expected in tables.values():
+        assert_allclose(found[expected.columns].astype(float), expected.astype(float), 1e-4, 1e-7)

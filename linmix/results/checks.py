@@ -41,7 +41,8 @@ class Checks(Estimates):
     def influence(self, groups: str | None = None) -> pd.DataFrame:
         """`hat`, `student_resid` and `cooks_d` for each row, or for each level. The variances stay as estimated.
 
-        For rows they are R's `hatvalues`, `rstudent` and `cooks.distance`, on the input's index.
+        For rows they are R's `hatvalues`, `rstudent` and `cooks.distance`, on the input's index. Cook's distance is
+        per fixed effect, and NaN in a model that has none.
 
         Parameters
         ----------

@@ -121,7 +121,9 @@ def varcorr(c):
     for row in rows:
         other = row.term1 if pd.isna(row.term2) else row.term2
         i, j = (c.effects.index[(c.effects.group == row.group) & (c.effects.term == t)][0] for t in (row.term1, other))
-        G = c.model.G / (c.options["cov"]["id"].loc[(c.effects.level[i],) * 2] if "cov" in c.options else 1)
+        G = c.model.G / (
+            c.options["cov"]["id"].loc[(c.effects.level[i],) * 2] if row.group in c.options.get("cov", ()) else 1
+        )
         close([row.vcov, row.sdcor], [G[i, j], G[i, i] ** 0.5 if i == j else G[i, j] / (G[i, i] * G[j, j]) ** 0.5])
 
 

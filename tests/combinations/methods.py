@@ -205,8 +205,7 @@ def influence(c):
     hat, t = 1 - P.diagonal() / np.linalg.inv(c.model.R).diagonal(), P @ c.model.y / np.sqrt(P.diagonal())
     close(found.hat, hat)
     close(found.student_resid, t * np.sqrt((c.n - c.p - 1) / (c.n - c.p - t**2)) if c.least_squares else t)
-    if c.p:  # Cook's distance is per fixed effect
-        close(found.cooks_d, t**2 * hat / (1 - hat) / c.p)
+    assert_allclose(found.cooks_d, t**2 * hat / (1 - hat) / (c.p or np.nan), 1e-5, 1e-6)  # it is per fixed effect
     for name in groups(c)[:1]:
         found, marks = c.res.influence(name), pd.get_dummies(c.rows[name], dtype=float)
         shifts = marks.T @ P @ c.model.y / np.sqrt(np.diag(marks.T @ P @ marks.to_numpy()))
