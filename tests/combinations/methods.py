@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
 from scipy import optimize, stats
 from scipy.linalg import fractional_matrix_power
 
