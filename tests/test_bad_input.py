@@ -77,6 +77,17 @@ def test_only_rows_with_missing_values_are_nan(model):
     assert found.fit.llf == pytest.approx(case(GAPS[~lost], model).fit.llf)
 
 
+def test_changing_a_result_or_the_data_changes_no_later_result():
+    found = case(study(), "mixed")
+    before = repr(TAKE_ROWS["rows"](found))
+    for rows in (*TAKE_ROWS["rows"](found), found.fit.predict(), found.data.y):
+        rows.index.name = "changed"
+    for rows in TAKE_ROWS["rows"](found):
+        rows.iloc[:] = 0
+    found.data.loc[:, ["y", "x", "w"]] = 1.0
+    assert repr(TAKE_ROWS["rows"](found)) == before
+
+
 NAMES = [
     "n",
     "level",

@@ -67,7 +67,8 @@ def spell(levels: pd.Index, *, trim: bool = False) -> list[str]:
 
 def match(levels: pd.Index, labels: pd.Index) -> Ints:
     """The position of each label among the levels, or -1. Across types, 1, 1.0 and "1" are one label."""
-    if levels.dtype == labels.dtype or {levels.dtype.kind, labels.dtype.kind} in ({"M"}, {"m"}):
+    is_alike = levels.dtype == labels.dtype or {levels.dtype.kind, labels.dtype.kind} in ({"M"}, {"m"})
+    if is_alike and (labels.dtype != object or pd.api.types.is_hashable(tuple(labels.to_numpy()))):
         # A new Index, since pandas fills an Index's hash table on first use, which is not safe across Dask's threads.
         return pd.Index(levels.array, dtype=levels.dtype, copy=False).get_indexer(labels)
     if {levels.dtype.kind, labels.dtype.kind} in ({"b", "i"}, {"b", "u"}, {"b", "f"}):

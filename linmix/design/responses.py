@@ -68,8 +68,8 @@ def read_responses(design: Design, data: Any, Y: Any) -> Responses:
     ).to_numpy()
     rows = rows if design.kept is None else rows[design.kept]
     if table.is_pandas and table is not frame and all(dtype.kind in "iuf" for dtype in set(table.data.dtypes)):
-        whole = table.data.take(rows).to_numpy(np.float64, na_value=np.nan)
-        return Responses(names, np.ascontiguousarray(whole.T), {})
+        whole = table.data.to_numpy(np.float64, na_value=np.nan)
+        return Responses(names, whole.T.take(rows, axis=1), {})
     values, unreadable = np.full((len(names), len(rows)), np.nan), {}
     for i, key in enumerate(keys):
         try:

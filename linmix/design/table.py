@@ -71,7 +71,7 @@ class Table:
         """Values of the kept rows on the input's index, with NaN for the others."""
         full = np.full(len(self.index), np.nan)
         full[slice(None) if self.kept is None else self.kept] = values
-        return pd.Series(full, index=self.index, copy=False)
+        return pd.Series(full, index=self.index.view(), copy=False)
 
     def align_all(self, columns: Mapping[str, Floats]) -> pd.DataFrame:
         """`align` for several columns, which the frame may keep as its own."""
