@@ -211,3 +211,16 @@ def test_a_model_past_the_memory_limit_is_refused():
     data = pd.DataFrame({"y": rng.normal(size=n), "a": rng.integers(40_000, size=n), "b": rng.integers(30_000, size=n)})
     with pytest.raises(InputError, match=r"too large: \(1 \| b\), with .* GiB"):
         linmix.fit("y ~ (1 | a) + (1 | b)", data)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("sds", [(1e4, 1), (1e6, 1), (1, 1e4)])
+def test_one_effect_of_a_term_far_larger_than_the_other(sds, seed):
+    """With the same times in every group, REML's σ is that of separate lines, wherever the fit is not singular."""
+    rng = np.random.default_rng(seed)
+    g, t = np.indices((20, 8)).reshape(2, -1)
+    effects = rng.normal(size=(2, 20)) * np.array(sds)[:, None]
+    data = {"y": effects[0, g] + effects[1, g] * t + rng.normal(size=160) / 4, "t": t, "g": g}
+    res = linmix.fit("y ~ t + (t | g)", data)
+    assert res.converged
+    assert res.sigma == pytest.approx(linmix.fit("y ~ t * factor(g)", data).sigma, rel=1e-3)

@@ -40,11 +40,13 @@ def minimise(
     tolerance: float,
     tick: Callable[[], object] = lambda: None,
     steps: int = STEPS,
+    stiff: float = np.inf,
 ) -> Minimum:
     """Descend from each row of `start` until less than `tolerance` is left to gain.
 
     `function` is called with the points that are still moving, and with their entries of `members`.
-    `here` is its result at the start.
+    `here` is its result at the start. The region is narrowed along any direction whose information, over one unit, is
+    more than `stiff`. It would otherwise shrink as a whole, and the other directions would crawl.
     """
     count, size = start.shape
     found = Minimum(
@@ -56,7 +58,7 @@ def minimise(
     earlier = np.zeros(len(index))  # what the step before promised, if it was taken
     for remaining in reversed(range(steps if len(index) else 0)):
         tick()
-        step, gain, length = _propose(here, secant, radius)
+        step, gain, length = _propose(here, secant, radius, stiff)
         # The last step is taken unseen, so what counts is what it leaves, judging by the progress so far.
         left = gain * np.maximum(10 * gain / np.maximum(earlier, 10 * gain + 1e-300), 1e-3)
         moving = (left > tolerance) & (remaining > 0)
@@ -65,7 +67,7 @@ def minimise(
             for kept, values in zip(found, (phi, step, here.value, here.units), strict=False):
                 kept[done] = values[~moving]
             # A region that has shrunk to nothing promises nothing: that is only an optimum if rounding shrank it.
-            promised = gain if radius.min() > 0.1 else _propose(here, secant, np.maximum(radius, 0.1))[1]
+            promised = gain if radius.min() > 0.1 else _propose(here, secant, np.maximum(radius, 0.1), stiff)[1]
             found.converged[done] = promised[~moving] < 1e-3
         if not moving.any():
             break
@@ -92,10 +94,18 @@ def _finite(local: Local) -> Flags:
     return np.isfinite(local.value + local.gradient.sum(1) + local.hessian.sum((1, 2)) + local.units.sum(1))
 
 
-def _propose(here: Local, secant: Floats, radius: Floats) -> tuple[Floats, Floats, Floats]:
+def _propose(here: Local, secant: Floats, radius: Floats, stiff: float) -> tuple[Floats, Floats, Floats]:
     """The best step of the quadratic model within a box on its own axes; what it promises; and its length."""
     units = here.units
-    curvatures, axes = np.linalg.eigh((here.hessian + secant) * units[:, None] * units[:, :, None])
+    squares = units[:, None] * units[:, :, None]
+    hessian, information = (here.hessian + secant) * squares, here.information * squares
+    if information.max() > stiff:
+        values, vectors = np.linalg.eigh(information)
+        shrink = (vectors / np.sqrt(np.maximum(values / stiff, 1))[:, None]) @ vectors.mT
+        curvatures, axes = np.linalg.eigh(shrink @ hessian @ shrink)
+        axes = shrink @ axes
+    else:
+        curvatures, axes = np.linalg.eigh(hessian)
     slopes = ((here.gradient * units)[:, None] @ axes)[:, 0]
     # Along an axis that the data do not inform, the sign of the curvature is noise.
     flat = 0.01 * np.abs(slopes).max(1, keepdims=True) + 1e-11 * np.abs(curvatures[:, -1:]) + 1e-12

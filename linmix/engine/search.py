@@ -53,7 +53,9 @@ Read = Callable[[Floats, Ints], Sequence[Floats]]  # from φ and members to the 
 
 def _descend(criterion: Criterion, points: Floats, members: Ints, tick: Tick, first: Local | None = None) -> Minimum:
     tolerance = 1e-12 if criterion.work < CHEAP else 1e-6
-    return minimise(criterion.local, points, first or criterion.local(points, members), members, tolerance, tick)
+    first = first or criterion.local(points, members)
+    # No variance has more information than all the rows give. The angle of a very long, thin covariance does.
+    return minimise(criterion.local, points, first, members, tolerance, tick, stiff=2 * criterion.products.n)
 
 
 def _settle(criterion: Criterion, found: Minimum, members: Ints, read: Read) -> tuple[Floats, Floats]:
