@@ -213,6 +213,17 @@ def test_a_model_past_the_memory_limit_is_refused():
         linmix.fit("y ~ (1 | a) + (1 | b)", data)
 
 
+def test_a_sample_of_the_pattern_refuses_only_what_fills_in(monkeypatch):
+    rng, a = np.random.default_rng(0), np.arange(80_000) // 20
+    data = {"y": rng.normal(size=len(a)), "a": a, "near": (a // 2 + rng.integers(40, size=len(a))) % 2000}
+    expected = linmix.fit("y ~ (1 | a) + (1 | near)", data).deviance
+    monkeypatch.setattr("linmix.engine.limits.MEMORY_LIMIT", 2**25)
+    assert linmix.fit("y ~ (1 | a) + (1 | near)", data).deviance == pytest.approx(expected)
+    monkeypatch.setattr("linmix.engine.plan.Plan.pairs", None)  # the whole pattern is never made
+    with pytest.raises(InputError, match=r"too large: \(1 \| far\), with 2,000 levels, would"):
+        linmix.fit("y ~ (1 | a) + (1 | far)", data | {"far": rng.permutation(data["near"])})
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("sds", [(1e4, 1), (1e6, 1), (1, 1e4)])
 def test_one_effect_of_a_term_far_larger_than_the_other(sds, seed):

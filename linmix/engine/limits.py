@@ -31,7 +31,11 @@ def check_range(squares: Floats) -> None:
         raise OutOfRangeError(int(usable.argmin()))
 
 
+def within_limit(numbers: float) -> bool:
+    return 8 * numbers <= MEMORY_LIMIT
+
+
 def reserve(numbers: float, factors: Iterable[int]) -> None:
     """Refuse a step that would hold too many floats."""
-    if 8 * numbers > MEMORY_LIMIT:
+    if not within_limit(numbers):
         raise TooLargeError(8 * numbers, factors)

@@ -7,16 +7,17 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from linmix.arrays import Ints
+from linmix.arrays import Ints, probe_stream
 from linmix.engine.blocks import compress
 from linmix.engine.layout import Layout
-from linmix.engine.limits import reserve
+from linmix.engine.limits import reserve, within_limit
 from linmix.engine.ordering import COPIES, analyse, one_front
 from linmix.engine.sums import Links
 
 ORDERING = 4e4  # operations of dense BLAS that take as long as planning for sparsity does per entry
 FILLED = 1 / 8  # the share of filled entries beyond which no sparsity is left after elimination
 TINY = 2e7  # operations within which every level goes through dense BLAS
+SAMPLED = 12  # links to a level beyond which their pairs are many times as many
 # A level of the leading factor is heavy, and goes through dense BLAS, if it is linked to this share of the rest.
 HEAVY = 1 / 16
 
@@ -57,6 +58,8 @@ class Plan:
         reserve(2 * COPIES * size * size * full, layout.rest)
         self._starts = {g: np.cumsum(count) - count for g, count in counts.items()}
         self._counts = {g: count * ~heavy for g, count in counts.items()}
+        if not (full or within_limit(COPIES * size * size)):
+            self._try_a_sample()
 
         self.patches: list[Patch] = []
         self.entries = 0
@@ -69,6 +72,15 @@ class Plan:
             self.tree = one_front(rows, columns, size)
         else:
             self.tree = analyse(rows, columns, size, layout.rest)
+
+    def _try_a_sample(self) -> None:
+        """Refuse soon what is far too large: the pattern fills in no less than one pair for each link does."""
+        for g, links in self._links.items():
+            counts = self._counts[g][links.rows]
+            if counts.mean() > SAMPLED:
+                partners = links.columns[self._starts[g][links.rows] + probe_stream().integers(counts)]
+                rows, columns = np.broadcast_arrays(self.scalars(g, links.columns)[:, None], self.scalars(g, partners))
+                analyse(rows.ravel(), columns.ravel(), self.size, self.layout.rest)
 
     def _add_patch(self, f: int, g: int, own: bool, given: Links | None, full: bool) -> None:
         m, width = self.layout.levels[f], self.layout.levels[g]
