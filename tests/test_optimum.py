@@ -213,6 +213,12 @@ def test_a_model_past_the_memory_limit_is_refused():
         linmix.fit("y ~ (1 | a) + (1 | b)", data)
 
 
+def test_thousands_of_covariances_are_refused():
+    rows = np.arange(500)
+    with pytest.raises(InputError, match=r"\(factor\(f\) \| g\) has 100 columns, and so 5,050 variances"):
+        linmix.fit("y ~ (factor(f) | g)", {"y": np.sin(rows), "f": rows % 100, "g": rows // 25})
+
+
 def test_a_sample_of_the_pattern_refuses_only_what_fills_in(monkeypatch):
     rng, a = np.random.default_rng(0), np.arange(80_000) // 20
     data = {"y": rng.normal(size=len(a)), "a": a, "near": (a // 2 + rng.integers(40, size=len(a))) % 2000}

@@ -49,6 +49,7 @@ def test_every_data_set_is_listed():
         ("degree of `poly`", "design.transforms.MAX_BASIS"),
         ("fixed columns", "design.learning.MAX_COLUMNS"),
         ("columns of one random term", "design.learning.MAX_RANDOM_COLUMNS"),
+        ("columns of an unstructured one", "design.learning.MAX_UNSTRUCTURED"),
         ("parameters of `residual=`", "inference.structured.MAX_PARAMETERS"),
         ("levels of a `cov=`", "inference.relatives.MAX_LEVELS"),
         ("replicates", "inference.simulate.MAX_REPLICATES"),

@@ -23,6 +23,7 @@ from linmix.formula.syntax import suggestion
 
 MAX_COLUMNS = 10_000
 MAX_RANDOM_COLUMNS = 200
+MAX_UNSTRUCTURED = 60  # columns; a Newton step costs their sixth power
 
 
 def make_recipe(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None) -> Recipe:
@@ -111,6 +112,11 @@ def _random(plan: Plan, bar: Bar, variables: Mapping[str, Variable], survey: Sur
             if isinstance(kind := survey.kinds[name], Cells) and kind.parts[0].declared is None:
                 check_time_order(name, kind.labels)
     layout = _layout(plan, bar.left, variables, is_fixed=False)
+    if bar.structure == "us" and (k := layout.width) > MAX_UNSTRUCTURED:
+        raise InputError(
+            f"{bar.text} has {k} columns, and so {k * (k + 1) // 2:,} variances and covariances. The limit is "
+            f"{MAX_UNSTRUCTURED} columns. Is a number in it read as text? If not, use diag(), cs() or ar1()."
+        )
     return RandomTerm(bar.text, bar.factor, bar.structure, bar.hom, bar.left.variables, layout)
 
 
