@@ -11,6 +11,7 @@ from benchmarks.timing import Job, finished, measure
 
 NAMES = ("intercepts", "slopes", "nested", "districts")
 IMPORTS = 5
+REPEAT = 10  # seconds, so that both sizes are timed more than once: the first run also pays for touching new memory
 
 
 def growth(name: str, seed: int, scale: float) -> list[str]:
@@ -18,7 +19,7 @@ def growth(name: str, seed: int, scale: float) -> list[str]:
     cells, timings = [name], []
     for size in (scale, 10 * scale):
         workload = workloads.make(name, seed, size)
-        timings.append(finished(measure(contenders.linmix(workload.formula), workload.data, limit=300, repeat_for=2)))
+        timings.append(finished(measure(contenders.linmix(workload.formula), workload.data, limit=300, repeat_for=REPEAT)))
         cells += [f"{len(workload.data):,}", figure(timings[-1].seconds, 3)]
     small, large = timings
     frame = workload.data.memory_usage(deep=True).sum()
