@@ -21,9 +21,9 @@ from benchmarks.rscript import run_r
 from linmix.inference import blups
 from linmix.inference.batch import Fits, fit_batch
 from linmix.inference.corrected import corrected_errors
+from linmix.inference.distributions import f_pvalues, t_pvalues, t_quantiles
 from linmix.inference.kenward_roger import KenwardRoger
 from linmix.inference.satterthwaite import Satterthwaite
-from linmix.inference.testers import f_pvalues, t_pvalues, t_quantiles
 
 GROUPS = (5, 8, 15, 30)
 RATIOS = (0.1, 0.3, 1, 3)

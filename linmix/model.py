@@ -59,7 +59,7 @@ class Model:
             call,
             None if variance is None else variance_design(variance, design, names),
             read_cov(cov, design),
-            None if weights is None else weights if isinstance(weights, str) else "given as values",
+            weights if isinstance(weights, str | None) else "given as values",
         )
 
     @property

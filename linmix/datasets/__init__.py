@@ -1,12 +1,11 @@
 """Small data sets for examples and teaching."""
 
-from difflib import get_close_matches
 from importlib.resources import files
 
 import pandas as pd
 
 from linmix.datasets._bikes import simulate_bikes
-from linmix.errors import InputError
+from linmix.errors import InputError, suggestion
 
 __all__ = ["NAMES", "load"]
 
@@ -51,9 +50,7 @@ def load(name: str) -> pd.DataFrame:
     1  258.7047     1     308
     """
     if not isinstance(name, str) or name not in NAMES:
-        by_lower_case = {known.lower(): known for known in NAMES}
-        nearest = get_close_matches(str(name).lower(), by_lower_case, n=1, cutoff=0.4)
-        hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+        hint = suggestion(str(name), NAMES, cutoff=0.4)
         raise InputError(f"There is no data set {name!r}.{hint} The data sets are {', '.join(NAMES)}.")
     if name == "bikes_simulated":
         return simulate_bikes()

@@ -1,12 +1,10 @@
 """Designs: a formula and a frame become the arrays of `linmix.arrays`, for the fitted rows and for new ones."""
 
-from linmix.design.columns import check_time_order
 from linmix.design.design import Design, build
 from linmix.design.frames import is_partitioned
 from linmix.design.matrix import FixedTerm, Variable
-from linmix.design.plan import used_columns
 from linmix.design.recipe import GroupingFactor, NewRows, RandomTerm, Recipe
-from linmix.formula import StructureCall, parse_structure
+from linmix.formula import StructureCall
 
 __all__ = [
     "Design",
@@ -18,8 +16,5 @@ __all__ = [
     "StructureCall",
     "Variable",
     "build",
-    "check_time_order",
     "is_partitioned",
-    "parse_structure",
-    "used_columns",
 ]

@@ -11,14 +11,14 @@ import pandas as pd
 from scipy import sparse
 
 from linmix.arrays import Flags, Floats
-from linmix.design.columns import Basis, Column, as_numbers, read_column, some
+from linmix.design.columns import Basis, Column, as_numbers, read_column
 from linmix.design.expressions import Expression, check_by_row, numbers
 from linmix.design.grid import Grid, Points, look_up
 from linmix.design.levels import match
 from linmix.design.plan import columns_of
 from linmix.design.survey import evaluate
 from linmix.design.table import Table
-from linmix.errors import InputError
+from linmix.errors import InputError, some
 
 MAX_NUMBERS = 50_000_000  # in a table's rows of X
 

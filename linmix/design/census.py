@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -10,21 +10,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from linmix.arrays import Floats, Ints
+from linmix.arrays import Floats
 from linmix.design.columns import Column, as_factor, as_numbers, read_column, to_series
 from linmix.design.design import Design
-from linmix.design.levels import Coded, renumber
+from linmix.design.levels import Coded, cell_codes
 from linmix.design.table import Table
-
-
-def cell_codes(codes: Iterable[Ints], size: int) -> Ints:
-    """(size,): one code for each combination that occurs, in sorted order with the first of `codes` slowest."""
-    found, count = np.zeros(size, dtype=np.intp), 1
-    for each in codes:
-        width = int(each.max(initial=0)) + 2  # room for −1
-        found, used = renumber(found * width + each + 1, count * width)
-        count = len(used)
-    return found
 
 
 @dataclass(frozen=True, eq=False)

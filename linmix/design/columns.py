@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.levels import Coded, factorise, spell
-from linmix.errors import InputError
+from linmix.errors import InputError, some
 
 MAX_NUMERIC_LABELS = 20
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
@@ -40,14 +39,13 @@ class Basis:
         return Basis(self.values[:, rows], self.labels)
 
 
-def some(items: Sequence[Any], limit: int = 5) -> str:
-    """The first few items, for a message."""
-    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(repr(item) if isinstance(item, str) else str(item) for item in items[:limit]) + rest
-
-
 def all_finite(values: Floats) -> bool:
     return bool(np.isfinite(values).all())
+
+
+def as_list(values: Any) -> list[Any]:
+    """An argument that may be one value or several."""
+    return list(values) if pd.api.types.is_list_like(values) else [values]
 
 
 def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, Flags | None]:
@@ -125,9 +123,8 @@ def to_series(column: Column) -> pd.Series:
     """The values that a column was read from."""
     if not isinstance(column, Coded):
         # Narrow integers would overflow in whatever is done with them next.
-        return pd.Series(
-            column, dtype=np.int64 if column.dtype.kind in "iu" and column.itemsize < 8 else None, copy=True
-        )
+        is_narrow = column.dtype.kind in "iu" and column.itemsize < 8
+        return pd.Series(column, dtype=np.int64 if is_narrow else None, copy=True)
     if column.declared is None:
         return pd.Series(column.levels.take(column.codes))
     codes = column.declared.categories.get_indexer(column.levels)[column.codes]
@@ -160,6 +157,14 @@ def as_numbers(value: Any) -> Floats:
     if value is None or isinstance(value, str):
         raise InputError(f"{value!r} is not a number")
     return np.asarray(value, dtype=np.float64)
+
+
+def read_numbers(series: pd.Series) -> Floats:
+    """A column as numbers, with NaN for every kind of missing value."""
+    column, missing = read_column(series)
+    if missing is None:
+        return as_numbers(column)
+    return np.full(len(series), np.nan) if missing.all() else np.where(missing, np.nan, as_numbers(column))
 
 
 def _level_numbers(levels: pd.Index) -> Floats:

@@ -12,9 +12,8 @@ import pandas as pd
 from scipy import sparse
 
 from linmix.arrays import Floats
-from linmix.design.columns import some
 from linmix.design.levels import match, spell
-from linmix.errors import InputError
+from linmix.errors import InputError, some
 
 NAMES = ("treatment", "sum", "helmert", "poly", "diff", "SAS")
 
@@ -104,7 +103,7 @@ def code_levels(levels: pd.Index, contrast: Any) -> Coding:
     if not isinstance(contrast, contrasts.Contrasts):
         return _custom(levels, contrast)
     is_treatment = isinstance(contrast, contrasts.TreatmentContrasts)
-    if isinstance(contrast, contrasts.TreatmentContrasts) and contrast.base is not contrasts.UNSET:
+    if is_treatment and contrast.base is not contrasts.UNSET:
         contrast = contrasts.TreatmentContrasts(labels[find_level(levels, str(contrast.base))])
     template = contrast.get_factor_format(labels, reduced_rank=True)
     suffixes = tuple(template.format(name="", field=field) for field in contrast.get_coding_column_names(labels))

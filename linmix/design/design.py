@@ -14,7 +14,7 @@ from linmix.arrays import Columns, Floats, Ints, Rows, Sum
 from linmix.design.columns import all_finite, to_series
 from linmix.design.frames import Frame, is_partitioned
 from linmix.design.learning import make_recipe, write_notes
-from linmix.design.plan import Plan, make_plan, missing_column
+from linmix.design.plan import Plan, make_plan
 from linmix.design.recipe import Encoded, NewRows, Recipe
 from linmix.design.survey import Survey, evaluate
 from linmix.design.table import Table, no_rows, read_table
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class _Held:
+class Held:
     """Rows in memory, with what it takes to learn from some of them again."""
 
     table: Table
@@ -43,7 +43,7 @@ class Design:
     n_dropped: int  # rows with missing values
     n_zero_weight: int
     _survey: Survey = field(repr=False)
-    _store: _Held | Partitions = field(repr=False)
+    store: Held | Partitions = field(repr=False)
 
     @property
     def nobs(self) -> int:
@@ -51,7 +51,7 @@ class Design:
 
     @property
     def in_memory(self) -> bool:
-        return isinstance(self._store, _Held)
+        return isinstance(self.store, Held)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -65,7 +65,7 @@ class Design:
         return self._total(lambda encoded: summarise(recipe.rows(encoded, r) for r in recipe.chunks(encoded.size)))
 
     def fold_pair(self, other: Recipe, summarise: Callable[[Iterable[tuple[Rows, Columns]]], Sum]) -> Sum:
-        """As `fold`, with each chunk beside its X under `other`, which is `recipe.recoded()`."""
+        """As `fold`, with each chunk beside its X under `other`, which is `recipe.recoded`."""
         recipe = self.recipe
 
         def pairs(encoded: Encoded) -> Iterator[tuple[Rows, Columns]]:
@@ -75,13 +75,13 @@ class Design:
 
     def fold_tables(self, summarise: Callable[[Table], Sum]) -> Sum:
         """Summarise the columns that the model reads."""
-        return summarise(self._store.table) if isinstance(self._store, _Held) else self._store.total(summarise)
+        return summarise(self.store.table) if isinstance(self.store, Held) else self.store.total(summarise)
 
     def _total(self, summarise: Callable[[Encoded], Sum]) -> Sum:
-        if isinstance(self._store, _Held):
-            return summarise(self._store.encoded)
+        if isinstance(self.store, Held):
+            return summarise(self.store.encoded)
         recipe = self.recipe
-        total, nobs = self._store.total(
+        total, nobs = self.store.total(
             lambda table: (summarise(recipe.encode(evaluate(recipe.plan, table))), len(table)),
             lambda first, second: (first[0] + second[0], first[1] + second[1]),
         )
@@ -93,65 +93,65 @@ class Design:
         return total
 
     @property
-    def _held(self) -> _Held:
-        if not isinstance(self._store, _Held):
+    def held(self) -> Held:
+        if not isinstance(self.store, Held):
             raise InputError(
                 "The rows of a Dask frame are not at hand, and this needs them. Fit data.compute() if memory allows."
             )
-        return self._store
+        return self.store
 
     @cached_property
     def rows(self) -> Rows:
         """All the kept rows at once."""
-        return self.recipe.all_rows(self._held.encoded)
+        return self.recipe.all_rows(self.held.encoded)
 
     @property
     def as_new(self) -> NewRows:
         """The kept rows, as `Recipe.apply` gives new ones."""
-        return NewRows(self.recipe, self._held.encoded, self._held.table)
+        return NewRows(self.recipe, self.held.encoded, self.held.table)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
         """The columns that the model reads, on the kept rows."""
-        columns = {name: to_series(column) for name, column in self._held.table.columns.items()}
+        columns = {name: to_series(column) for name, column in self.held.table.columns.items()}
         return pd.DataFrame(columns, index=pd.RangeIndex(self.nobs))
 
     @property
     def table(self) -> Table:
         """The same columns, coded."""
-        return self._held.table
+        return self.held.table
 
     @property
     def index(self) -> pd.Index:
         """The input's index, with the rows that were dropped."""
-        return self._held.table.index
+        return self.held.table.index
 
     @property
     def kept(self) -> Ints | None:
         """The positions of the rows used, or None if all were."""
-        return self._held.table.kept
+        return self.held.table.kept
 
     @property
     def response(self) -> Floats:
         """The response on the kept rows, with any offset still in it; zeros if the formula has none."""
-        response = self._held.encoded.response
+        response = self.held.encoded.response
         return np.zeros(self.nobs) if response is None else response
 
     @property
     def offset(self) -> Floats | None:
-        return self._held.encoded.offset
+        return self.held.encoded.offset
 
     @property
     def weights(self) -> Floats | None:
-        return self._held.encoded.weights
+        return self.held.encoded.weights
 
     def align(self, values: Any) -> pd.Series:
         """Values of the kept rows on the input's index, with NaN for the others."""
-        return self._held.table.align(values)
+        return self.held.table.align(values)
 
     def with_response(self, y: Any) -> Design:
         """The same design with another response: a finite number per kept row, on the scale of the formula's."""
-        held = self._held
+        held = self.held
         try:
             response = np.array(y, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -161,24 +161,18 @@ class Design:
         if not all_finite(response):
             raise InputError(f"The new response is missing or infinite in {held.table.where(~np.isfinite(response))}.")
         encoded = replace(held.encoded, response=response)
-        design = replace(self, _store=replace(held, encoded=encoded, has_own_response=True))
+        design = replace(self, store=replace(held, encoded=encoded, has_own_response=True))
         if "rows" in vars(self):  # share X and Z, which are already built
             vars(design)["rows"] = replace(self.rows, y=self.recipe.y(encoded, slice(0, self.nobs)))
         return design
 
-    def subset(self, positions: Any, *, keep_transforms: bool = False) -> Design:
-        """The design of some of the kept rows, as if the others had missing values.
-
-        Levels are learnt again. So are transforms such as `scale`, unless `keep_transforms` asks for coefficients
-        that can be compared with the whole's.
-        """
-        held = self._held
+    def subset(self, positions: Any) -> Design:
+        """The design of some of the kept rows, as if the others had missing values. Everything is learnt again."""
+        held = self.held
         positions = np.arange(self.nobs)[positions]
         if not len(positions):
             raise no_rows(self.nobs, {})
-        design = _in_memory(
-            self.recipe.plan if keep_transforms else held.plan, held.table.take(positions), held.contrasts
-        )
+        design = from_table(held.plan, held.table.take(positions), held.contrasts)
         return design.with_response(self.response[positions]) if held.has_own_response else design
 
 
@@ -219,9 +213,7 @@ def build(
     plan, vectors = make_plan(formula, frame, context)
     if isinstance(weights, str):
         plan = replace(plan, weights=weights)
-    for name in (*extra, weights) if isinstance(weights, str) else extra:
-        if name not in frame.keys:
-            raise InputError(missing_column(name, frame))
+    frame.require((*extra, weights) if isinstance(weights, str) else extra)
     names = list(dict.fromkeys((*plan.columns(), *extra)))
     if is_partitioned(data):
         from linmix.design.partitions import Partitions
@@ -231,18 +223,17 @@ def build(
         survey, n_dropped, n_zero_weight = parts.count(lambda table: evaluate(learnt, table).survey())
         return Design(make_recipe(learnt, survey, contrasts), n_dropped, n_zero_weight, survey, parts)
     series = {name: vectors[name] if name in vectors else frame[name] for name in names}
-    if weights is not None:
-        weights = frame[weights] if isinstance(weights, str) else frame.line_up(weights, "weights").rename("weights")
-    table = read_table(series, frame.index, weights, plan.grouping_columns())
+    table = read_table(series, frame.index, frame.weights(weights), plan.grouping_columns())
     if not len(table):
         raise no_rows(len(frame.index), {name: int(values.isna().sum()) for name, values in series.items()})
-    return _in_memory(plan, table, contrasts)
+    return from_table(plan, table, contrasts)
 
 
-def _in_memory(plan: Plan, table: Table, contrasts: Mapping[str, Any] | None) -> Design:
+def from_table(plan: Plan, table: Table, contrasts: Mapping[str, Any] | None) -> Design:
+    """Learn a recipe from rows in memory."""
     learnt = plan.learn(table)
     evaluated = evaluate(learnt, table)
     survey = evaluated.survey()
     recipe = make_recipe(learnt, survey, contrasts)
-    held = _Held(table, recipe.encode(evaluated), plan, dict(contrasts or {}))
+    held = Held(table, recipe.encode(evaluated), plan, dict(contrasts or {}))
     return Design(recipe, table.n_dropped, table.n_zero_weight, survey, held)

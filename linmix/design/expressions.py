@@ -207,9 +207,8 @@ def _works_by_row(call: Call, table: Table) -> bool:
         except InputError:
             return False
         is_float = alone.dtype.kind == among.dtype.kind == "f" and alone.shape == among.shape
-        if not (
-            np.allclose(alone, among, rtol=1e-9, atol=0, equal_nan=True) if is_float else np.array_equal(alone, among)
-        ):
+        same = partial(np.allclose, rtol=1e-9, atol=0, equal_nan=True) if is_float else np.array_equal
+        if not same(alone, among):
             return False
     return True
 

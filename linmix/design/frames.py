@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linmix.errors import InputError
+from linmix.errors import InputError, some, suggestion
 
 
 def is_partitioned(data: object) -> bool:
@@ -54,6 +54,24 @@ class Frame:
             raise InputError(f"The data has {count} columns named {name!r}. Rename all but one.")
         column = self.data[self.keys[name]]
         return column if self.is_pandas else _from_narwhals(column)
+
+    def lacks(self, name: str, subject: str = "The data") -> str:
+        """The message for a column that is not there."""
+        if self.is_pandas and name in self.index.names:
+            return f"{subject} has {name!r} in its index, not as a column. Call reset_index() first."
+        hint = suggestion(name, self.keys) or f" Its columns are {some([key[:60] for key in self.keys], 8) or 'none'}."
+        return f"{subject} has no column {name!r}.{hint}"
+
+    def require(self, names: Iterable[str], subject: str = "The data", why: str = "") -> None:
+        for name in names:
+            if name not in self.keys:
+                raise InputError(f"{self.lacks(name, subject)} {why}".rstrip())
+
+    def weights(self, weights: Any) -> pd.Series | None:
+        """The user's `weights=`: a column's name, a value per row, or None."""
+        if weights is None:
+            return None
+        return self[weights] if isinstance(weights, str) else self.line_up(weights, "weights").rename("weights")
 
     def line_up(self, values: Any, name: str) -> pd.Series:
         """A value per row from outside the frame. A Series is matched by its index, anything else by position."""

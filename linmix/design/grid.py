@@ -15,14 +15,13 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
-from linmix.design.census import Census, Spread, cell_codes
-from linmix.design.columns import Column, measure, read_column, some, to_series
+from linmix.design.census import Census, Spread
+from linmix.design.columns import Column, as_list, measure, read_column, to_series
 from linmix.design.design import Design
 from linmix.design.expressions import Call, Expression, Lookup
-from linmix.design.levels import Coded, match
+from linmix.design.levels import Coded, cell_codes, enclosing, match
 from linmix.design.plan import columns_of
-from linmix.errors import InputError
-from linmix.formula.syntax import suggestion
+from linmix.errors import InputError, some, suggestion
 
 MAX_CELLS = 2_000_000  # in the part of the grid that one term needs
 _FACTOR_CALLS = (
@@ -67,7 +66,7 @@ def _coerced(expression: Expression) -> Iterator[str]:
 
 def _listed(name: str, values: Any) -> pd.Series:
     try:
-        listed = pd.Series(list(values) if pd.api.types.is_list_like(values) else [values])
+        listed = pd.Series(as_list(values))
         usable = len(listed) and not listed.isna().any() and listed.is_unique
     except TypeError:
         usable = False
@@ -192,9 +191,8 @@ class Grid:
         terms = [set(self.term_columns(term.variables)) for term in self.design.recipe.terms]
         within = set()
         for inner, outer in permutations(codes, 2):
-            holder = np.zeros(codes[inner].max() + 1, dtype=np.intp)
-            holder[codes[inner]] = codes[outer]
-            if all(outer in term for term in terms if inner in term) or (holder[codes[inner]] == codes[outer]).all():
+            by_formula = all(outer in term for term in terms if inner in term)
+            if by_formula or enclosing(codes[inner], codes[outer]) is not None:
                 within.add((inner, outer))
         for middle in codes:
             within |= {(a, b) for a, b in permutations(codes, 2) if {(a, middle), (middle, b)} <= within}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.design.columns import check_not_measurement, check_time_order, some
+from linmix.design.columns import check_not_measurement, check_time_order
 from linmix.design.contrasts import code_levels, find_level
 from linmix.design.expressions import Expression, Lookup, located
 from linmix.design.levels import Cells, Coded
@@ -17,9 +17,8 @@ from linmix.design.matrix import Layout, Variable, lay_out
 from linmix.design.plan import Plan, columns_of
 from linmix.design.recipe import GroupingFactor, RandomTerm, Recipe
 from linmix.design.survey import Survey
-from linmix.errors import InputError
+from linmix.errors import InputError, some, suggestion
 from linmix.formula import Bar, Terms
-from linmix.formula.syntax import suggestion
 
 MAX_COLUMNS = 10_000
 MAX_RANDOM_COLUMNS = 200

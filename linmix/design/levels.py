@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -47,6 +47,30 @@ def renumber(keys: Ints, size: int) -> tuple[Ints, Ints]:
     return ranks.take(keys), used
 
 
+def cell_codes(codes: Iterable[Ints], size: int) -> Ints:
+    """(size,): one code for each combination that occurs, in sorted order with the first of `codes` slowest."""
+    found, count = np.zeros(size, dtype=np.intp), 1
+    for each in codes:
+        width = int(each.max(initial=0)) + 2  # room for −1
+        found, used = renumber(found * width + each + 1, count * width)
+        count = len(used)
+    return found
+
+
+def enclosing(inner: Ints, outer: Ints) -> Ints | None:
+    """For each level of the codes `inner`, the level of `outer` that holds it; None unless they are nested."""
+    found = np.zeros(inner.max() + 1, dtype=np.intp)
+    found[inner] = outer
+    return found if np.array_equal(found[inner], outer) else None
+
+
+def ranks(codes: Ints) -> Ints:
+    """Each item's place among those with its code."""
+    sizes, places = np.bincount(codes), np.empty_like(codes)
+    places[np.argsort(codes, kind="stable")] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return places
+
+
 def factorise(values: NDArray[Any]) -> Coded:
     """Code numbers or booleans that have no missing values."""
     if values.dtype.kind in "iu" and len(values):
@@ -63,6 +87,11 @@ def spell(levels: pd.Index, *, trim: bool = False) -> list[str]:
     if levels.dtype.kind == "f":
         return [str(level).removesuffix(".0" * trim) for level in levels.to_numpy()]
     return levels.astype(str).tolist() if levels.dtype.kind == "M" else [str(level) for level in levels.tolist()]
+
+
+def describe(held: Mapping[str, Any], digits: int = 4) -> str:
+    """The values at which some columns are held, as `x = 1.5, arm = b`."""
+    return ", ".join(f"{name} = {f'{v:.{digits}g}' if isinstance(v, float) else v}" for name, v in held.items())
 
 
 def match(levels: pd.Index, labels: pd.Index) -> Ints:

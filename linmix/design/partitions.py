@@ -29,10 +29,8 @@ class Partitions:
         """A frame's graph may hold lambdas. It is loaded on first use, so a saved fit prints without its files."""
         import cloudpickle
 
-        return Partitions, (
-            self.source if isinstance(self.source, bytes) else cloudpickle.dumps(self.source),
-            self.read,
-        )
+        pickled = self.source if isinstance(self.source, bytes) else cloudpickle.dumps(self.source)
+        return Partitions, (pickled, self.read)
 
     @cached_property
     def data(self) -> Any:
@@ -67,7 +65,7 @@ class Partitions:
 def _read(names: Sequence[str], weights: str | None, groups: Collection[str], partition: pd.DataFrame) -> Table:
     frame = Frame(partition)
     series = {name: frame[name] for name in names}
-    return read_table(series, frame.index, None if weights is None else frame[weights], groups)
+    return read_table(series, frame.index, frame.weights(weights), groups)
 
 
 def _summarise(

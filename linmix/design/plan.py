@@ -1,4 +1,4 @@
-"""A formula bound to a frame's columns and the caller's names, and its values on a table."""
+"""A formula bound to a frame's columns and the caller's names."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.design.columns import some
 from linmix.design.expressions import Call, Constant, Expression, Lookup, fold_constants, learn_variable, located
 from linmix.design.frames import Frame
 from linmix.design.functions import (
@@ -26,8 +25,8 @@ from linmix.design.functions import (
 )
 from linmix.design.table import Parts
 from linmix.design.transforms import LEARNERS
+from linmix.errors import suggestion
 from linmix.formula import Formula, Node, Term, parse_formula
-from linmix.formula.syntax import suggestion
 
 _ABSENT = object()
 _SETTINGS = ("knots", "Boundary.knots", "boundary_knots", "levels", "labels", "contrasts", "contr", "bins", "breaks")
@@ -68,13 +67,6 @@ def columns_of(found: Iterable[Expression]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for expression in found for name in expression.columns))
 
 
-def missing_column(name: str, frame: Frame, subject: str = "The data") -> str:
-    if frame.is_pandas and name in frame.index.names:
-        return f"{subject} has {name!r} in its index, not as a column. Call reset_index() first."
-    hint = suggestion(name, frame.keys) or f" Its columns are {some([key[:60] for key in frame.keys], 8) or 'none'}."
-    return f"{subject} has no column {name!r}.{hint}"
-
-
 def make_plan(text: str, frame: Frame, context: Mapping[str, Any] | None) -> tuple[Plan, dict[str, pd.Series]]:
     """Bind a formula. Also returns the caller's vectors that it uses as columns."""
     formula = parse_formula(text, frame.keys)
@@ -88,18 +80,6 @@ def make_plan(text: str, frame: Frame, context: Mapping[str, Any] | None) -> tup
     return Plan(formula, response, offsets, used, predictors), binder.vectors
 
 
-def used_columns(formula: str, data: Any, context: Mapping[str, Any] | None = None) -> tuple[str, ...]:
-    """The columns of the data that a formula reads.
-
-    Examples
-    --------
-    >>> used_columns("~ log(dose) + sex", {"dose": [1, 2], "sex": ["F", "M"], "age": [30, 40]})
-    ('dose', 'sex')
-    """
-    frame = Frame(data)
-    return tuple(name for name in make_plan(formula, frame, context)[0].columns() if name in frame.keys)
-
-
 class _Binder:
     def __init__(self, frame: Frame, context: Mapping[str, Any]) -> None:
         self.frame, self.context = frame, context
@@ -108,7 +88,7 @@ class _Binder:
     def variable(self, node: Node, *, bare: bool = True) -> Expression:
         if node.kind == "name" and bare:
             if node.value not in self.frame.keys:
-                raise node.error(missing_column(node.value, self.frame))
+                raise node.error(self.frame.lacks(node.value))
             return Lookup(node, (node.value,))
         expression = self.bind(node)
         if not expression.columns:
@@ -141,7 +121,7 @@ class _Binder:
         value = self.outside(node, {**CONSTANTS, **CONTRASTS} if setting else CONSTANTS)
         if value is _ABSENT:
             if (found := self.attribute(node, called=False)) is None:
-                raise node.error(missing_column(node.value, self.frame))
+                raise node.error(self.frame.lacks(node.value))
             return Call(node, found[0], tuple(found[1]))
         is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list) and not setting
         if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.frame.index) > 1:

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Columns, Floats, Ints, Rows
-from linmix.design.columns import Basis, some
+from linmix.design.columns import Basis
 from linmix.design.contrasts import Coding, indicators
 from linmix.design.expressions import check_by_row
 from linmix.design.frames import Frame, is_partitioned
 from linmix.design.levels import Cells, match
 from linmix.design.matrix import FixedTerm, Layout, Values, Variable
-from linmix.design.plan import Plan, columns_of, missing_column
+from linmix.design.plan import Plan, columns_of
 from linmix.design.survey import Evaluated, evaluate
 from linmix.design.table import Table, check_room, read_table
-from linmix.errors import InputError
+from linmix.errors import InputError, some
 
 CHUNK_ROWS = 2**16
 CHUNK_VALUES = 2**22  # fewer rows go in a chunk of very many columns
@@ -133,16 +133,17 @@ class Recipe:
     def terms(self) -> tuple[FixedTerm, ...]:
         return self.layout.terms
 
-    @property
-    def offset_columns(self) -> tuple[str, ...]:
-        return columns_of(self.plan.offsets)
+    def slope_columns(self, term: RandomTerm) -> list[str]:
+        """The columns of the data that stand left of a term's bar."""
+        return [column for name in term.variables for column in self.variables[name].columns]
 
-    def recoded(self) -> Recipe:
-        """The same span of X with an indicator for every level, and an intercept if a term of factors implies one."""
-        return self._recoded
+    def effect_names(self, factor: int) -> list[str]:
+        """The columns of all the terms on a grouping factor. A name that two terms have comes twice."""
+        return [name for term in self.random if term.factor == factor for name in term.names]
 
     @cached_property
-    def _recoded(self) -> Recipe:
+    def recoded(self) -> Recipe:
+        """The same span of X with an indicator for every level, and an intercept if a term of factors implies one."""
         terms, variables = self.plan.formula.fixed, dict(self.variables)
         partial = set()
         for name in terms.variables:
@@ -179,8 +180,7 @@ class Recipe:
         wanted = list(range(len(self.factors)) if factors is None else factors)
         names = dict.fromkeys(plan.formula.fixed.variables)
         for term in self.random:
-            needs = (column for name in term.variables for column in self.variables[name].columns)
-            if term.factor in wanted or all(column in frame.keys for column in needs):
+            if term.factor in wanted or all(column in frame.keys for column in self.slope_columns(term)):
                 names.update(dict.fromkeys(term.variables))
         groups = [name for i in wanted for name in plan.factors[i]]
         needed = [*(plan.variables[name] for name in (*names, *groups)), *plan.offsets]
@@ -188,7 +188,7 @@ class Recipe:
             check_by_row(expression)
             for column in expression.columns:
                 if column not in frame.keys:
-                    raise expression.node.error(missing_column(column, frame, "The new data"))
+                    raise expression.node.error(frame.lacks(column, "The new data"))
         table = read_table({name: frame[name] for name in columns_of(needed)}, frame.index, groups=groups)
         self.check_measures(table)
         kinds = {name: self.variables[name].categorical for name in names}

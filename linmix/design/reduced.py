@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from linmix.design.design import Design, _Held
+from linmix.design.design import Design, Held
 from linmix.design.matrix import Layout
 from linmix.design.recipe import RandomTerm, Recipe
 from linmix.formula import Terms
@@ -26,9 +26,8 @@ def reductions(recipe: Recipe, t: int) -> Iterator[tuple[str, RandomTerm | None]
             continue
         else:
             # Without an intercept a factor's columns hold one, and it stays.
-            intercept = () in rest or (
-                not part.numeric and all(each.numeric for each in term.layout.terms if each != part)
-            )
+            is_only_factor = not part.numeric and all(each.numeric for each in term.layout.terms if each != part)
+            intercept = () in rest or is_only_factor
             terms = Terms(intercept, tuple(each for each in rest if each), term.variables)
             layout = Layout(terms, recipe.variables, may_be_wide=False)
         yield (f"{part.name} in {term.text}", replace(term, layout=layout)) if layout.width else (term.text, None)
@@ -36,7 +35,7 @@ def reductions(recipe: Recipe, t: int) -> Iterator[tuple[str, RandomTerm | None]
 
 def with_term(design: Design, t: int, term: RandomTerm | None) -> Design:
     """The same rows, with a random term replaced or removed. A grouping factor goes with its last term."""
-    recipe, store = design.recipe, design._store
+    recipe, store = design.recipe, design.store
     terms = [each for each in (*recipe.random[:t], term, *recipe.random[t + 1 :]) if each is not None]
     used = sorted({each.factor for each in terms})
     formula = replace(recipe.plan.formula, factors=tuple(recipe.plan.factors[f] for f in used))
@@ -46,6 +45,6 @@ def with_term(design: Design, t: int, term: RandomTerm | None) -> Design:
         factors=tuple(recipe.factors[f] for f in used),
         random=tuple(replace(each, factor=used.index(each.factor)) for each in terms),
     )
-    if isinstance(store, _Held):
+    if isinstance(store, Held):
         store = replace(store, encoded=replace(store.encoded, codes=tuple(store.encoded.codes[f] for f in used)))
-    return replace(design, recipe=recipe, _store=store)
+    return replace(design, recipe=recipe, store=store)

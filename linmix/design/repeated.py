@@ -45,7 +45,7 @@ def read_options(
         columns = plan.columns()
         if plan.response is not None or plan.formula.bars or plan.offsets or not plan.predictors:
             raise InputError(
-                f"variance must be a formula of fixed terms alone, such as '~ group' or '~ log(dose)', not {variance!r}."
+                f"variance must be a formula of fixed terms only, such as '~ group' or '~ log(dose)', not {variance!r}."
             )
         if vectors:
             raise InputError(f"variance uses {next(iter(vectors))!r}, which must be a column of the data.")
@@ -54,8 +54,7 @@ def read_options(
 
 def variance_design(formula: str, design: Design, context: Mapping[str, Any]) -> Design:
     """That of `variance=`, on the rows that the model uses."""
-    labels = design.index if design.kept is None else design.index[design.kept]
-    found = build(formula, design.frame.set_axis(labels), context=context)
+    found = build(formula, design.frame.set_axis(design.table.labels), context=context)
     if found.nobs < design.nobs:
         raise InputError(f"variance={formula!r} is missing in some rows that the model uses. Leave them out.")
     return found

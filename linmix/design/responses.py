@@ -10,19 +10,10 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.design.columns import as_numbers, read_column, some
+from linmix.design.columns import read_numbers
 from linmix.design.design import Design
 from linmix.design.frames import Frame, is_partitioned
-from linmix.design.plan import missing_column
-from linmix.errors import InputError
-
-
-def _numbers(series: pd.Series) -> Floats:
-    """With NaN for every kind of missing value."""
-    column, missing = read_column(series)
-    if missing is None:
-        return as_numbers(column)
-    return np.full(len(series), np.nan) if missing.all() else np.where(missing, np.nan, as_numbers(column))
+from linmix.errors import InputError, some
 
 
 def read_response(design: Design, y: Any) -> Floats:
@@ -34,7 +25,7 @@ def read_response(design: Design, y: Any) -> Floats:
         index, kept = index[kept], None
     series = Frame(pd.DataFrame(index=index)).line_up(y, "y")
     try:
-        return _numbers(series if kept is None else series.iloc[kept])
+        return read_numbers(series if kept is None else series.iloc[kept])
     except InputError as error:
         raise InputError(f"Cannot use y: {error}.") from error
 
@@ -62,18 +53,16 @@ def read_responses(design: Design, data: Any, Y: Any) -> Responses:
             f"Y has {len(table.index):,} rows and {len(names):,} columns, and the data has {len(frame.index):,} rows. "
             "Each response must be a column: pass Y.T."
         )
-    rows = np.arange(len(table.index))
-    rows = frame.line_up(
-        pd.Series(rows, table.index) if table.is_pandas and table is not frame else rows, "Y"
-    ).to_numpy()
-    rows = rows if design.kept is None else rows[design.kept]
-    if table.is_pandas and table is not frame and all(dtype.kind in "iuf" for dtype in set(table.data.dtypes)):
+    rows, has_own_index = np.arange(len(table.index)), table.is_pandas and table is not frame
+    rows = frame.line_up(pd.Series(rows, table.index) if has_own_index else rows, "Y").to_numpy()
+    rows = rows[design.table.places]
+    if has_own_index and all(dtype.kind in "iuf" for dtype in set(table.data.dtypes)):
         whole = table.data.to_numpy(np.float64, na_value=np.nan)
         return Responses(names, whole.T.take(rows, axis=1), {})
     values, unreadable = np.full((len(names), len(rows)), np.nan), {}
     for i, key in enumerate(keys):
         try:
-            values[i] = _numbers(table[str(key)])[rows]
+            values[i] = read_numbers(table[str(key)])[rows]
         except InputError as error:
             unreadable[i] = f"Cannot use {key!r}: {error}."
     return Responses(names, values, unreadable)
@@ -86,9 +75,7 @@ def lists_names(Y: Any) -> bool:
 def _as_frame(frame: Frame, Y: Any) -> tuple[Frame, list[Any]]:
     """The frame that holds the responses, and their names in it."""
     if lists_names(Y):
-        for name in Y:
-            if str(name) not in frame.keys:
-                raise InputError(f"{missing_column(str(name), frame)} A list given as Y names columns of the data.")
+        frame.require(map(str, Y), why="A list given as Y names columns of the data.")
         return frame, list(Y)
     if isinstance(Y, np.ndarray) and Y.ndim == 2:
         rows = frame.index if len(Y) == len(frame.index) else None

@@ -11,9 +11,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design.columns import Column, all_finite, as_numbers, measure, read_column, some
+from linmix.design.columns import Column, all_finite, measure, read_column, read_numbers
 from linmix.design.levels import Coded
-from linmix.errors import InputError
+from linmix.errors import InputError, some
 
 MAX_VALUES = 2**30  # in columns that are built for all rows at once: 8 GiB
 
@@ -42,6 +42,16 @@ class Table:
         return len(self.index if self.kept is None else self.kept)
 
     @property
+    def places(self) -> Ints | slice:
+        """What picks the kept rows out of the input's."""
+        return slice(None) if self.kept is None else self.kept
+
+    @property
+    def labels(self) -> pd.Index:
+        """The input's index on the kept rows."""
+        return self.index if self.kept is None else self.index[self.kept]
+
+    @property
     def n_dropped(self) -> int:
         return len(self.index) - len(self) - self.n_zero_weight
 
@@ -63,14 +73,13 @@ class Table:
 
     def where(self, flags: ArrayLike) -> str:
         """Some rows by the user's labels, for a message."""
-        rows = np.flatnonzero(flags)
-        labels = self.index[rows if self.kept is None else self.kept[rows]]
-        return f"row{'s' * (len(rows) > 1)} {some(labels.tolist())}"
+        labels = self.labels[np.flatnonzero(flags)]
+        return f"row{'s' * (len(labels) > 1)} {some(labels.tolist())}"
 
     def align(self, values: Any) -> pd.Series:
         """Values of the kept rows on the input's index, with NaN for the others."""
         full = np.full(len(self.index), np.nan)
-        full[slice(None) if self.kept is None else self.kept] = values
+        full[self.places] = values
         return pd.Series(full, index=self.index.view(), copy=False)
 
     def align_all(self, columns: Mapping[str, Floats]) -> pd.DataFrame:
@@ -135,10 +144,7 @@ def _choose_rows(table: Table, gaps: list[Flags], weights: pd.Series | None) -> 
 def _read_weights(weights: pd.Series) -> Floats:
     """With NaN where they are missing."""
     try:
-        column, missing = read_column(weights)
-        if missing is None:
-            return as_numbers(column)
-        return np.where(missing, np.nan, np.nan if missing.all() else as_numbers(column))
+        return read_numbers(weights)
     except InputError as error:
         raise InputError(f"Cannot use {str(weights.name)!r}: {error}.") from error
 

@@ -17,10 +17,10 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.design.columns import Basis, some
+from linmix.design.columns import Basis
 from linmix.design.levels import Coded
 from linmix.design.table import Parts, Table, check_room
-from linmix.errors import InputError
+from linmix.errors import InputError, some
 
 MAX_BASIS = 100
 

@@ -44,9 +44,8 @@ class Sample:
     @cached_property
     def _sorted_Z(self) -> tuple[list[Ints], list[Floats]]:
         order = self._errors.pattern.order
-        return [each[order] for each in self.rows.codes], [
-            z[:, order] for z in self._basis.columns(self._layout, self.rows)
-        ]
+        columns = self._basis.columns(self._layout, self.rows)
+        return [each[order] for each in self.rows.codes], [z[:, order] for z in columns]
 
     @cached_property
     def Z(self) -> sparse.csr_array:

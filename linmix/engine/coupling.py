@@ -237,9 +237,8 @@ class Blocks(Coupling):
             counts, size = bucket.counts, inverse.shape[2]
             part = slopes[:, start : start + counts.sum() * size * size].reshape(len(slopes), -1, size, size)
             start += part[0].size
-            blocks = (
-                counts[:, None, None] * inverse - inverse @ np.add.reduceat(part, counts.cumsum() - counts, 1) @ inverse
-            )
+            by_pattern = np.add.reduceat(part, counts.cumsum() - counts, 1)
+            blocks = counts[:, None, None] * inverse - inverse @ by_pattern @ inverse
             found += totals(blocks.reshape(len(found), -1), bucket.places.ravel(), self._table.shape[1])
         return found
 

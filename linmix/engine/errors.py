@@ -6,7 +6,7 @@ variance. C holds the correlations within groups.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -75,6 +75,12 @@ class Errors:
     def at(self, psi: Floats) -> Covariance:
         return Covariance(self, psi)
 
+    def apply(self, operation: Callable[[Covariance, Floats], Floats], psi: Floats, values: Floats) -> Floats:
+        """An `operation` of R at ψ (1, P) on `values` (c, n), whose rows are in the data's order."""
+        order, found = self.pattern.order, np.empty(values.shape)
+        found[:, order] = operation(self.at(psi), values[None][..., order])[0]
+        return found
+
     @cached_property
     def _reach(self) -> Floats:
         return np.abs(self.columns).max(1)
@@ -122,7 +128,7 @@ class Covariance:
     """R for a batch of parameters. Vectors are (B, c, n), with the rows in the order of the pattern."""
 
     def __init__(self, errors: Errors, psi: Floats) -> None:
-        self._errors, self._psi, pattern = errors, psi, errors.pattern
+        self._errors, self.psi, pattern = errors, psi, errors.pattern
         tables = (family.at(r, keys) for (family, r), keys in zip(errors.correlations(psi), pattern.keys, strict=True))
         self.coupling = pattern.coupling(np.hstack([psi[:, :0], *tables]))
         self._sds: Floats | None = None  # (B, 1, n) or (1, 1, n)
@@ -130,10 +136,6 @@ class Covariance:
             self._sds = np.exp(errors.log_variances(psi) / 2).take(errors.cells[pattern.order], 1)[:, None]
         if errors.weights is not None:
             self._sds = (1 if self._sds is None else self._sds) * errors.weights[None, None, pattern.order] ** -0.5
-
-    @property
-    def psi(self) -> Floats:
-        return self._psi
 
     def _up(self, vectors: Floats) -> Floats:
         return vectors if self._sds is None else vectors * self._sds
@@ -178,7 +180,7 @@ class Covariance:
 
     def gradient(self, slopes: Floats) -> Floats:
         """(B, P): of log|R| + Σ `slopes` · `entries`."""
-        errors, pattern, psi = self._errors, self._errors.pattern, self._psi
+        errors, pattern, psi = self._errors, self._errors.pattern, self.psi
         found, table, start = np.empty(psi.shape), self.coupling.table_slopes(slopes * self._scales), 0
         for (family, r), keys, span in zip(errors.correlations(psi), pattern.keys, errors.spans, strict=True):
             found[:, span] = (family.slopes(r, keys) @ table[:, start : start + len(keys), None])[..., 0]
@@ -192,12 +194,12 @@ class Covariance:
 
     def along(self, change: Floats, vectors: Floats) -> Floats:
         """The derivative of R along a `change` (B, P) of ψ, of about a standard error, applied to `vectors`."""
-        ahead, behind = (self._errors.at(self._psi + step * change).times(vectors) for step in (1e-4, -1e-4))
+        ahead, behind = (self._errors.at(self.psi + step * change).times(vectors) for step in (1e-4, -1e-4))
         return (ahead - behind) / 2e-4
 
     def moved(self, vector: Floats) -> Floats:
         """(B, P, n): ∂R/∂ψ applied to a `vector` (B, 1, n), to about seven digits."""
-        errors, psi = self._errors, self._psi
+        errors, psi = self._errors, self.psi
         found, product = np.empty((len(psi), errors.count, vector.shape[2])), self.times(vector)
         for i, step in enumerate(1e-7 * errors.units(psi).T[: errors.angles]):
             there = errors.at(psi + step[:, None] * (np.arange(errors.count) == i))

@@ -185,9 +185,8 @@ class RelatedFactor(Factor):
                 own[f][..., levels] = layout.part(columns, f).swapaxes(2, 3)[..., levels - levels[0], levels]
                 for (g, h), links in touched.items():
                     if f in (g, h):
-                        mine, other, theirs = (
-                            (links.rows, h, links.columns) if f == g else (links.columns, g, links.rows)
-                        )
+                        mine, theirs = (links.rows, links.columns) if f == g else (links.columns, links.rows)
+                        other = h if f == g else g
                         at = np.flatnonzero((mine >= levels[0]) & (mine <= levels[-1]))
                         blocks = layout.part(columns, other).swapaxes(2, 3)[..., mine[at] - levels[0], theirs[at]]
                         found[g, h][..., at] = blocks if f == g else blocks.swapaxes(1, 2)

@@ -26,6 +26,15 @@ class Totals:
         return Totals(tuple(mine + theirs for mine, theirs in zip(self.arrays, other.arrays, strict=True)))
 
 
+def add_up(source: Source, read: Callable[[Rows], tuple[Floats, ...]]) -> tuple[Floats, ...]:
+    """The sums, over all chunks of rows, of the arrays that `read` gives for one."""
+    return source.fold(partial(_add_chunks, read)).arrays
+
+
+def _add_chunks(read: Callable[[Rows], tuple[Floats, ...]], chunks: Iterable[Rows]) -> Totals:
+    return sum((Totals(read(rows)) for rows in chunks), Totals())
+
+
 def weigh(rows: Rows, values: Floats) -> Floats:
     """`values` (..., n) times the rows' weights."""
     return values if rows.weights is None else values * rows.weights
@@ -48,18 +57,15 @@ def z_project(layout: Layout, basis: Basis, rows: Rows, values: Floats) -> Float
     return total
 
 
-def _response_sums(chunks: Iterable[Rows], layout: Layout, basis: Basis, make: Callable[[Rows], Floats]) -> Totals:
-    total = Totals()
-    for rows in chunks:
-        values = make(rows)
-        weighted = weigh(rows, values)
-        on_Q = rows.X.project(weighted.T).T @ basis.fixed
-        total += Totals((on_Q, z_project(layout, basis, rows, weighted), np.einsum("cn,cn->c", weighted, values)))
-    return total
+def _response_sums(layout: Layout, basis: Basis, rows: Rows, values: Floats) -> tuple[Floats, ...]:
+    """The weighted products of `values` (c, n) with Q, with Z, and each with itself."""
+    weighted = weigh(rows, values)
+    on_Q = rows.X.project(weighted.T).T @ basis.fixed
+    return on_Q, z_project(layout, basis, rows, weighted), np.einsum("cn,cn->c", weighted, values)
 
 
-def _border(products: Products, sums: Totals, level: Floats, effects: Floats) -> Border:
-    on_Q, on_Z, squares = sums.arrays
+def _border(products: Products, sums: tuple[Floats, ...], level: Floats, effects: Floats) -> Border:
+    on_Q, on_Z, squares = sums
     p, shared = products.p, products.border
     gram, cross = np.empty((len(squares), p + 1, p + 1)), np.empty((len(squares), p + 1, products.layout.size))
     gram[:], cross[:, :p] = np.eye(p + 1), shared.cross[0, :p]
@@ -74,7 +80,7 @@ def border_of(products: Products, rows: Rows, responses: Floats) -> Border:
     left = responses - level[:, None] * (rows.X @ basis.constant)
     effects = rows.X.project(weigh(rows, left).T).T @ basis.fixed
     left -= (rows.X @ (basis.fixed @ effects.T)).T
-    return _border(products, _response_sums([rows], products.layout, basis, lambda _: left), level, effects)
+    return _border(products, _response_sums(products.layout, basis, rows, left), level, effects)
 
 
 def noise(rows: Rows, count: int) -> Floats:
@@ -82,24 +88,24 @@ def noise(rows: Rows, count: int) -> Floats:
     return drawn if rows.weights is None else drawn / np.sqrt(rows.weights)
 
 
+def _noise_sums(layout: Layout, basis: Basis, count: int, rows: Rows) -> tuple[Floats, ...]:
+    return _response_sums(layout, basis, rows, noise(rows, count))
+
+
 def noise_border(products: Products, source: Source, count: int) -> Border:
     """The border for responses that are pure noise, and the same in every call."""
-    make = partial(noise, count=count)
-    sums = source.fold(partial(_response_sums, layout=products.layout, basis=products.basis, make=make))
+    sums = add_up(source, partial(_noise_sums, products.layout, products.basis, count))
     return _border(products, sums, np.zeros(count), np.zeros((count, products.p)))
 
 
 def _anchored_sums(
-    chunks: Iterable[Rows], layout: Layout, basis: Basis, level: float, effects: Floats, mix: Floats, blups: Floats
-) -> Totals:
-    total = Totals()
-    for rows in chunks:
-        Q = (rows.X @ basis.fixed).T
-        left = mix @ np.vstack([Q, rows.y - level * (rows.X @ basis.constant) - effects @ Q])
-        left -= z_times(layout, basis, rows, blups)
-        weighted = weigh(rows, left)
-        total += Totals((weighted @ left.T, z_project(layout, basis, rows, weighted)))
-    return total
+    layout: Layout, basis: Basis, level: float, effects: Floats, mix: Floats, blups: Floats, rows: Rows
+) -> tuple[Floats, ...]:
+    Q = (rows.X @ basis.fixed).T
+    left = mix @ np.vstack([Q, rows.y - level * (rows.X @ basis.constant) - effects @ Q])
+    left -= z_times(layout, basis, rows, blups)
+    weighted = weigh(rows, left)
+    return weighted @ left.T, z_project(layout, basis, rows, weighted)
 
 
 def anchored_border(products: Products, source: Source, mix: Floats, U: Floats) -> Border:
@@ -108,6 +114,6 @@ def anchored_border(products: Products, source: Source, mix: Floats, U: Floats) 
     WᵀH⁻¹W is WᵀW less nearly all of it when σ is tiny. From what that fit leaves of W, the difference is small.
     """
     border, blups = products.border, mix @ U
-    known = {"level": float(border.level[0]), "effects": border.effects[0], "mix": mix, "blups": blups}
-    gram, cross = source.fold(partial(_anchored_sums, layout=products.layout, basis=products.basis, **known)).arrays
+    level, effects = float(border.level[0]), border.effects[0]
+    gram, cross = add_up(source, partial(_anchored_sums, products.layout, products.basis, level, effects, mix, blups))
     return replace(border, gram=gram[None], anchor=Anchor(mix, blups, cross))

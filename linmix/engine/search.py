@@ -139,9 +139,8 @@ def optimum(criterion: Criterion, source: Source, tick: Tick = lambda: None) -> 
         criterion = criterion.with_border(anchored_border(criterion.products, source, last[0].sweep[0], last[0].U[0]))
         found = _descend(criterion, phi, member, tick)
         phi, converged, passes = _settle(criterion, found, member, read)[0], found.converged, passes + 1
-    noiseless = (
-        criterion.known_scale is None and (passes > 0 or not converged[0]) and _noiseless(criterion, phi, last[0])
-    )
+    doubtful = criterion.known_scale is None and (passes > 0 or not converged[0])
+    noiseless = doubtful and _noiseless(criterion, phi, last[0])
     return Optimum(criterion, phi, last[0], bool(converged[0]), flat, noiseless)
 
 

@@ -46,9 +46,8 @@ def _moment_estimates(products: Products, known_scale: float | None) -> list[Flo
     def add(f: int, g: int, blocks: Floats, weight: Floats) -> None:
         k, width, _ = blocks.shape
         flat = blocks.reshape(k * width, -1)
-        expected[at[f], at[g]] += (
-            ((flat * weight) @ flat.T).reshape(k, width, k, width).swapaxes(1, 2).reshape(k * k, -1)
-        )
+        squares = ((flat * weight) @ flat.T).reshape(k, width, k, width)
+        expected[at[f], at[g]] += squares.swapaxes(1, 2).reshape(k * k, -1)
 
     for f, own in enumerate(products.own):
         add(f, f, own, weights[f])

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from linmix.formula.syntax import Node, parse, suggestion
+from linmix.errors import suggestion
+from linmix.formula.syntax import Node, parse
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,8 @@ wherever they stand.
 
 from __future__ import annotations
 
-import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -72,13 +71,6 @@ class Node:
         line = re.sub(r"\s", " ", self.source[left : stop + 40])
         carets = " " * (len(lead) + self.start - left) + "^" * max(1, stop - self.start)
         return InputError(f"{message}\n    {lead}{line}{tail}\n    {carets}")
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to a misspelt word, if one is near."""
-    folded = {choice.casefold(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.casefold(), folded, n=1)
-    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
 def parse(source: object) -> Node:

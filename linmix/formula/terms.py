@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from linmix.formula.syntax import Node, parse, suggestion
+from linmix.errors import suggestion
+from linmix.formula.syntax import Node, parse
 
 MAX_TERMS = 2_000
 MAX_PRODUCTS = 200_000  # pairs of terms multiplied while expanding one formula

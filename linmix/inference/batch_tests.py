@@ -9,10 +9,11 @@ import numpy as np
 from linmix.arrays import Floats
 from linmix.inference import anova
 from linmix.inference.batch import Fits
+from linmix.inference.distributions import f_pvalues, t_pvalues
 from linmix.inference.fitted import Fitted
 from linmix.inference.hypotheses import TermSpaces
 from linmix.inference.satterthwaite import Satterthwaite
-from linmix.inference.testers import estimates, f_pvalues, t_pvalues
+from linmix.inference.testers import estimates
 
 
 def _tester(fits: Fits) -> Satterthwaite:

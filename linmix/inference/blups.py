@@ -13,10 +13,10 @@ from scipy.linalg import block_diag
 from linmix.arrays import Floats
 from linmix.engine.state import State
 from linmix.errors import InputError
-from linmix.inference.components import level_sizes
 from linmix.inference.corrected import corrected_errors
+from linmix.inference.distributions import t_quantiles
 from linmix.inference.fitted import Fitted
-from linmix.inference.testers import t_quantiles
+from linmix.inference.groups import level_sizes
 
 
 def ranef(fit: Fitted) -> dict[str, pd.DataFrame]:
@@ -24,7 +24,7 @@ def ranef(fit: Fitted) -> dict[str, pd.DataFrame]:
     for f, factor in enumerate(fit.recipe.factors):
         terms = fit.layout.terms_of(f)
         values = np.concatenate([fit.term_part(t, fit.state.b[0]) for t in terms])
-        names = [name for t in terms for name in fit.recipe.random[t].names]
+        names = fit.recipe.effect_names(f)
         found[factor.name] = pd.DataFrame(values.T, index=factor.levels.rename(factor.name), columns=names)
     return found
 
@@ -34,7 +34,7 @@ def coef(fit: Fitted) -> dict[str, pd.DataFrame]:
     for group, effects in ranef(fit).items():
         names = list(dict.fromkeys([*fit.names, *effects.columns]))
         values = np.zeros((len(effects), len(names)))
-        values[:, : fit.p] = fit.beta[fit.basis.kept]
+        values[:, : fit.p] = fit.params
         for name, column in effects.items():
             values[:, names.index(name)] += column.to_numpy()
         found[group] = pd.DataFrame(values, index=effects.index, columns=names)
@@ -57,7 +57,7 @@ def blups(fit: Fitted, kind: str, se: str, alpha: float) -> pd.DataFrame:
     half = t_quantiles(np.inf, alpha) * np.sqrt(variance)
     # Where a variance is estimated as zero, an interval that takes it as known would have no width.
     if (wanted := (prior == 0) | (se == "corrected")).any():
-        found, df = corrected_errors(fit.criterion, fit.optimum.phi, np.zeros(1, dtype=np.intp), fit.state, read)
+        found, df = corrected_errors(*fit.as_batch, read)
         half = np.where(wanted, t_quantiles(df[0], alpha) * np.sqrt(found[0]), half)
         variance = found[0] if se == "corrected" else variance
     keys = [
@@ -83,7 +83,7 @@ class Target(NamedTuple):
 
 def target_of(fit: Fitted, factor: int, kind: str) -> Target:
     terms = fit.layout.terms_of(factor)
-    own = [name for t in terms for name in fit.recipe.random[t].names]
+    own = fit.recipe.effect_names(factor)
     names = list(dict.fromkeys(own)) if kind == "total" else own
     sums = np.equal.outer(np.array(names), np.array(own)) if kind == "total" else np.eye(len(own))
     fixed = np.zeros((len(names), fit.p))

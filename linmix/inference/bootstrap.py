@@ -35,9 +35,8 @@ class Bootstrap:
         self._labels = None if statistic is None else _numbers(statistic(fit)).index
         read = partial(_read, statistic=statistic, labels=self._labels)
         found = replicate(Truth.of(fit), read, n, seed, executor, progress, "Bootstrap")
-        self._failures = found.refused | dict.fromkeys(
-            found.fitted[~found.converged].tolist(), "The fit did not converge."
-        )
+        unsettled = found.fitted[~found.converged].tolist()
+        self._failures = found.refused | dict.fromkeys(unsettled, "The fit did not converge.")
         if not found.converged.any():
             raise InputError(f"No replicate could be fitted. {next(iter(self._failures.values()))}")
         self._replicates = pd.Index(found.fitted[found.converged], name="replicate")

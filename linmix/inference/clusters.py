@@ -9,17 +9,10 @@ import pandas as pd
 
 from linmix.arrays import Ints
 from linmix.design import Design
-from linmix.design.columns import some
 from linmix.design.frames import Frame
-from linmix.errors import InputError
+from linmix.design.levels import enclosing
+from linmix.errors import InputError, some
 from linmix.inference.problem import Problem
-
-
-def enclosing(inner: Ints, outer: Ints) -> Ints | None:
-    """For each level of the codes `inner`, the level of `outer` that holds it; None unless they are nested."""
-    found = np.zeros(inner.max() + 1, dtype=np.intp)
-    found[inner] = outer
-    return found if np.array_equal(found[inner], outer) else None
 
 
 def clusters(problem: Problem, cluster: Any = None) -> Ints:
@@ -28,15 +21,13 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
     By default they are the levels of the outermost of those or, with none, the rows.
     """
     design, model = problem.design, problem.error_model
-    factors = {factor.name: codes for factor, codes in zip(design.recipe.factors, design.rows.codes, strict=True)}
-    groups = dict(factors)
-    if model is not None and model.repeats is not None:
-        groups[model.repeats.group_name] = model.repeats.groups
-        if coupled := [design.recipe.factors[f].name for f in sorted(model.coupled())]:
-            raise InputError(
-                f"CR2 errors are not available where {model.repeats.text} correlates rows in different levels of "
-                f"{coupled[0]}. Leave out its random terms, or use ddf='kenward-roger' without robust=."
-            )
+    factors = [factor.name for factor in design.recipe.factors]
+    groups = {name: codes for name, (codes, _) in problem.groups.items()}
+    if model is not None and model.repeats is not None and (coupled := model.coupled()):
+        raise InputError(
+            f"CR2 errors are not available where {model.repeats.text} correlates rows in different levels of "
+            f"{factors[min(coupled)]}. Leave out its random terms, or use ddf='kenward-roger' without robust=."
+        )
     if cluster is None:
         if not groups:
             return np.arange(design.nobs)
@@ -65,13 +56,12 @@ def _read(design: Design, cluster: Any) -> Ints:
             )
         values = design.frame[cluster]
     else:
-        values = Frame(pd.DataFrame(index=design.index)).line_up(cluster, "cluster")
-        values = values if design.kept is None else values.iloc[design.kept]
+        values = Frame(pd.DataFrame(index=design.index)).line_up(cluster, "cluster").iloc[design.table.places]
     try:
         codes = pd.factorize(values)[0]
     except TypeError:
         raise InputError("cluster= holds lists or other compound values. Pass one label for each row.") from None
     if (missing := np.flatnonzero(codes < 0)).size:
-        rows = design.index[missing if design.kept is None else design.kept[missing]]
+        rows = design.table.labels[missing]
         raise InputError(f"cluster= is missing in rows that the fit uses: {some(rows.tolist())}. Drop them and refit.")
     return codes

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from linmix.arrays import Floats
 from linmix.engine.threads import one_thread
@@ -23,16 +23,12 @@ from linmix.inference.simulate import Draws, Truth, plan_draws
 from linmix.parallel import run
 
 
-def is_restricted(fit: Fitted) -> bool:
-    return fit.reml and not fit.problem.least_squares
-
-
 def share_likelihood(fits: Sequence[Fitted]) -> bool:
     """Whether the criteria of some fits to the same data can be compared as they are."""
     first = fits[0]
-    if not any(map(is_restricted, fits)):
+    if not any(fit.restricted for fit in fits):
         return True
-    return all(map(is_restricted, fits)) and all(_same_columns(first, fit) for fit in fits[1:])
+    return all(fit.restricted for fit in fits) and all(_same_columns(first, fit) for fit in fits[1:])
 
 
 def _same_columns(first: Fitted, other: Fitted) -> bool:
@@ -41,13 +37,14 @@ def _same_columns(first: Fitted, other: Fitted) -> bool:
     return set(first.names) == set(other.names) and abs(first.basis.logdet - other.basis.logdet) < 1e-8
 
 
+def _fingerprint(fit: Fitted) -> tuple[object, ...]:
+    """Without the rows, their number, the response's name and the sum of the log weights have to do."""
+    return fit.design.nobs, fit.recipe.response, f"{fit.criterion.products.logdet:.9g}"
+
+
 def same_data(first: Fitted, other: Fitted) -> bool:
-    """Without the rows, the counts, the response's name and the sum of the log weights have to do."""
     if not (first.design.in_memory and other.design.in_memory):
-        a, b = (
-            (fit.design.nobs, fit.recipe.response, f"{fit.criterion.products.logdet:.9g}") for fit in (first, other)
-        )
-        return a == b
+        return _fingerprint(first) == _fingerprint(other)
     try:
         row_order(first, other)
     except InputError:
@@ -56,7 +53,7 @@ def same_data(first: Fitted, other: Fitted) -> bool:
 
 
 def by_ml(fit: Fitted, progress: bool | None) -> Fitted:
-    return Fitted.of(fit.problem, False, progress) if is_restricted(fit) else fit
+    return Fitted.of(fit.problem, False, progress) if fit.restricted else fit
 
 
 @dataclass(frozen=True)
@@ -71,9 +68,8 @@ class Simulation:
     def test(self, small: Fitted, large: Fitted, order: Order, observed: Test) -> Test:
         """Count the ratios, among responses from the smaller fit, that are at least the observed one."""
         work = partial(_ratios, Truth.of(small), large, order)
-        ratios = np.concatenate(
-            run(work, plan_draws(large, self.n, self.seed), self.executor, self.progress, "Bootstrap")
-        )
+        chunks = plan_draws(large, self.n, self.seed)
+        ratios = np.concatenate(run(work, chunks, self.executor, self.progress, "Bootstrap"))
         if not len(ratios):
             raise InputError("No replicate could be fitted by both models.")
         p = (1 + (np.maximum(ratios, 0) >= observed.statistic - TIE).sum()) / (1 + len(ratios))
@@ -102,7 +98,7 @@ def compare(
     """The table of `linmix.compare`."""
     for fit, name in zip(fits[1:], names[1:], strict=True):
         row_order(fits[0], fit, f"The fits {names[0]!r} and {name!r}")
-    heading = "REML" if is_restricted(fits[0]) else "ML"
+    heading = "REML" if fits[0].restricted else "ML"
     if not share_likelihood(fits):
         fits, heading = [by_ml(fit, progress) for fit in fits], "refitted by ML"
     by_size = sorted(range(len(fits)), key=lambda i: free_parameters(fits[i]))
@@ -129,9 +125,9 @@ def tabulate(
     names: Sequence[str], fits: Sequence[Fitted], deviance: Callable[[Fitted], float], tests: list[Test], heading: str
 ) -> pd.DataFrame:
     """A row per fit. The `heading` stands in the corner, where a plain frame still prints it."""
-    npar, values = np.array([fit.npar for fit in fits]), np.array([deviance(fit) for fit in fits])
-    aic, bic = values + 2 * npar, values + np.log(fits[0].design.nobs) * npar
-    table = pd.DataFrame({"npar": npar, "aic": aic, "bic": bic, "llf": -values / 2, "deviance": values})
+    pairs = zip(fits, map(deviance, fits), strict=True)
+    rows = [(fit.npar, fit.aic(value), fit.bic(value), -value / 2, value) for fit, value in pairs]
+    table = pd.DataFrame(rows, columns=["npar", "aic", "bic", "llf", "deviance"])
     return table.join(pd.DataFrame(tests).astype({"df": float})).set_axis(list(names)).rename_axis(columns=heading)
 
 
@@ -149,4 +145,4 @@ def _f_test(small: Fitted, large: Fitted, largest: Fitted) -> Test:
     """As in R's anova, the error variance is that of the largest model."""
     df, den_df = large.p - small.p, largest.state.df
     statistic = max(float(small.state.rss[0] - large.state.rss[0]), 0) / df / largest.scale
-    return Test(statistic, df, special.fdtrc(df, den_df, statistic), f"F({df}, {den_df})")
+    return Test(statistic, df, scipy.special.fdtrc(df, den_df, statistic), f"F({df}, {den_df})")

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from linmix.arrays import Floats, Ints, Rows
+from linmix.design.levels import ranks
 from linmix.engine.layout import Layout
 from linmix.engine.state import State
 
@@ -42,13 +43,6 @@ def components(state: State) -> list[Ints]:
     edges = np.hstack([np.empty((2, 0), dtype=np.intp), *ends])
     graph = sparse.coo_array((np.ones(edges.shape[1], dtype=bool), tuple(edges)), shape=(first[-1], first[-1]))
     return np.split(connected_components(graph, directed=False)[1], first[1:-1])
-
-
-def ranks(codes: Ints) -> Ints:
-    """Each item's place among those with its code."""
-    sizes, places = np.bincount(codes), np.empty_like(codes)
-    places[np.argsort(codes, kind="stable")] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return places
 
 
 class Conditional:
@@ -127,7 +121,8 @@ class Conditional:
 
     def within(self, codes: Sequence[Ints], Z: Sequence[Floats]) -> Floats | float:
         """(B, n): the rest of zᵀKz. A code of −1 adds nothing."""
-        return sum((quadratic(z, own.take(at, 3), z) * (at >= 0) for at, z, own in zip(codes, Z, self.own)), 0.0)  # noqa: B905
+        factors = zip(codes, Z, self.own, strict=True)
+        return sum((quadratic(z, own.take(at, 3), z) * (at >= 0) for at, z, own in factors), 0.0)
 
     @cached_property
     def _shrunk(self) -> Floats:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
+import scipy
 
 from linmix.arrays import Floats, Ints
 from linmix.engine.criterion import Criterion
 from linmix.engine.state import State
+from linmix.inference.roots import matrix_roots
 from linmix.inference.sensitivity import Reader, satterthwaite_df, sensitivity
 
 FAR = 6  # standard errors from zero, beyond which the boundary does not matter
@@ -45,23 +46,14 @@ def _lift(criterion: Criterion, phi: Floats, state: State) -> Floats:
         identity = np.eye(term.structure.size)
         if term.structure.invariance != "basis":
             variances = trace.diagonal(0, 1, 2)
-            trace = (
-                identity * (variances if term.structure.invariance == "scales" else variances.mean(1)[:, None])[:, None]
-            )
+            variances = variances if term.structure.invariance == "scales" else variances.mean(1, keepdims=True)
+            trace = identity * variances[:, None]
         # A level's own estimate has a variance near m / trace, so Σ's standard error is near √(2/m) of that.
         root, inverse = matrix_roots(trace / np.sqrt(2 * layout.levels[term.factor]))
         z, vectors = np.linalg.eigh(root @ cov @ root)
         if z.min() < FAR:
-            lift = np.sqrt(2 / np.pi) / special.erfcx(-np.minimum(z, 2 * FAR) / np.sqrt(2))
+            lift = np.sqrt(2 / np.pi) / scipy.special.erfcx(-np.minimum(z, 2 * FAR) / np.sqrt(2))
             vectors = inverse @ vectors
             lifted = lifted.copy()
             lifted[:, span] = term.structure.nearest(cov + (vectors * lift[:, None]) @ vectors.mT)
     return lifted
-
-
-def matrix_roots(matrices: Floats) -> tuple[Floats, Floats]:
-    """The symmetric roots of positive semi-definite `matrices` (..., k, k), and their pseudo-inverses."""
-    values, vectors = np.linalg.eigh(matrices)
-    seen = values > 1e-14 * values[..., -1:]
-    roots = np.sqrt(np.where(seen, values, 1))
-    return (vectors * (seen * roots)[..., None, :]) @ vectors.mT, (vectors * (seen / roots)[..., None, :]) @ vectors.mT

@@ -12,12 +12,10 @@ import pandas as pd
 
 from linmix.arrays import Floats, Ints
 from linmix.design import Recipe
-from linmix.design.columns import as_numbers, read_column, some
-from linmix.design.levels import match, spell
+from linmix.design.columns import as_list, as_numbers, read_column
+from linmix.design.levels import describe, enclosing, match, spell
 from linmix.design.plan import columns_of
-from linmix.errors import InputError
-from linmix.formula.syntax import suggestion
-from linmix.inference.clusters import enclosing
+from linmix.errors import InputError, some, suggestion
 from linmix.inference.diagnostics import evenly
 from linmix.inference.estimable import NullSpace
 from linmix.inference.fitted import Fitted
@@ -62,7 +60,7 @@ def default_group(recipe: Recipe, x: object) -> int | None:
     """The grouping factor that is `x` itself, or else the first with a slope on it, or else that of fewest levels."""
     factors = recipe.factors
     itself = (f for f, factor in enumerate(factors) if factor.name == x)
-    sloped = (term.factor for term in recipe.random for name in term.variables if x in recipe.variables[name].columns)
+    sloped = (term.factor for term in recipe.random if x in recipe.slope_columns(term))
     return next(chain(itself, sloped), min(range(len(factors)), key=lambda f: factors[f].size, default=None))
 
 
@@ -102,7 +100,7 @@ def curves(fit: Fitted, x: str, f: int | None, by: str | None, levels: Any, at: 
         """NaN where not estimable."""
         new = recipe.apply(frame.iloc[rows].assign(**{x: values}, **held), factors=factors, allow_new_levels=True)
         # A row stays in its own levels, even if a column that defines them is held.
-        kept = rows if new.kept is None else rows[new.kept]
+        kept = rows[new.table.places]
         own = tuple(codes[g][kept] if g in factors else each for g, each in enumerate(new.encoded.codes))
         moved = replace(new, encoded=replace(new.encoded, codes=own)).rows
         found = fit.predict(moved) + (0 if new.offset is None else new.offset)
@@ -150,10 +148,6 @@ def curves(fit: Fitted, x: str, f: int | None, by: str | None, levels: Any, at: 
     )
 
 
-def describe(held: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} = {f'{v:.4g}' if isinstance(v, float) else v}" for name, v in held.items())
-
-
 def _check_column(argument: str, name: object, known: Sequence[str]) -> None:
     if not isinstance(name, str) or name not in known:
         choices = f"one of the model's columns {some(list(dict.fromkeys(known)), 10)}" if known else "a further column"
@@ -181,7 +175,7 @@ def _choose(fit: Fitted, f: int | None, levels: Any) -> tuple[Ints, Ints, Ints]:
     factor = fit.recipe.factors[f]
     chosen = evenly(factor.size, MAX_LINES)
     if levels is not None:
-        listed = list(levels) if pd.api.types.is_list_like(levels) else [levels]
+        listed = as_list(levels)
         if not all(map(pd.api.types.is_hashable, listed)):
             raise InputError(f"levels= takes a plain list of levels of {factor.name}, not one of lists.")
         labels = pd.Index(listed).unique()

@@ -11,15 +11,13 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design.columns import as_factor, some
-from linmix.design.levels import renumber
-from linmix.engine.errors import Covariance
+from linmix.design.columns import as_factor
+from linmix.design.levels import enclosing, renumber
 from linmix.engine.responses import z_project, z_times
-from linmix.errors import InputError
-from linmix.inference.clusters import enclosing
+from linmix.errors import InputError, some
 from linmix.inference.conditional import Conditional
 from linmix.inference.fitted import Fitted
-from linmix.inference.influence import EXACT, all_exposures, by_precision, leverages, studentised
+from linmix.inference.influence import EXACT, all_exposures, leverages, studentised
 
 WIDEST = 600  # random effects in a level's rows, up to which their covariance is formed
 MAX_WORK = 500_000_000  # rows times the levels that each need passes over all of them
@@ -28,13 +26,7 @@ _NUMBERS = 2**23  # in the levels that are worked on at once
 
 def _levels(fit: Fitted, name: Any) -> tuple[Ints, pd.Index]:
     """The rows' codes and the labels of a grouping factor, of the groups of `residual=`, or of a column."""
-    design, model = fit.design, fit.problem.error_model
-    found = {
-        factor.name: (codes, factor.levels)
-        for factor, codes in zip(fit.recipe.factors, design.as_new.encoded.codes, strict=True)
-    }
-    if model is not None and model.repeats is not None:
-        found.setdefault(model.repeats.group_name, (model.repeats.groups, model.repeats.group_cells.labels))
+    design, found = fit.design, fit.problem.groups
     known = list(dict.fromkeys([*found, *design.table.columns]))
     if not isinstance(name, str) or name not in known:
         raise InputError(
@@ -109,11 +101,7 @@ class _Deletion:
     def _whitened(self) -> tuple[list[Floats], Floats]:
         """The columns of Z by factor; and (n, p + 2), the exposures, the residuals and ones."""
         fit = self.fit
-        values = np.vstack([*self.Z, self.exposures, fit.residuals, np.ones(len(self.codes))])
-        if fit.problem.error_model is not None:
-            values = fit.by_errors(Covariance.whiten, values)
-        elif fit.design.weights is not None:
-            values *= np.sqrt(fit.design.weights)
+        values = fit.whiten(np.vstack([*self.Z, self.exposures, fit.residuals, np.ones(len(self.codes))]))
         *Z, rest = np.split(values, np.cumsum(fit.layout.widths, dtype=np.intp))
         return Z, rest.T
 
@@ -158,11 +146,10 @@ class _Deletion:
         fit, vector = self.fit, np.zeros((1, len(self.codes)))
         model = fit.layout, fit.basis, fit.design.rows
         vector[0, at] = values
-        weighted = by_precision(fit, vector)
+        weighted = fit.by_precision(vector)
         effects = fit.state.factor.solve(z_project(*model, weighted)[None])[0][0]
-        return by_precision(fit, vector - z_times(*model, effects) - weighted @ self.exposures.T @ self.exposures)[
-            0, at
-        ]
+        left = vector - z_times(*model, effects) - weighted @ self.exposures.T @ self.exposures
+        return fit.by_precision(left)[0, at]
 
     def iteratively(self, level: int, scores: Floats) -> tuple[float, float]:
         """By conjugate gradients, each step of which is one solve with the whole fit's factor."""
@@ -173,7 +160,7 @@ class _Deletion:
         block = LinearOperator((len(at), len(at)), lambda x: sds * self._project(at, sds * x), dtype=float)
         solution, failed = cg(block, sds * scores[at], rtol=1e-10)
         errors[0, at] = sds * solution
-        shift = self.exposures @ by_precision(self.fit, errors)[0]
+        shift = self.exposures @ self.fit.by_precision(errors)[0]
         return np.nan if failed else float(shift @ shift), float(self._project(at, np.ones(len(at))).sum())
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from linmix.arrays import Floats, Ints
 from linmix.inference.blups import predictions, target_of
@@ -34,13 +34,15 @@ def quantiles(values: Floats) -> Quantiles:
     """The plotting positions and the line are those of R's qqnorm and qqline."""
     n, ordered = len(values), np.sort(values)
     shift = 3 / 8 if n <= 10 else 1 / 2
-    normal = special.ndtri((np.arange(1, n + 1) - shift) / (n + 1 - 2 * shift))
+    normal = scipy.special.ndtri((np.arange(1, n + 1) - shift) / (n + 1 - 2 * shift))
     shown = np.arange(n)
     if n > 3 * _TAIL:
         between = np.searchsorted(normal, np.linspace(normal[_TAIL], normal[-_TAIL], _TAIL))
         shown = np.unique(np.concatenate([shown[:_TAIL], between, shown[-_TAIL:]]))
     lower, upper = np.quantile(ordered, [0.25, 0.75])
-    return Quantiles(normal[shown], ordered[shown], ((lower + upper) / 2, (upper - lower) / 2 / special.ndtri(0.75)))
+    return Quantiles(
+        normal[shown], ordered[shown], ((lower + upper) / 2, (upper - lower) / 2 / scipy.special.ndtri(0.75))
+    )
 
 
 def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:

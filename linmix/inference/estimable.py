@@ -14,7 +14,7 @@ from typing import Self
 import numpy as np
 
 from linmix.arrays import Columns, Flags, Floats, Rows, probe_stream
-from linmix.engine.responses import Totals, weigh
+from linmix.engine.responses import Totals, add_up, weigh
 from linmix.inference.fitted import Fitted
 
 _PROBES = 3
@@ -27,12 +27,12 @@ def _noise_sums(chunks: Iterable[Rows]) -> Totals:
     return sum((Totals((each,)) for each in squares), Totals())
 
 
-def _projections(chunks: Iterable[Rows], vectors: Floats) -> Totals:
-    return sum((Totals((rows.X.project(weigh(rows, (rows.X @ vectors).T).T),)) for rows in chunks), Totals())
+def _projections(vectors: Floats, rows: Rows) -> tuple[Floats]:
+    return (rows.X.project(weigh(rows, (rows.X @ vectors).T).T),)
 
 
-def _squares(chunks: Iterable[Rows], vectors: Floats) -> Totals:
-    return sum((Totals((np.square(rows.X @ vectors).sum(0),)) for rows in chunks), Totals())
+def _squares(vectors: Floats, rows: Rows) -> tuple[Floats]:
+    return (np.square(rows.X @ vectors).sum(0),)
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,9 @@ class NullSpace:
         draws = rng.standard_normal((len(fixed), _PROBES))
         draws[fit.basis.kept] = 0
         null = draws / np.where(norms > 0, norms, np.inf)
-        null -= fixed @ (fixed.T @ design.fold(partial(_projections, vectors=null)).arrays[0])
+        null -= fixed @ (fixed.T @ add_up(design, partial(_projections, null))[0])
         reach = fixed @ rng.standard_normal((fit.p, _PROBES))
-        lengths = np.sqrt(design.fold(partial(_squares, vectors=np.hstack([null, reach]))).arrays[0])
+        lengths = np.sqrt(add_up(design, partial(_squares, np.hstack([null, reach])))[0])
         # A column of zeros has no units to judge by, and no rounding either: it gets probes of its own.
         return cls(
             np.hstack([null, draws * (norms == 0)]),

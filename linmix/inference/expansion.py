@@ -10,8 +10,8 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.engine.correlated import Correlated, RowState
 from linmix.engine.state import State
-from linmix.inference.corrected import matrix_roots
 from linmix.inference.fitted import Fitted
+from linmix.inference.roots import matrix_roots
 from linmix.inference.sensitivity import CHEAP, difference_step, inverse_curvature, sensitivity
 
 
@@ -52,8 +52,8 @@ def expansion(fit: Fitted) -> Expansion:
 
 def _observed(fit: Fitted) -> tuple[list[Floats], Floats]:
     """As `_directions` and `_moves`, along the parameters φ and by observed information."""
-    criterion, phi, member = fit.criterion, fit.optimum.phi, np.zeros(1, dtype=np.intp)
-    found = sensitivity(criterion, phi, member, fit.state, lambda state: [np.log(state.scale)])
+    criterion, phi = fit.criterion, fit.optimum.phi
+    found = sensitivity(*fit.as_batch, lambda state: [np.log(state.scale)])
     moves = np.zeros((criterion.count + 1,) * 2)
     moves[:-1, :-1], moves[:-1, -1], moves[-1, -1] = found.moves[0], found.changes[0][0], (2 / found.df) ** 0.5
     return _apart([each[0] for each in criterion.directions(phi)], fit.psi.size), moves

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Rows
-from linmix.engine.responses import Totals
+from linmix.engine.responses import add_up
 from linmix.errors import InputError
 from linmix.inference.fitted import Fitted
-from linmix.inference.least_squares import squares
+from linmix.inference.least_squares import about_mean, squares
 
 
 class Parts(NamedTuple):
@@ -28,29 +27,25 @@ class Parts(NamedTuple):
         return self.fixed + float(self.random.sum()) + self.residual
 
 
-def _sums(chunks: Iterable[Rows], beta: Floats, terms: list[tuple[int, Floats, Floats | None]]) -> Totals:
+def _sums(beta: Floats, terms: list[tuple[int, Floats, Floats | None]], rows: Rows) -> tuple[Floats, Floats]:
     """Per term, `terms` holds its factor, its `Fitted.roots` and, under `cov=`, its levels' relative variances."""
-    total = Totals()
-    for rows in chunks:
-        weights, fixed = np.ones(len(rows.y)) if rows.weights is None else rows.weights, rows.X @ beta
-        random = [
-            np.square(root.T @ z).sum(0) @ (weights if own is None else weights * own[rows.codes[f]])
-            for z, (f, root, own) in zip(rows.Z, terms, strict=True)
-        ]
-        total += Totals((np.array([weights.sum(), weights @ fixed, weights @ fixed**2]), np.array(random)))
-    return total
+    weights, fixed = np.ones(len(rows.y)) if rows.weights is None else rows.weights, rows.X @ beta
+    random = [
+        np.square(root.T @ z).sum(0) @ (weights if own is None else weights * own[rows.codes[f]])
+        for z, (f, root, own) in zip(rows.Z, terms, strict=True)
+    ]
+    return np.array([weights.sum(), weights @ fixed, weights @ fixed**2]), np.array(random)
 
 
 def variance_parts(fit: Fitted) -> Parts:
-    layout, design, gamma, ones = fit.layout, fit.design, fit.state.gamma[0], fit.basis.ones
-    if ones is not None:  # the mean would swamp the squares
-        gamma = gamma - ones * (ones @ gamma) / (ones @ ones)
+    layout, design = fit.layout, fit.design
+    beta = fit.basis.fixed @ about_mean(fit)  # the mean would swamp the squares
     factors = np.array([term.factor for term in layout.terms], dtype=np.intp)
     terms = [
         (f, root, layout.level_variances(f) if f in layout.related else None)
         for f, root in zip(factors.tolist(), fit.roots, strict=True)
     ]
-    (weight, first, second), random = design.fold(partial(_sums, beta=fit.basis.fixed @ gamma, terms=terms)).arrays
+    (weight, first, second), random = add_up(design, partial(_sums, beta, terms))
     fixed = max(second / weight - (first / weight) ** 2, 0) * design.nobs / max(design.nobs - 1, 1)
     residual = fit.scale * design.nobs / weight
     if not fit.problem.independent_errors:

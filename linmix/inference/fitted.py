@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from linmix.arrays import Floats, Rows
+from linmix.arrays import Floats, Ints, Rows
 from linmix.design import Design, Recipe
 from linmix.engine.criterion import Criterion
 from linmix.engine.errors import Covariance
@@ -18,6 +18,9 @@ from linmix.engine.responses import z_times
 from linmix.engine.search import Optimum
 from linmix.engine.state import State
 from linmix.inference.problem import Problem
+from linmix.inference.roots import symmetric_root
+
+Deviance = TypeVar("Deviance", float, Floats)  # of a fit, or of a batch of fits of its model
 
 
 def coefficients(basis: Basis, level: Floats, gamma: Floats) -> Floats:
@@ -29,12 +32,6 @@ def covariances(criterion: Criterion, phi: Floats, scale: Floats) -> list[Floats
     """Per random term, (B, k, k): the covariance of a level's effects, in the term's own columns and units."""
     pairs = zip(criterion.products.basis.random, criterion.term_covs(phi), strict=True)
     return [change @ cov @ change.T * scale[:, None, None] for change, cov in pairs]
-
-
-def symmetric_root(cov: Floats) -> Floats:
-    """The root of a positive semi-definite matrix that does not depend on the signs of its eigenvectors."""
-    values, vectors = np.linalg.eigh(cov)
-    return (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +69,16 @@ class Fitted:
     @property
     def basis(self) -> Basis:
         return self.criterion.products.basis
+
+    @property
+    def as_batch(self) -> tuple[Criterion, Floats, Ints, State]:
+        """The criterion, φ, the members and the state, for a function that takes a batch of optima."""
+        return self.criterion, self.optimum.phi, np.zeros(1, dtype=np.intp), self.state
+
+    @property
+    def restricted(self) -> bool:
+        """Whether `deviance` is a REML criterion."""
+        return self.reml and not self.problem.least_squares
 
     @property
     def p(self) -> int:
@@ -113,15 +120,32 @@ class Fitted:
         n = self.design.nobs
         return float(self.criterion.products.logdet + n * (1 + np.log(2 * np.pi * self.state.rss[0] / n)))
 
+    def aic(self, deviance: Deviance) -> Deviance:
+        return deviance + 2 * self.npar
+
+    def bic(self, deviance: Deviance) -> Deviance:
+        return deviance + float(np.log(self.design.nobs)) * self.npar
+
     @cached_property
     def names(self) -> list[str]:
         """Those of the columns of X that were kept."""
         return [self.recipe.x_names[i] for i in self.basis.kept.tolist()]
 
     @cached_property
+    def dropped(self) -> list[str]:
+        """The names of the others, which are empty or collinear with earlier ones."""
+        kept = set(self.names)
+        return [name for name in self.recipe.x_names if name not in kept]
+
+    @cached_property
     def beta(self) -> Floats:
         """(columns of X,), with zeros for the columns that were dropped."""
         return coefficients(self.basis, self.state.border.level, self.state.gamma)[0]
+
+    @property
+    def params(self) -> Floats:
+        """(p,): the coefficients that were kept."""
+        return self.beta[self.basis.kept]
 
     @cached_property
     def beta_root(self) -> Floats:
@@ -146,9 +170,13 @@ class Fitted:
         return [int(term.structure.rank(self.optimum.phi[:, span])[0]) for term, span in pairs]
 
     @property
+    def singular_terms(self) -> bool:
+        """Whether some random term's covariance is short of full rank."""
+        return any(rank < len(cov) for rank, cov in zip(self.ranks, self.covs, strict=True))
+
+    @property
     def is_singular(self) -> bool:
-        short = any(rank < len(cov) for rank, cov in zip(self.ranks, self.covs, strict=True))
-        return short or self.optimum.noiseless or self.singular_errors
+        return self.singular_terms or self.optimum.noiseless or self.singular_errors
 
     def term_part(self, t: int, vectors: Floats) -> Floats:
         """(..., k, m): one term's part of the engine's `vectors` (..., q) of effects, in the term's own columns."""
@@ -167,24 +195,17 @@ class Fitted:
     def draw_errors(self, rng: np.random.Generator, count: int) -> Floats:
         """(count, n): new residual errors for the kept rows."""
         noise, weights = rng.standard_normal((count, self.design.nobs)), self.design.weights
-        if self.problem.error_model is None:
+        if (model := self.problem.error_model) is None:
             return noise * np.sqrt(self.scale / (1 if weights is None else weights))
-        return self.by_errors(Covariance.colour, noise) * self.scale**0.5
-
-    def by_errors(self, operation: Callable[[Covariance, Floats], Floats], values: Floats) -> Floats:
-        """An `operation` of R, which has parameters, on `values` (c, n) of the kept rows in their own order."""
-        assert self.problem.error_model is not None
-        errors, found = self.problem.error_model.errors, np.empty(values.shape)
-        found[:, errors.pattern.order] = operation(errors.at(self.psi), values[None][..., errors.pattern.order])[0]
-        return found
+        return model.errors.apply(Covariance.colour, self.psi, noise) * self.scale**0.5
 
     @cached_property
     def error_variances(self) -> Floats:
         """(n,): the variance of each kept row's error."""
         model, weights = self.problem.error_model, self.design.weights
-        logs = (
-            np.zeros(self.design.nobs) if model is None else model.errors.log_variances(self.psi)[0, model.errors.cells]
-        )
+        logs = np.zeros(self.design.nobs)
+        if model is not None:
+            logs = model.errors.log_variances(self.psi)[0, model.errors.cells]
         return self.scale * np.exp(logs) / (1 if weights is None else weights)
 
     @property
@@ -194,6 +215,12 @@ class Fitted:
 
     def whiten(self, values: Floats) -> Floats:
         """L⁻¹ applied to `values` (c, n) of the kept rows, where R = LLᵀ."""
-        if self.problem.error_model is not None:
-            return self.by_errors(Covariance.whiten, values)
+        if (model := self.problem.error_model) is not None:
+            return model.errors.apply(Covariance.whiten, self.psi, values)
         return values if self.design.weights is None else values * np.sqrt(self.design.weights)
+
+    def by_precision(self, values: Floats) -> Floats:
+        """R⁻¹ applied to `values` (c, n) of the kept rows."""
+        if (model := self.problem.error_model) is not None:
+            return model.errors.apply(Covariance.solve, self.psi, values)
+        return values if self.design.weights is None else values * self.design.weights

@@ -44,15 +44,14 @@ class TermSpaces:
 
     def __init__(self, fit: Fitted) -> None:
         self._fit, design, basis = fit, fit.design, fit.basis
-        recipe = design.recipe.recoded()
+        recipe = design.recipe.recoded
         (columns,) = design.fold_pair(recipe, partial(_coordinates, fixed=basis.fixed)).arrays
         self._terms, self._p = recipe.terms, len(basis.kept)
         self._columns = columns
         # The same bounds as decide which columns of X are collinear.
         norms, ones = np.linalg.norm(columns, axis=1), basis.ones
-        spread = (
-            norms if ones is None else np.linalg.norm(columns - np.outer(columns @ ones, ones) / (ones @ ones), axis=1)
-        )
+        centred = columns if ones is None else columns - np.outer(columns @ ones, ones) / (ones @ ones)
+        spread = np.linalg.norm(centred, axis=1)
         floors = np.where(spread > 1e-13 * norms, np.clip(1e-5 * spread, 1e-14 * norms, 1e-7 * norms), 1e-7 * norms)
         self._scaled = columns / np.where(norms > 0, floors, 1)[:, None]
 

@@ -9,21 +9,14 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
+from linmix.design.levels import ranks
 from linmix.design.table import check_room
-from linmix.engine.errors import Covariance
 from linmix.errors import InputError
-from linmix.inference.conditional import Conditional, chunk_rows, quadratic, ranks
+from linmix.inference.conditional import Conditional, chunk_rows, quadratic
 from linmix.inference.fitted import Fitted
 
 EXACT = 1e-10  # a leverage this near one leaves no residual
 MAX_NEIGHBOURS = 40  # rows correlated with one row, where a grouping factor crosses them
-
-
-def by_precision(fit: Fitted, values: Floats) -> Floats:
-    """R⁻¹ applied to `values` (c, n)."""
-    if fit.problem.error_model is not None:
-        return fit.by_errors(Covariance.solve, values)
-    return values if fit.design.weights is None else values * fit.design.weights
 
 
 def all_exposures(fit: Fitted, conditional: Conditional, Z: list[Floats]) -> Floats:
@@ -59,7 +52,7 @@ def _pieces(fit: Fitted, Z: list[Floats], pairs: tuple[Ints, Ints, Floats]) -> I
     for f in fit.layout.order:
         codes = fit.design.rows.codes[f]
         if f not in coupled:
-            yield f, codes, by_precision(fit, Z[f])
+            yield f, codes, fit.by_precision(Z[f])
             continue
         places = ranks(first)
         if places.max() >= MAX_NEIGHBOURS:
@@ -81,11 +74,11 @@ def _correlated(fit: Fitted) -> tuple[Floats, Floats, Floats]:
     order, entries = np.arange(fit.design.nobs)[pattern.order], errors.at(fit.psi).entries[0]
     first, second = order[pattern.first], order[pattern.second]
     precision = np.bincount(first, entries * (first == second)).astype(np.float64)
-    taken = np.square(by_precision(fit, all_exposures(fit, conditional, Z))).sum(0)
+    taken = np.square(fit.by_precision(all_exposures(fit, conditional, Z))).sum(0)
     for one, other in combinations_with_replacement(list(_pieces(fit, Z, (first, second, entries))), 2):
         blocks = conditional.blocks(one[0], other[0], one[1], other[1])
         taken += (1 if one is other else 2) * quadratic(one[2], blocks, other[2])[0]
-    return taken / precision, precision, by_precision(fit, fit.residuals[None])[0]
+    return taken / precision, precision, fit.by_precision(fit.residuals[None])[0]
 
 
 def leverages(fit: Fitted) -> tuple[Floats, Floats, Floats]:

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 import numpy as np
+import scipy
 from numpy.polynomial import Chebyshev
-from scipy import special
 
 from linmix.arrays import Floats
 from linmix.errors import InputError
-from linmix.inference.testers import t_quantiles
+from linmix.inference.distributions import t_quantiles
 
 MAX_SIMULATED = 300  # contrasts in a family whose correlations have no simple form
 _POINTS = 2**15
@@ -32,10 +32,10 @@ def _density(z: Floats) -> Floats:
 def _range_ratio(w: Floats, k: int) -> Floats:
     """r for all differences of k independent means. Given the largest at z, some other is below z − w√2."""
     z = np.arange(-8, 18, 0.05)
-    top = special.ndtr(z)
+    top = scipy.special.ndtr(z)
     with np.errstate(divide="ignore"):
-        some_below = -np.expm1((k - 1) * np.log1p(-special.ndtr(z - np.sqrt(2) * w[:, None]) / top))
-    return some_below @ (k * _density(z) * top ** (k - 1) * 0.05) / (2 * special.ndtr(-w))
+        some_below = -np.expm1((k - 1) * np.log1p(-scipy.special.ndtr(z - np.sqrt(2) * w[:, None]) / top))
+    return some_below @ (k * _density(z) * top ** (k - 1) * 0.05) / (2 * scipy.special.ndtr(-w))
 
 
 def _product_ratio(w: Floats, loadings: Floats) -> Floats:
@@ -45,10 +45,12 @@ def _product_ratio(w: Floats, loadings: Floats) -> Floats:
     z = np.arange(step / 2, 18, step)
     none = np.zeros((len(w), len(z)))
     for loading, count in zip(loadings, counts, strict=True):
-        beyond = sum(special.ndtr((sign * loading * z - w[:, None]) / np.sqrt(1 - loading**2)) for sign in (1, -1))
+        beyond = sum(
+            scipy.special.ndtr((sign * loading * z - w[:, None]) / np.sqrt(1 - loading**2)) for sign in (1, -1)
+        )
         with np.errstate(divide="ignore"):
             none += count * np.log1p(-np.minimum(beyond, 1))
-    return -np.expm1(none) @ (_density(z) * step) / special.ndtr(-w)
+    return -np.expm1(none) @ (_density(z) * step) / scipy.special.ndtr(-w)
 
 
 def _loadings(correlation: Floats) -> Floats | None:
@@ -78,9 +80,9 @@ def _sampled_ratio(w: Floats, correlation: Floats) -> Floats:
     ratio, limits = np.zeros(len(w)), w[:, None].astype(np.float32)
     for j, shift in enumerate(np.random.default_rng(0).random((m, m + 1))):
         uniform = (points + shift) % 1
-        others = root @ special.ndtri(uniform[:, 1:]).T
+        others = root @ scipy.special.ndtri(uniform[:, 1:]).T
         others -= np.outer(correlation[j], others[j])
-        own = -special.ndtri(np.outer(special.ndtr(-w), uniform[:, 0])).astype(np.float32)
+        own = -scipy.special.ndtri(np.outer(scipy.special.ndtr(-w), uniform[:, 0])).astype(np.float32)
         passing = np.zeros(own.shape, dtype=np.int16)
         for slope, other in zip(correlation[j].astype(np.float32), others.astype(np.float32), strict=True):
             passing += np.abs(slope * own + other) >= limits
@@ -101,7 +103,7 @@ class Largest:
         places = np.minimum(w / _W[1], len(_W) - 1.000001)
         below = places.astype(np.intp)
         logs = self._logs[below] + (places - below) * np.diff(self._logs)[below]
-        return np.minimum(2 * special.ndtr(-w) * np.exp(logs), 1)
+        return np.minimum(2 * scipy.special.ndtr(-w) * np.exp(logs), 1)
 
     def _mixed(self, t: Floats, df: Floats) -> Floats:
         """The integral over u = log(σ̂/σ), on nodes that crowd about the peak of the integrand."""
@@ -127,7 +129,7 @@ class Largest:
         df = distinct.astype(np.float64)
         level, slope, before = np.full(len(df), np.log(alpha / self.size)), np.ones(len(df)), None
         for _ in range(50):
-            t = -special.stdtrit(df, np.exp(level) / 2)
+            t = -scipy.special.stdtrit(df, np.exp(level) / 2)
             miss = np.log(self.beyond(t, df) / alpha)
             if np.abs(miss).max() < 1e-8:
                 break

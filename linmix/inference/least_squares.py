@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
-from linmix.arrays import Rows
-from linmix.engine.responses import Totals, weigh
+from linmix.arrays import Floats, Rows
+from linmix.engine.responses import add_up, weigh
 from linmix.inference.fitted import Fitted
 
 
@@ -36,24 +35,26 @@ class Squares(NamedTuple):
 
     @property
     def f_pvalue(self) -> float:
-        return float(special.fdtrc(self.df_model, self.df_resid, self.fvalue))
+        return float(scipy.special.fdtrc(self.df_model, self.df_resid, self.fvalue))
+
+
+def about_mean(fit: Fitted) -> Floats:
+    """(p,): the engine's coefficients of Xβ, less its mean if X spans a constant."""
+    gamma, ones = fit.state.gamma[0], fit.basis.ones
+    return gamma if ones is None else gamma - ones * (ones @ gamma) / (ones @ ones)
 
 
 def squares(fit: Fitted) -> Squares:
-    explained, ones = fit.state.gamma[0], fit.basis.ones
-    if ones is not None:
-        explained = explained - ones * (ones @ explained) / (ones @ ones)
-    df_model = fit.p - (ones is not None)
+    explained, df_model = about_mean(fit), fit.p - (fit.basis.ones is not None)
     return Squares(float(explained @ explained) * bool(df_model), float(fit.state.rss[0]), df_model, fit.state.df)
 
 
-def _moments(chunks: Iterable[Rows], centre: float) -> Totals:
-    powers = (weigh(rows, (rows.y - centre) ** np.arange(3)[:, None]).sum(1) for rows in chunks)
-    return sum((Totals((each,)) for each in powers), Totals())
+def _moments(centre: float, rows: Rows) -> tuple[Floats]:
+    return (weigh(rows, (rows.y - centre) ** np.arange(3)[:, None]).sum(1),)
 
 
 def centered_tss(fit: Fitted) -> float:
     if fit.basis.ones is not None:
         return sum(squares(fit)[:2])
-    weight, total, _ = fit.design.fold(partial(_moments, centre=0.0)).arrays[0]
-    return float(fit.design.fold(partial(_moments, centre=total / weight)).arrays[0][2])
+    weight, total, _ = add_up(fit.design, partial(_moments, 0.0))[0]
+    return float(add_up(fit.design, partial(_moments, total / weight))[0][2])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from linmix.inference.fitted import Fitted
 
@@ -43,6 +43,6 @@ def chi_square_test(small: Fitted, large: Fitted, gain: float, lost: Sequence[in
         structure = large.layout.terms[on_boundary[0]].structure
         is_unstructured = 2 * structure.count == structure.size * (structure.size + 1)
         if df == 1 or (is_unstructured and sum(lost) == 1 and df == structure.size):
-            fewer = special.chdtrc(df - 1, gain) if df > 1 else gain == 0
-            return Test(gain, df, (fewer + special.chdtrc(df, gain)) / 2, f"chi2({df - 1}), chi2({df}) mixture")
-    return Test(gain, df, special.chdtrc(df, gain), f"chi2({df})" + ", conservative" * bool(on_boundary))
+            fewer = scipy.special.chdtrc(df - 1, gain) if df > 1 else gain == 0
+            return Test(gain, df, (fewer + scipy.special.chdtrc(df, gain)) / 2, f"chi2({df - 1}), chi2({df}) mixture")
+    return Test(gain, df, scipy.special.chdtrc(df, gain), f"chi2({df})" + ", conservative" * bool(on_boundary))

@@ -14,8 +14,9 @@ from linmix.design import Recipe
 from linmix.errors import InputError
 from linmix.formula import Node
 from linmix.inference import largest
+from linmix.inference.distributions import t_pvalues, t_quantiles
 from linmix.inference.estimable import Gaps
-from linmix.inference.testers import Tester, t_pvalues, t_quantiles
+from linmix.inference.testers import Tester
 
 ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
 _NUMBERS = 2**17  # in the rows that are tested at once

@@ -31,7 +31,7 @@ def row_order(first: Fitted, other: Fitted, names: str = "The fits") -> Order:
     advice = "If a column has missing values, drop those rows from the data before fitting either."
     if a.nobs != b.nobs:
         raise InputError(f"{names} use different rows, {a.nobs:,} and {b.nobs:,}. {advice}")
-    mine, theirs = (each.index if each.kept is None else each.index[each.kept] for each in (a, b))
+    mine, theirs = a.table.labels, b.table.labels
     if not mine.equals(theirs) and a.index.equals(b.index):
         raise InputError(f"{names} use different rows, though as many. {advice}")
     orders: list[Order] = [slice(None)]
@@ -135,7 +135,7 @@ class _Sketch:
 
 
 def nested(small: Fitted, large: Fitted, order: Order) -> list[int] | None:
-    """None unless `large` can imitate `small`; else the rank that each of its terms, and last its errors, lose by it."""
+    """None unless `large` can imitate `small`; else the rank that each of its terms, and last its errors, lose."""
     known, wanted = large.problem.sigma, small.problem.sigma
     if small.p > large.p or (known is not None and wanted is None) or not _means_nested(small, large, order):
         return None

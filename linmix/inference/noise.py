@@ -14,7 +14,6 @@ from linmix.design import NewRows
 from linmix.design.columns import as_factor
 from linmix.design.frames import Frame
 from linmix.design.levels import Cells, cross
-from linmix.design.plan import missing_column
 from linmix.design.table import Table, read_table
 from linmix.engine.correlated import RowState
 from linmix.engine.state import State
@@ -26,7 +25,7 @@ from linmix.inference.structured import ErrorModel
 
 def _on(new: NewRows, table: Table, values: Any) -> Floats:
     """Values of a table's rows, on the rows of `new`, with NaN for those that the table lacks."""
-    return table.align(values).to_numpy()[slice(None) if new.kept is None else new.kept]
+    return table.align(values).to_numpy()[new.table.places]
 
 
 def _weights(fit: Fitted, new: NewRows, data: Any, weights: Any) -> Floats:
@@ -42,20 +41,17 @@ def _weights(fit: Fitted, new: NewRows, data: Any, weights: Any) -> Floats:
             f"Pass weights={'' if column is None else f', or give the new data a column {column!r}'}."
         )
     weights = column if weights is None else weights
-    if isinstance(weights, str) and weights not in frame.keys:
-        raise InputError(missing_column(weights, frame, "The new data"))
-    if not isinstance(weights, str):
-        is_one = not isinstance(weights, list | tuple) and np.ndim(weights) == 0
-        weights = frame.line_up(np.full(len(new.index), weights) if is_one else weights, "weights")
-    table = read_table({}, new.index, frame[weights] if isinstance(weights, str) else weights.rename("weights"))
+    if isinstance(weights, str):
+        frame.require([weights], "The new data")
+    elif not isinstance(weights, list | tuple) and np.ndim(weights) == 0:
+        weights = np.full(len(new.index), weights)
+    table = read_table({}, new.index, frame.weights(weights))
     # A row whose weight is missing or zero has no interval.
     return _on(new, table, table.weights)
 
 
 def _need(frame: Frame, columns: Iterable[str], model: ErrorModel) -> None:
-    for name in columns:
-        if name not in frame.keys:
-            raise InputError(f"{missing_column(name, frame, 'The new data')} The variance under {model.text} needs it.")
+    frame.require(columns, "The new data", f"The variance under {model.text} needs it.")
 
 
 def _cells(fit: Fitted, model: ErrorModel, new: NewRows, frame: Frame) -> Floats:
@@ -75,10 +71,8 @@ def _cells(fit: Fitted, model: ErrorModel, new: NewRows, frame: Frame) -> Floats
         own, cells = cross([as_factor(table.columns[name]) for name in columns])
         return known.find(cells)[own]
 
-    arms, times = (
-        find(repeats.arm_cells, call.outer),
-        find(repeats.time_cells if model.by_time else None, call.variables),
-    )
+    arms = find(repeats.arm_cells, call.outer)
+    times = find(repeats.time_cells if model.by_time else None, call.variables)
     cells = np.full((len(series.families) + 1, len(repeats.time_cells) + 1), -1)  # a code of −1 finds −1
     cells[repeats.arms, repeats.times * model.by_time] = series.cells
     if (unseen := cells[arms, times] < 0).any():
@@ -113,9 +107,8 @@ class Noise:
             columns = (own.rows.X.toarray() - model.centres).T[model.kept]
             by_row = np.array([_on(new, own.table, each) for each in columns]).reshape(len(columns), len(cells))
         lost = np.isnan(cells)
-        return cls(
-            np.where(lost, np.nan, weights), np.where(lost, 0, cells).astype(np.intp), model.cell_columns, by_row
-        )
+        weights = np.where(lost, np.nan, weights)
+        return cls(weights, np.where(lost, 0, cells).astype(np.intp), model.cell_columns, by_row)
 
     def variances(self, state: State, at: slice) -> Floats:
         """(B, rows of `at`), or without the batch axis."""

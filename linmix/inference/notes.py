@@ -8,9 +8,9 @@ import numpy as np
 
 from linmix.arrays import Floats
 from linmix.design import RandomTerm
-from linmix.design.columns import some
+from linmix.engine.identify import RESIDUAL
+from linmix.errors import some
 from linmix.inference.fitted import Fitted
-from linmix.inference.residuals import error_notes
 
 
 def notes(fit: Fitted) -> Iterator[str]:
@@ -18,8 +18,7 @@ def notes(fit: Fitted) -> Iterator[str]:
     if not optimum.converged:
         yield "The fit did not converge: these numbers may not be the optimum."
     yield from fit.design.notes
-    kept = set(fit.names)
-    if dropped := [name for name in recipe.x_names if name not in kept]:
+    if dropped := fit.dropped:
         yield f"Dropped from the fixed effects, being empty or collinear with earlier columns: {some(dropped, 20)}."
     for t, term in enumerate(recipe.random):
         if t in optimum.flat:
@@ -31,9 +30,13 @@ def notes(fit: Fitted) -> Iterator[str]:
             )
         if fit.ranks[t] < len(term.names):
             yield _singular(term, fit.covs[t], fit.ranks[t])
-    yield from error_notes(fit)
+    yield from _error_notes(fit)
     if optimum.noiseless:
         yield "The fit is singular: the residual variance is estimated as zero, and the figure shown is only near it."
+    if fit.p and fit.singular_terms:  # Satterthwaite's df see no uncertainty in a variance on the boundary
+        better = f" Those of coef_table(ddf='kenward-roger'){'' if fit.reml else ', on a REML fit,'} do not."
+        advice = better if fit.problem.residual is None else ""
+        yield f"The df take a variance of zero, or a correlation of ±1, as known, which raises them.{advice}"
 
 
 def _constant_slopes(fit: Fitted, t: int) -> list[str]:
@@ -52,9 +55,8 @@ def _constant_slopes(fit: Fitted, t: int) -> list[str]:
 def _singular(term: RandomTerm, cov: Floats, rank: int) -> str:
     zero = [name for name, variance in zip(term.names, cov.diagonal(), strict=True) if variance == 0]
     if not rank:
-        cause = (
-            f"the variance{'s' * (len(zero) > 1)} of {term.text} {'are' if len(zero) > 1 else 'is'} estimated as zero"
-        )
+        subject = f"variances of {term.text} are" if len(zero) > 1 else f"variance of {term.text} is"
+        cause = f"the {subject} estimated as zero"
     elif len(zero) + rank == len(cov):
         cause = f"in {term.text}, the variance of {' and of '.join(zero)} is estimated as zero"
     else:
@@ -77,3 +79,37 @@ def _flat(term: RandomTerm, change: Floats, directions: Floats) -> str:
         f"The data determine only part of {term.text}, as when a slope is on something constant within each level. "
         f"Other values fit equally well, so these mean nothing alone: {listed}."
     )
+
+
+def _error_notes(fit: Fitted) -> Iterator[str]:
+    model = fit.problem.error_model
+    if model is None:
+        return
+    if fit.singular_errors:
+        bound = model.errors.at_bound(fit.psi).any()
+        cause = "a correlation is at its bound" if bound else "the variance of some rows is estimated as zero"
+        yield f"The fit is singular: under {model.text}, {cause}."
+    if model.unseen:
+        assert model.repeats is not None
+        yield (
+            f"No level of {model.repeats.group_name} has both of some pairs of times or lags, so {model.unseen} of the "
+            f"correlations of {model.repeats.text} cannot be estimated. They are left out, also of AIC's count."
+        )
+    if len(fit.optimum.flat.get(RESIDUAL, ())) > model.unseen:
+        yield f"The data determine only part of {model.text}. Other values fit as well, so some mean nothing alone."
+    if model.residual is not None and model.residual.name == "sp_exp":
+        pairs = zip(model.errors.correlations(fit.psi), model.errors.pattern.keys, strict=True)
+        if any(family.at(r, keys[keys > 0]).max() < 1e-4 for (family, r), keys in pairs):
+            yield "The residuals show no positive correlation: any range as short as the one shown fits equally well."
+    if model.variance is not None:
+        recipe = model.variance.recipe
+        if len(model.kept) < len(recipe.x_names) - 1:
+            yield "Some columns of variance= are left out, since the others or residual= already give their variances."
+        if model.centres.any() or (fit.recipe.random and model.residual is None):
+            base = "mean" if model.centred else "zero"
+            terms = [term for term in recipe.terms if term.variables]
+            places = [f"the {base if term.numeric else 'reference level'} of {term.name}" for term in terms]
+            yield f"The residual SD is that at {' and '.join(places)}."
+    if fit.recipe.random and model.repeats is not None and (model.by_time or model.repeats.call.outer):
+        places = [*model.repeats.call.outer, *([model.repeats.time_name] * model.by_time)]
+        yield f"The residual variance among the random effects is that of the first {' and '.join(places)}."

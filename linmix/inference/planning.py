@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from linmix.arrays import Floats
 from linmix.design.derived import planned
@@ -28,7 +28,7 @@ def stated_truth(like: Fitted, params: Any, varcorr: Any, sigma: float | None, p
     """The model on the rows of `like`, with the stated parameters and for the rest those of any `pilot`."""
     check_sigma(sigma)
     recipe = like.recipe
-    known = {"Intercept": 0.0} if pilot is None else dict(zip(pilot.names, pilot.beta[pilot.basis.kept], strict=True))
+    known = {"Intercept": 0.0} if pilot is None else dict(zip(pilot.names, pilot.params, strict=True))
     beta = stated_beta({} if params is None else params, recipe.x_names, like.names, known)
     roots, scale = stated_roots({} if varcorr is None else varcorr, recipe, pilot.roots if pilot else [])
     scale = sigma**2 if sigma is not None else scale or (pilot.scale if pilot else None)
@@ -108,8 +108,8 @@ def power(
     p, singular = (values[found.converged] for values in found.values)
     rejected = np.where([len(L) for L in hypotheses.values()], (p < alpha).sum(0), np.nan)
     # Clopper and Pearson's interval, which keeps its coverage at a power near one.
-    lower = np.where(rejected == 0, 0, special.betaincinv(rejected, n - rejected + 1, 0.025))
-    upper = np.where(rejected == n, 1, special.betaincinv(rejected + 1, n - rejected, 0.975))
+    lower = np.where(rejected == 0, 0, scipy.special.betaincinv(rejected, n - rejected + 1, 0.025))
+    upper = np.where(rejected == n, 1, scipy.special.betaincinv(rejected + 1, n - rejected, 0.975))
     columns = {"power": rejected / n, "lower": lower, "upper": upper}
     counts = {"n": n, "singular": singular.sum(), "failed": n - len(p)}
     return pd.DataFrame(columns | counts, index=pd.Index(list(hypotheses), name="term"))

@@ -14,7 +14,7 @@ import pandas as pd
 from linmix.arrays import Flags, Floats, Rows
 from linmix.design import NewRows, Recipe
 from linmix.design.frames import Frame
-from linmix.design.plan import columns_of, missing_column
+from linmix.design.plan import columns_of
 from linmix.engine.layout import Layout
 from linmix.engine.products import Basis
 from linmix.engine.responses import z_times
@@ -23,10 +23,11 @@ from linmix.errors import InputError
 from linmix.inference.arguments import check_flag, factor_named
 from linmix.inference.conditional import Conditional, chunk_rows
 from linmix.inference.corrected import corrected_errors
+from linmix.inference.distributions import many_t_quantiles, t_quantiles
 from linmix.inference.estimable import NullSpace
 from linmix.inference.fitted import Fitted, coefficients
 from linmix.inference.noise import Noise
-from linmix.inference.testers import Tester, t_quantiles
+from linmix.inference.testers import Tester
 
 _ROWS = 2**14  # predicted at once, so that they stay in the cache
 _NUMBERS = 2**22  # in what is read from all the neighbouring states at once
@@ -101,11 +102,7 @@ def check_slopes(recipe: Recipe, data: Any) -> None:
     """The variance of a new observation needs the columns of every random term, whether its BLUPs count or not."""
     frame = Frame(data)
     for term in recipe.random:
-        for column in (column for name in term.variables for column in recipe.variables[name].columns):
-            if column not in frame.keys:
-                raise InputError(
-                    f"{missing_column(column, frame, 'The new data')} The variance of {term.text} needs it."
-                )
+        frame.require(recipe.slope_columns(term), "The new data", f"The variance of {term.text} needs it.")
 
 
 @dataclass(frozen=True)
@@ -160,8 +157,8 @@ def model_errors(fit: Fitted, target: Target, se: str, alpha: float) -> tuple[Fl
             # An interval that takes β and a zero variance as known would have no width.
             wanted = errors[span] <= 1e-9 * fit.scale**0.5
         if np.any(wanted):
-            variance, df = corrected_errors(fit.criterion, fit.optimum.phi, np.zeros(1, np.intp), fit.state, read)
-            halves[span] = np.where(wanted, _quantiles(df[0], alpha) * np.sqrt(variance[0]), halves[span])
+            variance, df = corrected_errors(*fit.as_batch, read)
+            halves[span] = np.where(wanted, many_t_quantiles(df[0], alpha) * np.sqrt(variance[0]), halves[span])
             if se == "corrected":
                 errors[span] = np.sqrt(variance[0])
     return errors, halves
@@ -173,17 +170,7 @@ def fixed_errors(tester: Tester, new: NewRows, alpha: float) -> tuple[Floats, Fl
     for at, rows in new.chunks(chunk_rows(tester.fit.state)):
         L = rows.X @ tester.fit.basis.fixed
         errors[at], df[at] = tester.se(L), tester.df(L)
-    return errors, _quantiles(df, alpha) * errors
-
-
-def _quantiles(df: Floats, alpha: float) -> Floats:
-    """`t_quantiles`, which takes microseconds a value, by interpolation when there are many."""
-    known = df[~np.isnan(df)]
-    if len(known) < 10_000 or known.min() < 1:
-        return t_quantiles(df, alpha)
-    nodes = np.linspace(1 / known.max(), 1 / known.min(), 4096)
-    with np.errstate(divide="ignore"):
-        return np.exp(np.interp(1 / df, nodes, np.log(t_quantiles(1 / nodes, alpha))))
+    return errors, many_t_quantiles(df, alpha) * errors
 
 
 def interval_table(new: NewRows, estimate: Floats, errors: Floats, halves: Floats) -> pd.DataFrame:

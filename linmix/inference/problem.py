@@ -7,8 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
+from linmix.arrays import Ints
 from linmix.design import Design, RandomTerm, StructureCall
+from linmix.design.repeated import Repeats
 from linmix.engine.correlations import Autoregressive, Exchangeable
 from linmix.engine.criterion import Criterion
 from linmix.engine.layout import Layout, Term
@@ -65,6 +68,19 @@ class Problem:
         if self.independent_errors:
             return None
         return ErrorModel(self.design, self.residual, self.variance, centred=self.sigma is None)
+
+    @property
+    def repeats(self) -> Repeats | None:
+        return None if self.error_model is None else self.error_model.repeats
+
+    @property
+    def groups(self) -> dict[str, tuple[Ints, pd.Index]]:
+        """The rows' codes and the labels of each grouping factor, and of the groups of `residual=`, by name."""
+        pairs = zip(self.design.recipe.factors, self.design.rows.codes, strict=True)
+        found = {factor.name: (codes, factor.levels) for factor, codes in pairs}
+        if (repeats := self.repeats) is not None:
+            found.setdefault(repeats.group_name, (repeats.groups, repeats.group_cells.labels))
+        return found
 
     @cached_property
     def layout(self) -> Layout:

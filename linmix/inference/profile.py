@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+import scipy
 
 from linmix.arrays import Floats
 from linmix.engine.criterion import Criterion
@@ -63,7 +63,7 @@ def _intervals(find: Callable[[_Profile], Floats], fit: Fitted, alpha: float, pr
             criterion = ml.problem.criterion(False)
             factor = min(NOISELESS, resolution(criterion)) / _largest(criterion, phi)
             phi = _scaled(criterion, phi, np.array([min(factor, 1)]))
-        profile = _Profile(ml, criterion, phi, special.chdtri(1, alpha), tick)
+        profile = _Profile(ml, criterion, phi, scipy.special.chdtri(1, alpha), tick)
         for attempt in range(4):
             try:
                 ends = find(profile)
@@ -113,9 +113,8 @@ class _Profile:
     def typical(self) -> Floats:
         """The optimum, with any variance that the data cannot tell from zero raised to about its standard error."""
         products, phi = self.criterion.products, self._with_noise()
-        for term, span, cov in zip(
-            products.layout.terms, self.criterion.spans, self.criterion.term_covs(phi), strict=False
-        ):
+        covs = self.criterion.term_covs(phi)
+        for term, span, cov in zip(products.layout.terms, self.criterion.spans, covs, strict=True):
             values, vectors = np.linalg.eigh(cov)
             if values.min() < (least := products.layout.levels[term.factor] ** 0.5 / products.n):
                 phi[:, span] = term.structure.nearest((vectors * np.maximum(values, least)[:, None]) @ vectors.mT)

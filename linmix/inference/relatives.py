@@ -11,10 +11,9 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.design import Design, GroupingFactor
-from linmix.design.columns import some
 from linmix.design.levels import Cells, Coded, match
 from linmix.engine.layout import Relation
-from linmix.errors import InputError
+from linmix.errors import InputError, some
 from linmix.inference.arguments import factor_named
 
 MAX_LEVELS = 10_000

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import pandas as pd
 from linmix.arrays import Floats, Ints
 from linmix.design.levels import match, spell
 from linmix.engine.correlations import Correlation
-from linmix.engine.identify import RESIDUAL
 from linmix.errors import InputError
 from linmix.inference.fitted import Fitted
 from linmix.inference.structured import ErrorModel
@@ -98,9 +96,8 @@ def residual_cov(fit: Fitted, level: Any) -> pd.DataFrame:
     if repeats.arm_cells is None:
         return _time_matrix(fit, model, 0)
     parts = {label: _time_matrix(fit, model, arm) for arm, label in enumerate(repeats.arm_cells.labels)}
-    return pd.concat(parts, names=[":".join(repeats.call.outer)])[repeats.time_cells.labels].rename_axis(
-        columns=repeats.time_name
-    )
+    stacked = pd.concat(parts, names=[":".join(repeats.call.outer)])
+    return stacked[repeats.time_cells.labels].rename_axis(columns=repeats.time_name)
 
 
 def _by_covariates(fit: Fitted, model: ErrorModel) -> pd.DataFrame:
@@ -136,9 +133,8 @@ def _structure_params(fit: Fitted, model: ErrorModel) -> dict[str, float]:
     found: dict[str, float] = {}
     if model.repeats is None:
         return found
-    for arm, (arm_name, (family, r)) in enumerate(
-        zip(_arm_names(model), model.errors.correlations(fit.psi), strict=True)
-    ):
+    arms = zip(_arm_names(model), model.errors.correlations(fit.psi), strict=True)
+    for arm, (arm_name, (family, r)) in enumerate(arms):
         sds = np.sqrt(_time_variances(fit, model, arm, with_formula=False)).tolist()
         own = {"sd": sds[0]}
         if model.by_time:
@@ -191,37 +187,3 @@ def settings(fit: Fitted) -> dict[str, str]:
     if problem.error_model is not None:
         found |= {name.capitalize(): text for name, text in problem.error_model.settings.items()}
     return found | ({"Known covariance among": ", ".join(problem.cov)} if problem.cov else {})
-
-
-def error_notes(fit: Fitted) -> Iterator[str]:
-    model = fit.problem.error_model
-    if model is None:
-        return
-    if fit.singular_errors:
-        bound = model.errors.at_bound(fit.psi).any()
-        cause = "a correlation is at its bound" if bound else "the variance of some rows is estimated as zero"
-        yield f"The fit is singular: under {model.text}, {cause}."
-    if model.unseen:
-        assert model.repeats is not None
-        yield (
-            f"No level of {model.repeats.group_name} has both of some pairs of times or lags, so {model.unseen} of the "
-            f"correlations of {model.repeats.text} cannot be estimated. They are left out, also of AIC's count."
-        )
-    if len(fit.optimum.flat.get(RESIDUAL, ())) > model.unseen:
-        yield f"The data determine only part of {model.text}. Other values fit as well, so some mean nothing alone."
-    if model.residual is not None and model.residual.name == "sp_exp":
-        pairs = zip(model.errors.correlations(fit.psi), model.errors.pattern.keys, strict=True)
-        if any(family.at(r, keys[keys > 0]).max() < 1e-4 for (family, r), keys in pairs):
-            yield "The residuals show no positive correlation: any range as short as the one shown fits equally well."
-    if model.variance is not None:
-        recipe = model.variance.recipe
-        if len(model.kept) < len(recipe.x_names) - 1:
-            yield "Some columns of variance= are left out, since the others or residual= already give their variances."
-        if model.centres.any() or (fit.recipe.random and model.residual is None):
-            base = "mean" if model.centred else "zero"
-            terms = [term for term in recipe.terms if term.variables]
-            places = [f"the {base if term.numeric else 'reference level'} of {term.name}" for term in terms]
-            yield f"The residual SD is that at {' and '.join(places)}."
-    if fit.recipe.random and model.repeats is not None and (model.by_time or model.repeats.call.outer):
-        places = [*model.repeats.call.outer, *([model.repeats.time_name] * model.by_time)]
-        yield f"The residual variance among the random effects is that of the first {' and '.join(places)}."

@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Flags, Floats
-from linmix.design.columns import some
-from linmix.errors import InputError
+from linmix.errors import InputError, some
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LARGEST = 1e70  # the df take fourth powers
@@ -86,8 +85,8 @@ def _from_numbers(hypothesis: Any, names: Sequence[str], dropped: Sequence[str])
     if isinstance(hypothesis, pd.DataFrame):
         labels = hypothesis.index.tolist()
         if not pd.api.types.is_integer_dtype(hypothesis.columns):
-            for name in hypothesis.columns.difference(list(names)):
-                raise InputError(_unknown(str(name), names, dropped))
+            if len(unknown := hypothesis.columns.difference(list(names))):
+                raise InputError(_unknown(str(unknown[0]), names, dropped))
             hypothesis = hypothesis.reindex(columns=list(names), fill_value=0)
     matrix = np.atleast_2d(np.asarray(hypothesis, dtype=float))
     if matrix.shape[1:] != (len(names),):

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from linmix.arrays import Floats, Ints
+from linmix.design.levels import enclosing, ranks
 from linmix.design.table import check_room
 from linmix.errors import InputError
-from linmix.inference.clusters import enclosing
-from linmix.inference.corrected import matrix_roots
 from linmix.inference.fitted import Fitted
+from linmix.inference.roots import matrix_roots
 from linmix.inference.testers import Exact, Tester
 
 LARGEST = 3000  # random effects in one cluster
@@ -131,14 +131,6 @@ def _adjust(rows: Floats, p: int) -> tuple[_Batch, Floats, Floats]:
     return _Batch(X, adjusted), (adjusted * residuals).sum(1), turned[~seen]
 
 
-def _ranks(codes: Ints, count: int) -> tuple[Ints, Ints]:
-    """Each item's place among those with its code, and the number with each code."""
-    sizes, order = np.bincount(codes, minlength=count), np.argsort(codes, kind="stable")
-    places = np.empty_like(order)
-    places[order] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return places, sizes
-
-
 def _effects(fit: Fitted, codes: Ints) -> tuple[Floats, Ints, Ints]:
     """Each row's entries of ZΛ and their columns within its cluster, (n, entries); and each cluster's width."""
     rows, layout = fit.design.rows, fit.layout
@@ -148,7 +140,7 @@ def _effects(fit: Fitted, codes: Ints) -> tuple[Floats, Ints, Ints]:
     for own, z, cov in zip(rows.codes, fit.basis.columns(layout, rows), covs, strict=True):
         outer = enclosing(own, codes)
         assert outer is not None
-        places, counts = _ranks(outer, len(widths))
+        places, counts = ranks(outer), np.bincount(outer, minlength=len(widths))
         values.append(fit.whiten(z).T @ matrix_roots(cov[0])[0])
         columns.append((widths[outer] + len(z) * places)[own, None] + np.arange(len(z)))
         widths += len(z) * counts

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
+from linmix.design.levels import enclosing
 from linmix.engine.blocks import add_at
 from linmix.engine.responses import weigh
 from linmix.inference.blups import ranef, target_of
-from linmix.inference.clusters import enclosing
 from linmix.inference.fitted import Fitted
 
 
@@ -58,7 +58,7 @@ def shrinkage(fit: Fitted, f: int) -> Shrinkage:
     unknown = np.linalg.norm(along * ~known[:, None], axis=2) > 1e-7 * np.linalg.norm(along, axis=2)
     own = np.where(unknown, np.nan, np.einsum("mil,ml->mi", along, solved))
 
-    fixed = pd.Series(fit.beta[fit.basis.kept], index=fit.names)
+    fixed = pd.Series(fit.params, index=fit.names)
     centre = fixed.reindex(target.names, fill_value=0.0)
     effects = ranef(fit)[factor.name]
     blups = pd.DataFrame({name: effects[[name]].sum(axis=1) + centre[name] for name in target.names})

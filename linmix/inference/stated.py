@@ -10,11 +10,9 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.design import Recipe
-from linmix.design.columns import some
-from linmix.errors import InputError
-from linmix.formula.syntax import suggestion
+from linmix.errors import InputError, some, suggestion
 from linmix.inference.arguments import factor_named
-from linmix.inference.fitted import symmetric_root
+from linmix.inference.roots import symmetric_root
 
 Entries = dict[tuple[str, str], float]  # of a covariance matrix, by the names of two columns
 
@@ -73,14 +71,15 @@ def stated_roots(varcorr: Any, recipe: Recipe, known: Sequence[Floats]) -> tuple
     for group, value in groups.items():
         f = factor_named(recipe, group)
         terms = [t for t, term in enumerate(recipe.random) if term.factor == f]
-        entries = _entries(value, [name for t in terms for name in recipe.random[t].names], f"varcorr[{group!r}]")
+        entries = _entries(value, recipe.effect_names(f), f"varcorr[{group!r}]")
         used = set()
         for t in terms:
             term = recipe.random[t]
             pairs = [(a, b) for a in term.names for b in term.names if a == b or term.structure != "diag"]
             used |= set(pairs)
             roots[t] = _root({pair: entries[pair] for pair in pairs if pair in entries}, term.names, term.text)
-        for a, b in (pair for pair, entry in entries.items() if entry and pair not in used):
+        if unused := [pair for pair, entry in entries.items() if entry and pair not in used]:
+            a, b = unused[0]
             raise InputError(f"varcorr has a covariance of {a} with {b} in {group}, where the formula has none.")
     if missing := [term.text for t, term in enumerate(recipe.random) if t not in roots]:
         raise InputError(f"varcorr has no variance for {' or '.join(missing)}.")

@@ -143,15 +143,14 @@ class ErrorModel:
 
     @cached_property
     def _all_columns(self) -> tuple[Floats, Ints]:
-        """(d, n): those of the cells and of `variance` that the earlier ones do not explain; and which the latter are."""
+        """(d, n): those of the cells and of `variance` that earlier ones do not explain; and which the latter are."""
         n = self.design.nobs
         cells = np.zeros(n, dtype=np.intp) if self.series is None else self.series.cells
         columns = np.vstack([self.cell_columns[:, cells], self.formula_columns - self.centres[:, None]])
         centred = columns - columns.mean(1, keepdims=True)
         sizes = np.linalg.norm(centred, axis=1)
-        varies = sizes > 1e-12 * np.linalg.norm(
-            np.vstack([columns[: len(self.cell_columns)], self.formula_columns]), axis=1
-        )
+        given = np.vstack([columns[: len(self.cell_columns)], self.formula_columns])
+        varies = sizes > 1e-12 * np.linalg.norm(given, axis=1)
         kept, basis = [], np.empty((0, n))
         for i in np.flatnonzero(varies):
             left = centred[i] - (basis @ centred[i]) @ basis

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 from scipy.linalg import solve_triangular
 
 from linmix.arrays import Floats
 from linmix.engine.state import State
+from linmix.inference.distributions import f_pvalues
 from linmix.inference.fitted import Fitted
 from linmix.inference.satterthwaite import Satterthwaite
 
@@ -22,22 +21,6 @@ class FTest(NamedTuple):
     den_df: float
     F: float
     p: float
-
-
-def t_pvalues(t: Floats, df: Floats) -> Floats:
-    """Two-sided."""
-    return 2 * special.stdtr(df, -np.abs(t))
-
-
-def t_quantiles(df: Floats | float, alpha: float) -> Floats:
-    """The half-widths of 1 − α intervals, in standard errors."""
-    return -special.stdtrit(df, alpha / 2)
-
-
-def f_pvalues(F: Floats | float, num_df: int, den_df: Floats | float) -> Floats:
-    """An infinite `den_df` gives the χ² test."""
-    known = np.isinf(den_df)
-    return np.where(known, special.chdtrc(num_df, F * num_df), special.fdtrc(num_df, np.where(known, 1, den_df), F))
 
 
 def estimates(state: State, L: Floats) -> Floats:
@@ -50,15 +33,6 @@ def estimates(state: State, L: Floats) -> Floats:
     # For a contrast the share is rounding, which a covariate's far origin and then the response's would magnify.
     shares *= np.abs(shares) > 1e-5 * np.linalg.norm(constant)
     return (gamma - np.outer(mean, constant)) @ L.T + np.outer(state.border.level + mean, shares)
-
-
-def df_notes(fit: Fitted) -> Iterator[str]:
-    """Satterthwaite's df see no uncertainty in a variance that is on the boundary."""
-    if fit.p and any(rank < len(cov) for rank, cov in zip(fit.ranks, fit.covs, strict=True)):
-        better = f" Those of coef_table(ddf='kenward-roger'){'' if fit.reml else ', on a REML fit,'} do not."
-        yield "The df take a variance of zero, or a correlation of ±1, as known, which raises them." + better * (
-            fit.problem.residual is None
-        )
 
 
 class Tester(ABC):
@@ -135,8 +109,7 @@ class Approximate(Tester):
 
     @cached_property
     def _batch(self) -> Satterthwaite:
-        fit = self.fit
-        return Satterthwaite(fit.criterion, fit.optimum.phi, np.zeros(1, dtype=np.intp), fit.state)
+        return Satterthwaite(*self.fit.as_batch)
 
     def df(self, L: Floats) -> Floats:
         return self._batch.df(L)[0]

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.design.columns import some
 from linmix.design.responses import Responses
-from linmix.errors import InputError
+from linmix.errors import InputError, some
 from linmix.inference.batch import Reader, Readings, accept, chunk_width, fit_batch, on_rows, refit
 from linmix.inference.fitted import Fitted
 from linmix.parallel import run
@@ -85,5 +84,5 @@ def _differences(whole: Fitted, part: Fitted) -> Iterator[str]:
         if levels is not None and variable.levels is not None and not levels.equals(variable.levels):
             lost = some(levels.difference(variable.levels, sort=False).tolist())
             yield f"No value where {name} is {lost}: it is coded on its other levels."
-    if dropped := [name for name in part.recipe.x_names if name not in part.names and name in whole.names]:
+    if dropped := [name for name in part.dropped if name in whole.names]:
         yield f"Dropped, being empty or collinear on this response's rows: {some(dropped)}."

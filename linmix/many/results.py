@@ -146,21 +146,13 @@ def benjamini_hochberg(p: Floats) -> Floats:
 
 
 def _estimates(like: Fitted) -> tuple[list[Labels], Reader]:
+    """The default tables: the coefficients, `varcorr` and `status`."""
+
     def read(fits: Fits) -> list[Floats]:
-        deviance, npar, nobs = fits.deviance, like.npar, like.design.nobs
-        status = (
-            nobs,
-            -deviance / 2,
-            deviance + 2 * npar,
-            deviance + np.log(nobs) * npar,
-            fits.scale**0.5,
-            fits.is_singular,
-        )
-        return [
-            batch_tests.coefficients(fits),
-            np.stack(fits.varcorr, 2),
-            np.stack(np.broadcast_arrays(*status), 1)[:, None],
-        ]
+        value = fits.deviance
+        columns = like.design.nobs, -value / 2, like.aic(value), like.bic(value), fits.scale**0.5, fits.is_singular
+        status = np.stack(np.broadcast_arrays(*columns), 1)[:, None]
+        return [batch_tests.coefficients(fits), np.stack(fits.varcorr, 2), status]
 
     return [{"term": like.names}, component_keys(like.recipe), {}], read
 

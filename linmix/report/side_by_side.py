@@ -73,7 +73,7 @@ def _fixed_rows(summaries: Sequence[Summary]) -> Iterator[Row]:
 
 def _variation(summary: Summary) -> Iterator[tuple[str, str]]:
     """SDs, correlations and the parameters of structures. Of a whole matrix, only the diagonal fits in one column."""
-    for term in summary._random_terms():
+    for term in summary.random_terms():
         if term.is_residual:
             continue
         for name in term.shown:

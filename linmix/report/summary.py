@@ -119,7 +119,7 @@ class Summary(Report):
     explained: Explained | None = None
     notes: Sequence[str] = ()
 
-    def _random_terms(self) -> list[RandomTerm]:
+    def random_terms(self) -> list[RandomTerm]:
         """The random terms, then the residual; nothing if there is only a residual."""
         terms = [] if self.varcorr is None else random_terms(self.varcorr, self.varcorr_terms)
         return [] if all(term.is_residual for term in terms) else terms
@@ -145,7 +145,7 @@ def _as_lm(summary: Summary) -> Iterator[Section]:
 
 
 def _as_lmer(summary: Summary) -> Iterator[Section]:
-    terms = summary._random_terms()
+    terms = summary.random_terms()
     method = "REML" if summary.method == "REML" else "maximum likelihood"
     yield _heading(f"Linear {'mixed ' if terms else ''}model fit by {method}", summary)
     yield Section("", [_criteria(summary)])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from linmix.inference import components, least_squares, residuals
 from linmix.inference.notes import notes
-from linmix.inference.testers import df_notes
 from linmix.report.summary import Explained, Summary, quantiles
 from linmix.results.tests import Tests
 
@@ -49,7 +48,7 @@ class Display(Tests):
             ngroups=self.ngroups,
             blups=self.ranef(),
             explained=explained,
-            notes=[*notes(fit), *df_notes(fit)],
+            notes=list(notes(fit)),
         )
 
     def __repr__(self) -> str:

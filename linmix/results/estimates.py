@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from linmix.errors import InputError
-from linmix.inference import blups, components, least_squares
-from linmix.inference.arguments import need_rows
+from linmix.inference import blups, components, groups, least_squares
+from linmix.inference.arguments import check_alpha, check_choice, need_rows
 from linmix.inference.fitted import Fitted
 
 
@@ -37,7 +37,7 @@ class Estimates:
     @property
     def reml(self) -> bool:
         """Whether `llf` is a restricted likelihood."""
-        return self._fit.reml and not self._fit.problem.least_squares
+        return self._fit.restricted
 
     @cached_property
     def _labels(self) -> pd.Index:
@@ -49,7 +49,7 @@ class Estimates:
     @property
     def params(self) -> pd.Series:
         """The fixed effects. A column that was dropped as collinear has no entry."""
-        return self._by_coefficient(self._fit.beta[self._fit.basis.kept])
+        return self._by_coefficient(self._fit.params)
 
     @property
     def bse(self) -> pd.Series:
@@ -79,12 +79,12 @@ class Estimates:
     @property
     def aic(self) -> float:
         """Akaike's criterion. It counts σ as a parameter, as R does."""
-        return self.deviance + 2 * self._fit.npar
+        return self._fit.aic(self.deviance)
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, with the log of `nobs`."""
-        return self.deviance + float(np.log(self.nobs)) * self._fit.npar
+        return self._fit.bic(self.deviance)
 
     @property
     def nobs(self) -> int:
@@ -137,12 +137,12 @@ class Estimates:
     def marginal_cov(self, level: Any, group: str | None = None) -> pd.DataFrame:
         """Var(y) among the rows of one level. Name the `group` if several factors have that level."""
         need_rows(self._fit.design, "marginal_cov")
-        return components.marginal_cov(self._fit, level, group)
+        return groups.marginal_cov(self._fit, level, group)
 
     @property
     def ngroups(self) -> dict[str, int]:
         """The number of levels of each grouping factor that have rows, and of the groups of `residual=`."""
-        return components.groupings(self._fit)
+        return groups.groupings(self._fit)
 
     def group_sizes(self) -> pd.DataFrame:
         """Per grouping factor: its `levels`, their `smallest` and `largest` numbers of rows, and Demidenko's `rule`.
@@ -150,7 +150,7 @@ class Estimates:
         The rule of thumb is "fixed" with fewer levels than any has rows, "random" with more levels than any has rows,
         and otherwise "either". It is "random" whenever fixing the levels would absorb a predictor.
         """
-        return components.group_sizes(self._fit)
+        return groups.group_sizes(self._fit)
 
     def ranef(self) -> dict[str, pd.DataFrame]:
         """The BLUPs: for each grouping factor a frame of levels by terms."""
@@ -159,6 +159,36 @@ class Estimates:
     def coef(self) -> dict[str, pd.DataFrame]:
         """Each level's own coefficients, fixed plus random: for each grouping factor a frame of levels by terms."""
         return blups.coef(self._fit)
+
+    def blups(self, kind: str = "deviation", se: str = "corrected", alpha: float = 0.05) -> pd.DataFrame:
+        """A row per random effect: `group`, `level`, `term`, `estimate`, `se`, `lower`, `upper`, `n` and `weight`.
+
+        `n` counts the level's rows. `weight` is how far its own data count: 1 − conditional / prior variance.
+
+        Parameters
+        ----------
+        kind : {"deviation", "total"}
+            The values of `ranef`, or those of `coef`, which have the fixed effect of the same name in them.
+        se : {"corrected", "prediction", "conditional"}
+            "conditional" is lme4's, which takes β and the variances as known. "prediction" allows for the error of β,
+            and "corrected" for that of the variances too, with a t interval. An effect whose variance is estimated
+            as zero always gets the corrected interval, since the others would call it exact.
+        alpha : float
+            The intervals cover 1 − α.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.blups(se="conditional")[["level", "estimate", "se", "n", "weight"]].head(2).round(2)
+           level  estimate    se   n  weight
+        0    308     40.78  9.48  10    0.93
+        1    309    -77.85  9.48  10    0.93
+        """
+        check_choice("kind", kind, ("deviation", "total"))
+        check_choice("se", se, ("corrected", "prediction", "conditional"))
+        check_alpha(alpha)
+        return blups.blups(self._fit, kind, se, alpha)
 
     def _plain(self, wanted: str) -> Fitted:
         if not self._fit.problem.least_squares:

@@ -13,15 +13,14 @@ from scipy import sparse
 
 from linmix.arrays import Floats, Ints
 from linmix.design.averages import Trend, averages, check_size
-from linmix.design.census import cell_codes
-from linmix.design.columns import some
 from linmix.design.grid import Grid
-from linmix.design.levels import match, spell
-from linmix.errors import InputError
+from linmix.design.levels import cell_codes, describe, match, spell
+from linmix.errors import InputError, some
 from linmix.inference.arguments import check_choice, check_flag
+from linmix.inference.distributions import t_quantiles
 from linmix.inference.estimable import NullSpace
 from linmix.inference.means import ADJUSTMENTS, Functions, adjusted_tests, inverse_of
-from linmix.inference.testers import Tester, t_quantiles
+from linmix.inference.testers import Tester
 from linmix.report.render import NO_MATH
 
 if TYPE_CHECKING:
@@ -266,10 +265,7 @@ def _grid_notes(grid: Grid) -> Iterator[str]:
         yield f"Averaged over {', '.join(averaged)}, with {'proportional' if grid.proportional else 'equal'} weights."
     held = {name: axis.values.iloc[0] for name, axis in others.items() if len(axis.values) == 1}
     if held:
-        values = (
-            f"{name} = {value:.6g}" if isinstance(value, float) else f"{name} = {value}" for name, value in held.items()
-        )
-        yield f"At {', '.join(values)}."
+        yield f"At {describe(held, 6)}."
     for name, parents in grid.parents.items():
         if parents:
             yield f"{name} is nested in {' and '.join(parents)}: only their observed combinations count."

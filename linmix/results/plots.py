@@ -12,14 +12,14 @@ from linmix.inference.arguments import check_choice, factor_named, need_rows
 from linmix.inference.curves import curves, default_group
 from linmix.inference.diagnostics import standardised_effects, tilt
 from linmix.inference.shrinkage import shrinkage
-from linmix.results.tests import Tests
+from linmix.results.estimates import Estimates
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-class Plots(Tests):
+class Plots(Estimates):
     """Each returns a matplotlib figure: a new one, or that of `ax`, which a plot of one panel can be drawn on."""
 
     def plot_diagnostics(self, panel: str | None = None, *, ax: Axes | None = None) -> Figure:
@@ -175,9 +175,7 @@ class Plots(Tests):
             raise InputError(f"plot_fit draws the fit along a predictor, and {self.formula!r} has none.")
         if not isinstance(x, str):
             raise InputError(f"x must be the name of a column that the model uses, not this {type(x).__name__}.")
-        if not isinstance(at, Mapping | None) or any(
-            not pd.api.types.is_scalar(v) or pd.isna(v) for v in (at or {}).values()
-        ):
+        if not isinstance(at, Mapping | None) or not all(map(_is_value, (at or {}).values())):
             raise InputError(f"at must be a dict with one value for each column that it names, not {at!r}.")
         f = default_group(self._fit.recipe, x) if group is None else factor_named(self._fit.recipe, group)
         return draw(curves(self._fit, x, f, by, levels, at or {}), ax)
@@ -188,13 +186,12 @@ class Plots(Tests):
         if not recipe.random:
             raise InputError(f"{caller} shows random effects, and {self.formula!r} has no random terms.")
         wanted = range(len(recipe.factors)) if group is None else [factor_named(recipe, group)]
-        found = {
-            recipe.factors[f].name: list(
-                dict.fromkeys(n for each in recipe.random if each.factor == f for n in each.names)
-            )
-            for f in wanted
-        }
+        found = {recipe.factors[f].name: list(dict.fromkeys(recipe.effect_names(f))) for f in wanted}
         if term is None:
             return found
         check_choice("term", term, (None, *dict.fromkeys(name for names in found.values() for name in names)))
         return {name: [term] for name, names in found.items() if term in names}
+
+
+def _is_value(value: Any) -> bool:
+    return pd.api.types.is_scalar(value) and not pd.isna(value)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from linmix.design import NewRows, is_partitioned
 from linmix.design.averages import Trend
+from linmix.design.columns import as_list
 from linmix.design.grid import Grid
 from linmix.errors import InputError
 from linmix.inference import predict
@@ -24,9 +25,7 @@ Names = str | Sequence[str] | None
 
 
 def _listed(names: Any) -> list[Any]:
-    if names is None:
-        return []
-    return list(names) if pd.api.types.is_list_like(names) else [names]
+    return [] if names is None else as_list(names)
 
 
 class Predictions(Tests):

@@ -52,7 +52,7 @@ class Resampling(Tests):
         values = np.full((n, len(design.index)), np.nan)
         for draws in chunks:
             at = slice(draws.places.start, draws.places.stop)
-            values[at, slice(None) if design.kept is None else design.kept] = truth.draw(draws)
+            values[at, design.table.places] = truth.draw(draws)
         return pd.DataFrame(values.T, design.index.view(), pd.RangeIndex(n, name="replicate"), copy=False)
 
     def refit(self, y: Any, *, progress: bool | None = None) -> Self:

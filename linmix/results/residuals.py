@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from linmix.inference import residuals
-from linmix.results.tests import Tests
+from linmix.results.estimates import Estimates
 
 
-class Residuals(Tests):
+class Residuals(Estimates):
     def residual_cov(self, level: Any = None) -> pd.DataFrame:
         """The covariance of the errors, as `residual=` and `variance=` estimated it.
 

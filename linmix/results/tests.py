@@ -1,4 +1,4 @@
-"""Tests of the fixed effects, and the errors of the BLUPs."""
+"""Tests of the fixed effects."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.errors import InputError
-from linmix.inference import anova, blups
+from linmix.inference import anova
 from linmix.inference.arguments import check_alpha, check_choice, need_rows
 from linmix.inference.clusters import clusters
+from linmix.inference.distributions import t_pvalues, t_quantiles
 from linmix.inference.hypotheses import TermSpaces
 from linmix.inference.kenward_roger import KenwardRoger
 from linmix.inference.restrictions import Restrictions, independent, restrictions
 from linmix.inference.sandwich import CR2, HC3
-from linmix.inference.testers import Approximate, Exact, FTest, Tester, t_pvalues, t_quantiles
+from linmix.inference.testers import Approximate, Exact, FTest, Tester
 from linmix.results.estimates import Estimates
 
 
@@ -80,8 +81,7 @@ class Tests(Estimates):
         Days         10.467  1.546  17.0   6.771  0.0
         """
         basis = self._fit.basis
-        estimate = self._fit.beta[basis.kept]
-        columns = _t_tests(self._tester(ddf, robust, cluster), basis.fixed[basis.kept], estimate, 0)
+        columns = _t_tests(self._tester(ddf, robust, cluster), basis.fixed[basis.kept], self._fit.params, 0)
         return pd.DataFrame(columns, index=self._labels.view())
 
     @property
@@ -94,8 +94,8 @@ class Tests(Estimates):
         fit, kept = self._fit, self._fit.basis.kept
         if not fit.p:
             raise InputError(f"{caller} tests fixed effects, and {self.formula!r} has none.")
-        found = restrictions(hypothesis, fit.names, sorted(set(fit.recipe.x_names) - set(fit.names)))
-        return found, found.matrix @ fit.basis.fixed[kept], found.matrix @ fit.beta[kept]
+        found = restrictions(hypothesis, fit.names, fit.dropped)
+        return found, found.matrix @ fit.basis.fixed[kept], found.matrix @ fit.params
 
     def t_test(
         self,
@@ -180,36 +180,6 @@ class Tests(Estimates):
         Residual  10.492    0.389      27     NaN    NaN    NaN
         """
         return anova.anova(self._tester(ddf), *anova.hypotheses(self._fit, self._term_spaces, type))
-
-    def blups(self, kind: str = "deviation", se: str = "corrected", alpha: float = 0.05) -> pd.DataFrame:
-        """A row per random effect: `group`, `level`, `term`, `estimate`, `se`, `lower`, `upper`, `n` and `weight`.
-
-        `n` counts the level's rows. `weight` is how far its own data count: 1 − conditional / prior variance.
-
-        Parameters
-        ----------
-        kind : {"deviation", "total"}
-            The values of `ranef`, or those of `coef`, which have the fixed effect of the same name in them.
-        se : {"corrected", "prediction", "conditional"}
-            "conditional" is lme4's, which takes β and the variances as known. "prediction" allows for the error of β,
-            and "corrected" for that of the variances too, with a t interval. An effect whose variance is estimated
-            as zero always gets the corrected interval, since the others would call it exact.
-        alpha : float
-            The intervals cover 1 − α.
-
-        Examples
-        --------
-        >>> import linmix
-        >>> res = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
-        >>> res.blups(se="conditional")[["level", "estimate", "se", "n", "weight"]].head(2).round(2)
-           level  estimate    se   n  weight
-        0    308     40.78  9.48  10    0.93
-        1    309    -77.85  9.48  10    0.93
-        """
-        check_choice("kind", kind, ("deviation", "total"))
-        check_choice("se", se, ("corrected", "prediction", "conditional"))
-        check_alpha(alpha)
-        return blups.blups(self._fit, kind, se, alpha)
 
 
 def _t_tests(tester: Tester, L: Floats, estimate: Floats, null: Floats | float) -> dict[str, Floats]:

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linmix import InputError
-from linmix.design import build, recipe, used_columns
+from linmix.design import build, recipe
 
 FORMULA = "y ~ I(k * k) + x + f + flag + (x | g)"
 
@@ -282,11 +282,10 @@ def test_a_subset_is_the_design_of_its_rows(data):
     whole = build(formula, data)
     assert_same(whole.subset(rows), build(formula, data.iloc[rows]))
     assert_array_equal(whole.subset(rows).kept, rows)
-    assert_array_equal(whole.subset(rows, keep_transforms=True).rows.X.dense[1], whole.rows.X.dense[1, rows])
 
 
 def test_used_columns(data):
-    assert used_columns("log(y) ~ . - k - w - flag + (1 | g:f)", data) == ("y", "x", "f", "g")
+    assert build("I(y^2) ~ . - k - w - flag + (1 | g:f)", data).recipe.plan.columns() == ("y", "x", "f", "g")
 
 
 def test_narrow_integers_do_not_overflow(data):

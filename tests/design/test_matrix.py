@@ -39,7 +39,7 @@ def x_of(formula, data=DATA, **options):
 
 
 def recoded_x(design):
-    return design.fold_pair(design.recipe.recoded(), lambda pairs: np.vstack([X.toarray() for _, X in pairs]))
+    return design.fold_pair(design.recipe.recoded, lambda pairs: np.vstack([X.toarray() for _, X in pairs]))
 
 
 def assert_same_span(first, second):
@@ -94,8 +94,8 @@ def test_a_factor_of_many_levels_is_never_dense():
 
 
 def test_recoding_adds_the_intercept_that_cell_means_imply():
-    assert build("y ~ 0 + a", DATA).recipe.recoded().x_names == ("Intercept", "a[a0]", "a[a1]", "a[a2]")
-    assert build("y ~ 0 + x + x:b", DATA).recipe.recoded().x_names[0] == "x"
+    assert build("y ~ 0 + a", DATA).recipe.recoded.x_names == ("Intercept", "a[a0]", "a[a1]", "a[a2]")
+    assert build("y ~ 0 + x + x:b", DATA).recipe.recoded.x_names[0] == "x"
 
 
 @pytest.mark.parametrize("formula", ["y ~ a * x", "y ~ 0 + a * x", "y ~ 0 + b * a"])

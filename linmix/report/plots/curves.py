@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from linmix.arrays import Flags, Floats
-from linmix.inference.curves import Curve, Curves, describe
+from linmix.design.levels import describe
+from linmix.inference.curves import Curve, Curves
 from linmix.report.plots.canvas import (
     GREY,
     MAX_PANELS,
