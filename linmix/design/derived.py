@@ -9,6 +9,7 @@ from typing import Any
 from linmix.design.design import Design, Held, from_table
 from linmix.design.expressions import Lookup, check_by_row
 from linmix.design.frames import Frame
+from linmix.design.plan import columns_of
 from linmix.design.recipe import Recipe
 from linmix.design.survey import evaluate
 from linmix.design.table import no_rows, read_table
@@ -42,6 +43,9 @@ def planned(recipe: Recipe, data: Any, weights: Any = None, extra: Sequence[str]
     )
     if not len(table):
         raise no_rows(len(frame.index), {})
+    # The groups are new, so their labels may be of any kind.
+    carried = columns_of([*(plan.variables[name] for name in plan.predictors), *plan.offsets])
+    recipe.check_measures(replace(table, columns={name: table.columns[name] for name in carried}))
     evaluated = evaluate(plan, table, categorical={name: each.categorical for name, each in recipe.variables.items()})
     survey = evaluated.survey()
     factors = tuple(replace(factor, cells=survey.groups[f]) for f, factor in enumerate(recipe.factors))

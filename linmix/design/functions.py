@@ -178,6 +178,13 @@ def _sd(x: pd.Series) -> float:
     return x.std()
 
 
+def _extreme(pick: Callable[..., Any], *parts: Any) -> Any:
+    """Among all the arguments, as in R. NumPy would take a second one for an axis."""
+    if not parts:
+        raise InputError("it needs an argument")
+    return pick(pd.Series([pick(part) for part in parts]))
+
+
 def _compare(sign: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     """Compare as pandas does, which knows dates and ordered categories. Text against a number is a mistake."""
     sides = [to_series(side) if isinstance(side, Coded | np.ndarray) else side for side in (left, right)]
@@ -245,7 +252,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ifelse": Foreign(np.where, by_row=True),
     "interaction": _interaction,
     "c": _concatenate,
-    **{name: Foreign(getattr(np, name)) for name in ("mean", "median", "min", "max")},
+    **{name: Foreign(getattr(np, name)) for name in ("mean", "median")},
+    **{name: Foreign(partial(_extreme, getattr(np, name))) for name in ("min", "max")},
     "quantile": Foreign(_quantile),
     "sd": Foreign(_sd),
 }

@@ -154,3 +154,11 @@ def test_a_planned_design_is_checked_too():
     pilot = linmix.fit("weight ~ group", load("PlantGrowth"))
     with pytest.raises(InputError, match="'trt3'"):
         pilot.power({"group": ["ctrl", "trt3"] * 5})
+
+
+def test_planned_dates_are_not_read_as_the_pilots_numbers():
+    start = pd.Timestamp("2020-01-01")
+    with pytest.raises(InputError, match="'Days' holds dates"):
+        PILOT.power(SLEEP.assign(Days=start + pd.to_timedelta(SLEEP.Days, unit="D")))
+    by_date = SLEEP.assign(Subject=start + pd.to_timedelta(SLEEP.Subject.cat.codes, unit="D"))
+    assert_frame_equal(PILOT.power(by_date, n=20, seed=1), PILOT.power(SLEEP, n=20, seed=1))
