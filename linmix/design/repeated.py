@@ -45,7 +45,8 @@ def read_options(
         columns = plan.columns()
         if plan.response is not None or plan.formula.bars or plan.offsets or not plan.predictors:
             raise InputError(
-                f"variance must be a formula of fixed terms only, such as '~ group' or '~ log(dose)', not {variance!r}."
+                f"variance must be a formula of fixed terms alone, such as '~ group' or '~ log(dose)', "
+                f"not {variance!r}."
             )
         if vectors:
             raise InputError(f"variance uses {next(iter(vectors))!r}, which must be a column of the data.")
