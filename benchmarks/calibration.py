@@ -18,12 +18,12 @@ import pandas as pd
 import linmix
 from benchmarks import pages
 from benchmarks.rscript import run_r
-from linmix.inference import blups
-from linmix.inference.batch import Fits, fit_batch
-from linmix.inference.corrected import corrected_errors
 from linmix.inference.distributions import f_pvalues, t_pvalues, t_quantiles
-from linmix.inference.kenward_roger import KenwardRoger
-from linmix.inference.satterthwaite import Satterthwaite
+from linmix.inference.estimates import blups
+from linmix.inference.estimates.corrected import corrected_errors
+from linmix.inference.fixed.kenward_roger import KenwardRoger
+from linmix.inference.fixed.satterthwaite import Satterthwaite
+from linmix.inference.simulation.batch import Fits, fit_batch
 
 GROUPS = (5, 8, 15, 30)
 RATIOS = (0.1, 0.3, 1, 3)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import linmix
-from linmix.inference.bootstrap import Bootstrap
+from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.report.render import Report
 from linmix.results.means import Means
 
@@ -52,16 +52,16 @@ def test_every_data_set_is_listed():
         ("columns of an unstructured one", "design.learning.MAX_UNSTRUCTURED"),
         ("parameters of `residual=`", "inference.structured.MAX_PARAMETERS"),
         ("levels of a `cov=`", "inference.relatives.MAX_LEVELS"),
-        ("replicates", "inference.simulate.MAX_REPLICATES"),
-        ("random effects in one cluster", "inference.sandwich.LARGEST"),
-        ("rows of `residual_cov`", "inference.residuals.MOST_ROWS"),
+        ("replicates", "inference.simulation.simulate.MAX_REPLICATES"),
+        ("random effects in one cluster", "inference.fixed.sandwich.LARGEST"),
+        ("rows of `residual_cov`", "inference.estimates.residuals.MOST_ROWS"),
         ("cells of the grid", "design.grid.MAX_CELLS"),
-        ("Dunnett's contrasts", "inference.largest.MAX_SIMULATED"),
-        ("in `influence`,", "inference.influence.MAX_NEIGHBOURS"),
-        ("in `influence(groups)`", "inference.deletion.MAX_WORK"),
+        ("Dunnett's contrasts", "inference.prediction.largest.MAX_SIMULATED"),
+        ("in `influence`,", "inference.checks.influence.MAX_NEIGHBOURS"),
+        ("in `influence(groups)`", "inference.checks.deletion.MAX_WORK"),
         ("panels", "report.plots.canvas.MAX_PANELS"),
-        ("colours", "inference.curves.MAX_COLOURS"),
-        ("`levels=`", "inference.curves.MAX_LINES"),
+        ("colours", "inference.checks.curves.MAX_COLOURS"),
+        ("`levels=`", "inference.checks.curves.MAX_LINES"),
     ],
 )
 def test_a_stated_limit_is_the_sources(row, constant):

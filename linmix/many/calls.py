@@ -11,9 +11,9 @@ from linmix.design.responses import lists_names, read_responses
 from linmix.errors import InputError
 from linmix.formula import parse_formula
 from linmix.formula.syntax import parse
-from linmix.inference import planning
 from linmix.inference.arguments import check_at_hand, check_flag
-from linmix.inference.batch import accept
+from linmix.inference.simulation import planning
+from linmix.inference.simulation.batch import accept
 from linmix.many.results import ManyResults
 from linmix.model import Model
 

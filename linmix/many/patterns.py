@@ -12,8 +12,8 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.design.responses import Responses
 from linmix.errors import InputError, some
-from linmix.inference.batch import Reader, Readings, accept, chunk_width, fit_batch, on_rows, refit
 from linmix.inference.fitted import Fitted
+from linmix.inference.simulation.batch import Reader, Readings, accept, chunk_width, fit_batch, on_rows, refit
 from linmix.parallel import run
 
 PATTERN_COST = 30  # of making a design, in fits of a batch

@@ -14,11 +14,11 @@ from linmix.arrays import Floats
 from linmix.design.derived import named
 from linmix.design.responses import Responses
 from linmix.errors import InputError
-from linmix.inference import batch_tests
-from linmix.inference.anova import COLUMNS as ANOVA
-from linmix.inference.batch import Fits, Reader, on_rows
-from linmix.inference.components import component_keys
+from linmix.inference.estimates.components import component_keys
 from linmix.inference.fitted import Fitted
+from linmix.inference.fixed.anova import COLUMNS as ANOVA
+from linmix.inference.simulation import batch_tests
+from linmix.inference.simulation.batch import Fits, Reader, on_rows
 from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
 from linmix.results import Results
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import pandas as pd
 
-from linmix.inference import deletion, explained, influence
 from linmix.inference.arguments import need_rows
+from linmix.inference.checks import deletion, influence
+from linmix.inference.estimates import explained
 from linmix.results.estimates import Estimates
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from linmix.errors import InputError
-from linmix.inference import compare as comparing
 from linmix.inference.arguments import check_choice, need_rows
+from linmix.inference.likelihood import compare as comparing
 from linmix.report.side_by_side import SideBySide, side_by_side
 from linmix.results import Results
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from linmix.inference import components, least_squares, residuals
+from linmix.inference.estimates import components, least_squares, residuals
 from linmix.inference.notes import notes
 from linmix.report.summary import Explained, Summary, quantiles
 from linmix.results.tests import Tests

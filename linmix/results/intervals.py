@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from linmix.errors import InputError
-from linmix.inference import profile
 from linmix.inference.arguments import check_alpha, check_choice
-from linmix.inference.components import component_keys
 from linmix.inference.distributions import t_quantiles
-from linmix.inference.ranova import ranova
+from linmix.inference.estimates.components import component_keys
+from linmix.inference.likelihood import profile
+from linmix.inference.likelihood.ranova import ranova
 from linmix.results.resampling import Resampling
 
 _ENDS = ["lower", "upper"]

@@ -18,9 +18,9 @@ from linmix.design.levels import cell_codes, describe, match, spell
 from linmix.errors import InputError, some
 from linmix.inference.arguments import check_choice, check_flag
 from linmix.inference.distributions import t_quantiles
-from linmix.inference.estimable import NullSpace
-from linmix.inference.means import ADJUSTMENTS, Functions, adjusted_tests, inverse_of
-from linmix.inference.testers import Tester
+from linmix.inference.fixed.testers import Tester
+from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.means import ADJUSTMENTS, Functions, adjusted_tests, inverse_of
 from linmix.report.render import NO_MATH
 
 if TYPE_CHECKING:

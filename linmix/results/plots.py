@@ -9,9 +9,9 @@ import pandas as pd
 
 from linmix.errors import InputError
 from linmix.inference.arguments import check_choice, factor_named, need_rows
-from linmix.inference.curves import curves, default_group
-from linmix.inference.diagnostics import standardised_effects, tilt
-from linmix.inference.shrinkage import shrinkage
+from linmix.inference.checks.curves import curves, default_group
+from linmix.inference.checks.diagnostics import standardised_effects, tilt
+from linmix.inference.checks.shrinkage import shrinkage
 from linmix.results.estimates import Estimates
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from linmix.design.averages import Trend
 from linmix.design.columns import as_list
 from linmix.design.grid import Grid
 from linmix.errors import InputError
-from linmix.inference import predict
 from linmix.inference.arguments import check_alpha, check_choice, need_rows
-from linmix.inference.estimable import NullSpace
-from linmix.inference.noise import Noise
-from linmix.inference.predict import Predictor, Target
+from linmix.inference.prediction import predict
+from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.noise import Noise
+from linmix.inference.prediction.predict import Predictor, Target
 from linmix.results.means import Means, marginal_means
 from linmix.results.tests import Tests
 

@@ -12,11 +12,11 @@ import pandas as pd
 from linmix.design.responses import read_response
 from linmix.design.table import check_room
 from linmix.errors import InputError
-from linmix.inference import batch, planning
 from linmix.inference.arguments import need_rows
-from linmix.inference.bootstrap import Bootstrap
 from linmix.inference.fitted import Fitted
-from linmix.inference.simulate import Truth, plan_draws
+from linmix.inference.simulation import batch, planning
+from linmix.inference.simulation.bootstrap import Bootstrap
+from linmix.inference.simulation.simulate import Truth, plan_draws
 from linmix.results.tests import Tests
 
 

@@ -10,15 +10,15 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.errors import InputError
-from linmix.inference import anova
 from linmix.inference.arguments import check_alpha, check_choice, need_rows
-from linmix.inference.clusters import clusters
 from linmix.inference.distributions import t_pvalues, t_quantiles
-from linmix.inference.hypotheses import TermSpaces
-from linmix.inference.kenward_roger import KenwardRoger
-from linmix.inference.restrictions import Restrictions, independent, restrictions
-from linmix.inference.sandwich import CR2, HC3
-from linmix.inference.testers import Approximate, Exact, FTest, Tester
+from linmix.inference.fixed import anova
+from linmix.inference.fixed.clusters import clusters
+from linmix.inference.fixed.hypotheses import TermSpaces
+from linmix.inference.fixed.kenward_roger import KenwardRoger
+from linmix.inference.fixed.restrictions import Restrictions, independent, restrictions
+from linmix.inference.fixed.sandwich import CR2, HC3
+from linmix.inference.fixed.testers import Approximate, Exact, FTest, Tester
 from linmix.results.estimates import Estimates
 
 

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 from scipy import linalg, optimize
 
-from linmix.inference.components import components
+from linmix.inference.estimates.components import components
 
 
 class DenseProfile:

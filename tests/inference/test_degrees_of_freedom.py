@@ -8,9 +8,10 @@ from pytest import approx
 from scipy import stats
 
 import linmix
-from linmix.inference import expansion, sensitivity
-from linmix.inference.kenward_roger import scaled_f
-from linmix.inference.satterthwaite import Satterthwaite
+from linmix.inference import sensitivity
+from linmix.inference.fixed import expansion
+from linmix.inference.fixed.kenward_roger import scaled_f
+from linmix.inference.fixed.satterthwaite import Satterthwaite
 from tests import oracle
 from tests.inference.studies import MODELS, each_model, fitted, study
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import linmix
 from linmix import InputError
-from linmix.inference import deletion, influence
+from linmix.inference.checks import deletion, influence
 from tests.inference.kinds import DATA, KINDS, fitted
 from tests.oracle import Dense
 

@@ -12,7 +12,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.inference import largest
+from linmix.inference.prediction import largest
 from tests.inference.kinds import DATA, KINDS, fitted
 
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.inference import conditional, predict
+from linmix.inference.prediction import conditional, predict
 from tests import structured
 from tests.inference.kinds import DATA, KIN, KINDS, fitted
 

@@ -10,7 +10,7 @@ from scipy import linalg, optimize, special
 
 import linmix
 from benchmarks import awkward
-from linmix.inference import profile
+from linmix.inference.likelihood import profile
 from linmix.results import Results
 from tests.inference.dense_profile import DenseProfile
 from tests.inference.studies import MODELS, study

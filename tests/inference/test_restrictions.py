@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 from pytest import approx
 
 import linmix
-from linmix.inference.restrictions import restrictions
+from linmix.inference.fixed.restrictions import restrictions
 from tests.inference.studies import fitted, study
 
 NAMES = ["Intercept", "x", "x2", "g[T.a - b]", "g[T.a - b]:x", "poly(x, 2)[1]", "I(x = 1)", "2nd dose"]

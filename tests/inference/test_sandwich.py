@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.linalg import cholesky, fractional_matrix_power
 
 import linmix
-from linmix.inference import sandwich
+from linmix.inference.fixed import sandwich
 from tests import oracle
 from tests.inference.studies import each_model, fitted, study
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.inference import batch
+from linmix.inference.simulation import batch
 from tests.conftest import load
 from tests.oracle import dense
 

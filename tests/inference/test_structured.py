@@ -178,7 +178,7 @@ def test_blups(name, monkeypatch):
     assert_allclose(table.weight, (1 - given / model.G.diagonal())[order], atol=1e-7)
     assert_allclose(res.blups(se="prediction").se ** 2, errors[order], rtol=1e-7)
     # Away from the boundary the correction is Kackar and Harville's alone.
-    monkeypatch.setattr("linmix.inference.corrected.FAR", -1)
+    monkeypatch.setattr("linmix.inference.estimates.corrected.FAR", -1)
     phi = fit.optimum.phi[0]
     rates = [
         (dense(moved(res, phi + s), cov).b - dense(moved(res, phi - s), cov).b) / 2e-5 for s in 1e-5 * np.eye(len(phi))

@@ -12,7 +12,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.inference import batch
+from linmix.inference.simulation import batch
 
 rng = np.random.default_rng(7)
 N = 72

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from linmix.arrays import Floats
 from linmix.errors import InputError
-from linmix.inference.diagnostics import evenly
+from linmix.inference.checks.diagnostics import evenly
 
 MAX_POINTS = 5_000  # more are drawn as counts in a grid
 MAX_LABELS = 40  # down an axis

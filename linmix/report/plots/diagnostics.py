@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linmix.arrays import Floats
-from linmix.inference.diagnostics import quantiles, trend
+from linmix.inference.checks.diagnostics import quantiles, trend
 from linmix.report.plots.canvas import GUIDE, label, legend, panels, points
 
 MAX_EFFECTS = 10

@@ -12,8 +12,8 @@ from matplotlib.ticker import StrMethodFormatter
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.levels import spell
-from linmix.inference.diagnostics import evenly
-from linmix.inference.shrinkage import Shrinkage
+from linmix.inference.checks.diagnostics import evenly
+from linmix.inference.checks.shrinkage import Shrinkage
 from linmix.report.plots.canvas import (
     GREY,
     GUIDE,

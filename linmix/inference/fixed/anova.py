@@ -11,8 +11,8 @@ from linmix.arrays import Floats
 from linmix.design import Recipe
 from linmix.inference.arguments import check_choice
 from linmix.inference.fitted import Fitted
-from linmix.inference.hypotheses import TermSpaces
-from linmix.inference.testers import Tester
+from linmix.inference.fixed.hypotheses import TermSpaces
+from linmix.inference.fixed.testers import Tester
 
 COLUMNS = ["sum_sq", "mean_sq", "num_df", "den_df", "F", "p"]
 

@@ -15,11 +15,11 @@ import scipy
 from linmix.arrays import Floats
 from linmix.engine.threads import one_thread
 from linmix.errors import InputError
-from linmix.inference.batch import Fits, fit_batch
 from linmix.inference.fitted import Fitted
-from linmix.inference.likelihood_ratio import TIE, Test, chi_square_test, free_parameters
-from linmix.inference.nesting import Order, nested, row_order, same_columns
-from linmix.inference.simulate import Draws, Truth, plan_draws
+from linmix.inference.likelihood.likelihood_ratio import TIE, Test, chi_square_test, free_parameters
+from linmix.inference.likelihood.nesting import Order, nested, row_order, same_columns
+from linmix.inference.simulation.batch import Fits, fit_batch
+from linmix.inference.simulation.simulate import Draws, Truth, plan_draws
 from linmix.parallel import run
 
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from linmix.design.reduced import reductions, with_term
 from linmix.errors import InputError
-from linmix.inference.compare import tabulate
 from linmix.inference.fitted import Fitted
-from linmix.inference.likelihood_ratio import Test, chi_square_test, free_parameters
+from linmix.inference.likelihood.compare import tabulate
+from linmix.inference.likelihood.likelihood_ratio import Test, chi_square_test, free_parameters
 from linmix.progress import Progress
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from linmix.arrays import Floats
 from linmix.errors import InputError
-from linmix.inference.expansion import expansion
 from linmix.inference.fitted import Fitted
-from linmix.inference.testers import FTest, Tester, estimates
+from linmix.inference.fixed.expansion import expansion
+from linmix.inference.fixed.testers import FTest, Tester, estimates
 
 
 class KenwardRoger(Tester):

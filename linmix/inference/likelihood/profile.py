@@ -17,9 +17,9 @@ from linmix.engine.newton import Local, minimise
 from linmix.engine.state import State
 from linmix.engine.threads import one_thread
 from linmix.errors import InputError
-from linmix.inference.components import Component, components
+from linmix.inference.estimates.components import Component, components
 from linmix.inference.fitted import Fitted, coefficients
-from linmix.inference.regions import Coefficients, Components, Likelihood, resolution
+from linmix.inference.likelihood.regions import Coefficients, Components, Likelihood, resolution
 from linmix.progress import Progress
 
 CHEAP = 1e6  # operations per evaluation below which each end is also sought from other starts

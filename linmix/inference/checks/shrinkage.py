@@ -12,7 +12,7 @@ from linmix.arrays import Floats, Ints
 from linmix.design.levels import enclosing
 from linmix.engine.blocks import add_at
 from linmix.engine.responses import weigh
-from linmix.inference.blups import ranef, target_of
+from linmix.inference.estimates.blups import ranef, target_of
 from linmix.inference.fitted import Fitted
 
 

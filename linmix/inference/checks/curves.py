@@ -16,10 +16,10 @@ from linmix.design.columns import as_list, as_numbers, read_column
 from linmix.design.levels import describe, enclosing, match, spell
 from linmix.design.plan import columns_of
 from linmix.errors import InputError, some, suggestion
-from linmix.inference.diagnostics import evenly
-from linmix.inference.estimable import NullSpace
+from linmix.inference.checks.diagnostics import evenly
+from linmix.inference.checks.shrinkage import random_part
 from linmix.inference.fitted import Fitted
-from linmix.inference.shrinkage import random_part
+from linmix.inference.prediction.estimable import NullSpace
 
 MAX_LINES = 60  # of the levels of a grouping factor, or of `by`
 MAX_COLOURS = 10

@@ -21,13 +21,13 @@ from linmix.engine.responses import z_times
 from linmix.engine.state import State
 from linmix.errors import InputError
 from linmix.inference.arguments import check_flag, factor_named
-from linmix.inference.conditional import Conditional, chunk_rows
-from linmix.inference.corrected import corrected_errors
 from linmix.inference.distributions import many_t_quantiles, t_quantiles
-from linmix.inference.estimable import NullSpace
+from linmix.inference.estimates.corrected import corrected_errors
 from linmix.inference.fitted import Fitted, coefficients
-from linmix.inference.noise import Noise
-from linmix.inference.testers import Tester
+from linmix.inference.fixed.testers import Tester
+from linmix.inference.prediction.conditional import Conditional, chunk_rows
+from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.noise import Noise
 
 _ROWS = 2**14  # predicted at once, so that they stay in the cache
 _NUMBERS = 2**22  # in what is read from all the neighbouring states at once

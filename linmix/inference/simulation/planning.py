@@ -14,13 +14,13 @@ from linmix.arrays import Floats
 from linmix.design.derived import planned
 from linmix.engine.errors import Errors
 from linmix.errors import InputError
-from linmix.inference import batch_tests
 from linmix.inference.arguments import check_alpha, check_at_hand, check_sigma
-from linmix.inference.batch import Fits, accept
 from linmix.inference.fitted import Fitted
 from linmix.inference.relatives import read_cov
-from linmix.inference.simulate import Truth, replicate
-from linmix.inference.stated import stated_beta, stated_roots
+from linmix.inference.simulation import batch_tests
+from linmix.inference.simulation.batch import Fits, accept
+from linmix.inference.simulation.simulate import Truth, replicate
+from linmix.inference.simulation.stated import stated_beta, stated_roots
 from linmix.inference.structured import ErrorModel
 
 

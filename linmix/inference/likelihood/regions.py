@@ -12,7 +12,7 @@ from linmix.engine.criterion import Criterion
 from linmix.engine.extremes import Extremes, Goal
 from linmix.engine.newton import Local
 from linmix.engine.state import State
-from linmix.inference.components import Component
+from linmix.inference.estimates.components import Component
 
 ENDLESS = 1e12  # a variance that can grow by this factor has no upper end
 _STEP = 1e-4  # in t, which has no units

@@ -13,10 +13,10 @@ from scipy.linalg import block_diag
 from linmix.arrays import Floats
 from linmix.engine.state import State
 from linmix.errors import InputError
-from linmix.inference.corrected import corrected_errors
 from linmix.inference.distributions import t_quantiles
+from linmix.inference.estimates.corrected import corrected_errors
+from linmix.inference.estimates.groups import level_sizes
 from linmix.inference.fitted import Fitted
-from linmix.inference.groups import level_sizes
 
 
 def ranef(fit: Fitted) -> dict[str, pd.DataFrame]:

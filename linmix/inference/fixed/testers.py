@@ -13,7 +13,7 @@ from linmix.arrays import Floats
 from linmix.engine.state import State
 from linmix.inference.distributions import f_pvalues
 from linmix.inference.fitted import Fitted
-from linmix.inference.satterthwaite import Satterthwaite
+from linmix.inference.fixed.satterthwaite import Satterthwaite
 
 
 class FTest(NamedTuple):

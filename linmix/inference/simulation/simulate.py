@@ -12,8 +12,8 @@ import numpy as np
 
 from linmix.arrays import Floats
 from linmix.errors import InputError
-from linmix.inference.batch import Reader, Readings, chunk_width, fit_batch
 from linmix.inference.fitted import Fitted
+from linmix.inference.simulation.batch import Reader, Readings, chunk_width, fit_batch
 from linmix.parallel import run
 
 MAX_REPLICATES = 10_000_000

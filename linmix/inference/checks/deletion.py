@@ -15,9 +15,9 @@ from linmix.design.columns import as_factor
 from linmix.design.levels import enclosing, renumber
 from linmix.engine.responses import z_project, z_times
 from linmix.errors import InputError, some
-from linmix.inference.conditional import Conditional
+from linmix.inference.checks.influence import EXACT, all_exposures, leverages, studentised
 from linmix.inference.fitted import Fitted
-from linmix.inference.influence import EXACT, all_exposures, leverages, studentised
+from linmix.inference.prediction.conditional import Conditional
 
 WIDEST = 600  # random effects in a level's rows, up to which their covariance is formed
 MAX_WORK = 500_000_000  # rows times the levels that each need passes over all of them

@@ -13,8 +13,8 @@ from linmix.arrays import Floats, Ints, Rows
 from linmix.design.levels import match
 from linmix.engine.responses import Totals
 from linmix.errors import InputError
+from linmix.inference.estimates.residuals import among_rows
 from linmix.inference.fitted import Fitted
-from linmix.inference.residuals import among_rows
 
 
 def groupings(fit: Fitted) -> dict[str, int]:

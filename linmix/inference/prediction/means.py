@@ -13,10 +13,10 @@ from linmix.arrays import Flags, Floats, Ints
 from linmix.design import Recipe
 from linmix.errors import InputError
 from linmix.formula import Node
-from linmix.inference import largest
 from linmix.inference.distributions import t_pvalues, t_quantiles
-from linmix.inference.estimable import Gaps
-from linmix.inference.testers import Tester
+from linmix.inference.fixed.testers import Tester
+from linmix.inference.prediction import largest
+from linmix.inference.prediction.estimable import Gaps
 
 ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
 _NUMBERS = 2**17  # in the rows that are tested at once

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.inference import anova
-from linmix.inference.batch import Fits
 from linmix.inference.distributions import f_pvalues, t_pvalues
 from linmix.inference.fitted import Fitted
-from linmix.inference.hypotheses import TermSpaces
-from linmix.inference.satterthwaite import Satterthwaite
-from linmix.inference.testers import estimates
+from linmix.inference.fixed import anova
+from linmix.inference.fixed.hypotheses import TermSpaces
+from linmix.inference.fixed.satterthwaite import Satterthwaite
+from linmix.inference.fixed.testers import estimates
+from linmix.inference.simulation.batch import Fits
 
 
 def _tester(fits: Fits) -> Satterthwaite:

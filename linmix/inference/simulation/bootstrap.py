@@ -13,10 +13,10 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.errors import InputError
 from linmix.inference.arguments import check_alpha
-from linmix.inference.batch import Fits
-from linmix.inference.components import component_keys
+from linmix.inference.estimates.components import component_keys
 from linmix.inference.fitted import Fitted
-from linmix.inference.simulate import Truth, replicate
+from linmix.inference.simulation.batch import Fits
+from linmix.inference.simulation.simulate import Truth, replicate
 
 Statistic = Callable[[Fitted], Any]
 

@@ -12,8 +12,8 @@ from linmix.arrays import Floats, Ints
 from linmix.design.levels import ranks
 from linmix.design.table import check_room
 from linmix.errors import InputError
-from linmix.inference.conditional import Conditional, chunk_rows, quadratic
 from linmix.inference.fitted import Fitted
+from linmix.inference.prediction.conditional import Conditional, chunk_rows, quadratic
 
 EXACT = 1e-10  # a leverage this near one leaves no residual
 MAX_NEIGHBOURS = 40  # rows correlated with one row, where a grouping factor crosses them

@@ -8,9 +8,9 @@ import numpy as np
 import scipy
 
 from linmix.arrays import Floats, Ints
-from linmix.inference.blups import predictions, target_of
+from linmix.inference.checks.shrinkage import random_part
+from linmix.inference.estimates.blups import predictions, target_of
 from linmix.inference.fitted import Fitted
-from linmix.inference.shrinkage import random_part
 
 MAX_BINS = 20
 _TAIL = 300  # a long Q-Q plot keeps this many points at each end, and as many between

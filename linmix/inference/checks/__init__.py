@@ -1,0 +1,1 @@
+"""Checks of a fit: influence, and the numbers behind its plots."""

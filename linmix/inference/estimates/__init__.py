@@ -1,0 +1,1 @@
+"""What a fit estimated: its variances, its levels' effects, and how much it explains."""

@@ -1,0 +1,1 @@
+"""Tests of the fixed effects: what is tested, and by which errors and df."""

@@ -1,0 +1,1 @@
+"""Likelihood ratios: between fits, and along a profile."""

@@ -1,0 +1,1 @@
+"""Predictions for rows, and marginal means with their contrasts."""

@@ -1,0 +1,1 @@
+"""Many responses for one model: simulated or given, and fitted as a batch."""
