@@ -46,6 +46,21 @@ def test_every_module_is_in_a_layer():
     assert {path.relative_to(ROOT).parts[0].removesuffix(".py") for path in MODULES} == set(LAYERS)
 
 
+def test_the_import_leaves_out_what_few_calls_use():
+    topics = "scipy.special", "linmix.inference.checks", "linmix.inference.likelihood"
+    code = (
+        "import sys, pandas, scipy.linalg, scipy.sparse; before = set(sys.modules); import linmix;"
+        f"print(*sorted(set({topics}) & (set(sys.modules) - before)))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_no_private_name_is_imported():
+    nodes = (node for path in MODULES for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+    names = (alias.name for node in nodes if isinstance(node, ast.ImportFrom) for alias in node.names)
+    assert not [name for name in names if name.startswith("_")]
+
+
 def test_a_fit_and_its_summary_load_nothing_heavy():
     code = (
         "import sys, linmix; str(linmix.fit('Reaction ~ Days + (Days | Subject)', linmix.datasets.load('sleepstudy')));"

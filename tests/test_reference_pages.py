@@ -38,6 +38,15 @@ def test_every_data_set_is_listed():
     assert set(linmix.datasets.NAMES) <= set(SPANS)
 
 
+def test_the_files_that_the_docs_name_exist():
+    text = "".join(page.read_text(encoding="utf-8") for page in DOCS.rglob("*.md"))
+    folders = (DOCS.parent / name for name in ("linmix", "tests", "benchmarks"))
+    sources = [path.as_posix() for folder in folders for path in folder.rglob("*.py")]
+    named = set(re.findall(r"`([\w/]+\.py)`", text))
+    assert named
+    assert not [name for name in named if not any(path.endswith(f"/{name}") for path in sources)]
+
+
 @pytest.mark.parametrize(
     ("row", "constant"),
     [

@@ -54,6 +54,23 @@ def test_a_visit_that_everyone_missed_still_counts(form):
         assert_same(res, fit(form, data.assign(t=pd.Categorical.from_codes(data.t, list("dcba")))))
 
 
+def test_each_arm_has_the_matrix_of_its_own_fit(load):
+    data = load("Orthodont").query("Sex == 'Male' or age > 8")
+    both = linmix.fit("distance ~ age * Sex", data, residual="us(age | Sex/Subject)").residual_cov()
+    for sex, rows in data.groupby("Sex"):
+        alone = linmix.fit("distance ~ age", rows, residual="us(age | Subject)").residual_cov()
+        assert_allclose(both.loc[sex], alone.reindex(columns=both.columns), rtol=1e-4)
+
+
+def test_times_that_no_group_has_together_have_no_covariance(load):
+    data = load("Orthodont")
+    data = data[data.age != np.where(data.Subject.factorize()[0] % 2, 8, 14)]
+    res = linmix.fit("distance ~ age", data, residual="us(age | Subject)")
+    assert np.argwhere(res.residual_cov().isna()).tolist() == [[0, 3], [3, 0]]
+    assert_allclose(res.aic - res.deviance, 2 * (2 + 9))
+    assert "cannot be estimated" in res.summary().notes[0]
+
+
 @each_form
 def test_text_times_out_of_numeric_order(form):
     weeks = ["week 2", "week 4", "week 10", "week 12"]

@@ -131,10 +131,6 @@ class RelatedSystem(System):
             target.part(found, f)[...] = part
         return found
 
-    def multiply(self, vectors: Floats) -> Floats:
-        """ZᵀZ applied to effects, up to what K maps to zero."""
-        return self.carry(self.inner.multiply(self.carry(vectors, inward=True, dual=True)), inward=False, dual=True)
-
 
 def _is_diagonal(blocks: Floats) -> bool:
     return bool(np.abs(blocks * (1 - np.eye(blocks.shape[2]))).max() <= 1e-13 * np.abs(blocks).max())

@@ -1,4 +1,7 @@
-"""What a fit offers. These classes label and delegate; the mathematics is in `linmix.inference`."""
+"""What a fit offers. These classes label and delegate; the mathematics is in `linmix.inference`.
+
+The topics `checks` and `likelihood` are imported where they are used, which keeps `import linmix` quick.
+"""
 
 from linmix.results.checks import Checks
 from linmix.results.display import Display

@@ -5,7 +5,6 @@ from __future__ import annotations
 import pandas as pd
 
 from linmix.inference.arguments import need_rows
-from linmix.inference.checks import deletion, influence
 from linmix.inference.estimates import explained
 from linmix.results.estimates import Estimates
 
@@ -59,5 +58,7 @@ class Checks(Estimates):
         >>> int(res.influence().cooks_d.idxmax())
         59
         """
+        from linmix.inference.checks import deletion, influence
+
         need_rows(self._fit.design, "influence")
         return influence.of_rows(self._fit) if groups is None else deletion.of_levels(self._fit, groups)

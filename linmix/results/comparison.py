@@ -9,7 +9,6 @@ import pandas as pd
 
 from linmix.errors import InputError
 from linmix.inference.arguments import check_choice, need_rows
-from linmix.inference.likelihood import compare as comparing
 from linmix.report.side_by_side import SideBySide, side_by_side
 from linmix.results import Results
 
@@ -69,6 +68,8 @@ def compare(
     refitted by ML  npar      aic  statistic     test
     model 2            6  1763.94      23.54  chi2(1)
     """
+    from linmix.inference.likelihood import compare as comparing
+
     labels = _names("compare", fits, names, 2)
     check_choice("method", method, ("lrt", "bootstrap"))
     for fit in fits:
@@ -100,6 +101,8 @@ def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | N
     >>> "Refitted by ML" in linmix.table(flat, sloped).as_text()
     True
     """
+    from linmix.inference.likelihood import compare as comparing
+
     labels = _names("table", fits, names, 1)
     given = dict(zip(labels, fits, strict=True))
     groups: dict[str, list[str]] = {}  # of the fits to the same data, under the first one's name

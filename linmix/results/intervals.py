@@ -11,8 +11,6 @@ from linmix.errors import InputError
 from linmix.inference.arguments import check_alpha, check_choice
 from linmix.inference.distributions import t_quantiles
 from linmix.inference.estimates.components import component_keys
-from linmix.inference.likelihood import profile
-from linmix.inference.likelihood.ranova import ranova
 from linmix.results.resampling import Resampling
 
 _ENDS = ["lower", "upper"]
@@ -64,6 +62,8 @@ class Intervals(Resampling):
         elif not isinstance(ddf, str) or ddf != "satterthwaite" or robust is not None or cluster is not None:
             raise InputError(f"ddf=, robust= and cluster= are for method='wald', and do not combine with {method!r}.")
         elif method == "profile":
+            from linmix.inference.likelihood import profile
+
             ends = profile.coefficient_intervals(self._fit, alpha, progress)
         else:
             return self.bootstrap(n, seed=seed, executor=executor, progress=progress).conf_int(alpha)
@@ -91,6 +91,8 @@ class Intervals(Resampling):
         >>> res.varcorr_int()[["lower", "upper"]].round(2).to_numpy().tolist()
         [[14.38, 37.72], [3.8, 8.75], [-0.48, 0.69], [22.9, 28.86]]
         """
+        from linmix.inference.likelihood import profile
+
         check_choice("method", method, ("profile", "bootstrap"))
         check_alpha(alpha)
         if method == "bootstrap":
@@ -111,4 +113,6 @@ class Intervals(Resampling):
         REML                      statistic                      test
         Days in (Days | Subject)      42.84  chi2(1), chi2(2) mixture
         """
+        from linmix.inference.likelihood.ranova import ranova
+
         return ranova(self._fit, progress)

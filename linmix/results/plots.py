@@ -9,9 +9,6 @@ import pandas as pd
 
 from linmix.errors import InputError
 from linmix.inference.arguments import check_choice, factor_named, need_rows
-from linmix.inference.checks.curves import curves, default_group
-from linmix.inference.checks.diagnostics import standardised_effects, tilt
-from linmix.inference.checks.shrinkage import shrinkage
 from linmix.results.estimates import Estimates
 
 if TYPE_CHECKING:
@@ -43,6 +40,7 @@ class Plots(Estimates):
         >>> len(res.plot_diagnostics().axes)
         4
         """
+        from linmix.inference.checks.diagnostics import standardised_effects, tilt
         from linmix.report.plots import diagnostics
 
         fit = self._fit
@@ -115,6 +113,7 @@ class Plots(Estimates):
         >>> res.plot_shrinkage().axes[0].get_ylabel()
         'Days'
         """
+        from linmix.inference.checks.shrinkage import shrinkage
         from linmix.report.plots import effects
 
         fit = self._fit
@@ -168,6 +167,7 @@ class Plots(Estimates):
         >>> [ax.get_title() for ax in res.plot_fit("Days", levels=[308, 309]).axes]
         ['Subject 308', 'Subject 309']
         """
+        from linmix.inference.checks.curves import curves, default_group
         from linmix.report.plots.curves import draw
 
         need_rows(self._fit.design, "plot_fit")

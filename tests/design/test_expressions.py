@@ -44,6 +44,8 @@ def double(values):
         ("I(x / max(x, 3, a.b))", x / 14),
         ("I((x - x.mean()) / sd(x))", (x - 6) / x.std(ddof=1)),
         ("ifelse(x > 1, log(x - 1), 0)", np.log(np.maximum(x - 1, 1))),
+        ("round(x / 7, 1)", (x / 7).round(1)),
+        ("np.vander(x, 2)", x),
         ("I(f == 'b')", [0, 1] * 3),
         ("pd.cut(x, [0, 5, 20])", x > 5),
     ],

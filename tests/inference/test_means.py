@@ -31,6 +31,13 @@ def test_as_the_dense_model_on_a_full_grid(kind):
     assert means.pairs().table.p.iloc[0] == pytest.approx(res.pvalues["x"], rel=1e-5)
 
 
+def test_the_means_follow_the_formulas_order_of_levels(load):
+    data = load("PlantGrowth")
+    means = linmix.fit("weight ~ relevel(group, 'trt2')", data).emmeans("group").table.estimate
+    assert means.index.tolist() == ["trt2", "ctrl", "trt1"]
+    assert_allclose(means, data.groupby("group").weight.mean()[means.index])
+
+
 @pytest.mark.parametrize("formula", ["y ~ 0 + arm:factor(t) + x", "y ~ C(arm, 'sum') * factor(t) + scale(x)"])
 def test_the_coding_changes_nothing(formula):
     found, wanted = (linmix.fit(each, DATA).emmeans("t").pairs().table for each in (formula, "y ~ arm * factor(t) + x"))
