@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 import linmix
-from tests.structured import kinship
+from tests.structured import row_per_level
 
 SHARES = np.r_[0, expit(np.linspace(-8, 8, 200)), 1]  # of the term in the variance
 
@@ -27,15 +27,7 @@ def check(res, values):
 @pytest.mark.parametrize("reml", [True, False])
 @pytest.mark.parametrize("seed", [33, 97, 121, 126, 185, 196, 218, 219, 224, 262, 264, 340, 345, 372, 394])
 def test_an_animal_model_or_known_weights(seed, reml):
-    rng = np.random.default_rng(seed)
-    n, sd = rng.choice([6, 15, 40]), rng.choice([0, 0.1, 0.3, 1])
-    if seed % 2:
-        known = kinship(np.arange(n), seed=seed).sort_index().sort_index(axis=1)
-        K, weights, cov = known.to_numpy(), np.ones(n), {"g": known}
-    else:
-        K, weights, cov = np.eye(n), rng.lognormal(size=n), None
-    y = np.linalg.cholesky(K) @ rng.normal(size=n) + sd * rng.normal(size=n) / weights**0.5
-    res = linmix.fit("y ~ (1 | g)", {"y": y, "g": np.arange(n)}, weights=weights, cov=cov, reml=reml)
+    res, y, K, weights = row_per_level(seed, reml)
     check(res, [deviance(y, share * K + np.diag((1 - share) / weights), reml) for share in SHARES])
 
 

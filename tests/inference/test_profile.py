@@ -15,7 +15,7 @@ from linmix.results import Results
 from tests.inference.dense_profile import DenseProfile
 from tests.inference.studies import MODELS, study
 from tests.reference.values import cases, key
-from tests.structured import kinship, trial
+from tests.structured import kinship, row_per_level, trial
 
 CUTOFF = special.chdtri(1, 0.05)
 
@@ -123,15 +123,7 @@ def two_variances(y, K, R):
 @pytest.mark.parametrize("seed", [33, 40, 68, 185, 238])
 def test_a_row_per_level_where_sigma_may_be_zero(seed):
     """Animal models and meta-analyses. Next to σ = 0, rounding offers false optima."""
-    rng = np.random.default_rng(seed)
-    n, sd = rng.choice([6, 15, 40]), rng.choice([0, 0.1, 0.3, 1])
-    if seed % 2:
-        known = kinship(np.arange(n), seed=seed).sort_index().sort_index(axis=1)
-        K, weights, cov = known.to_numpy(), np.ones(n), {"g": known}
-    else:
-        K, weights, cov = np.eye(n), rng.lognormal(size=n), None
-    y = np.linalg.cholesky(K) @ rng.normal(size=n) + sd * rng.normal(size=n) / weights**0.5
-    res = linmix.fit("y ~ (1 | g)", {"y": y, "g": np.arange(n)}, weights=weights, cov=cov, reml=False)
+    res, y, K, weights = row_per_level(seed, reml=False)
     found = np.vstack(ends(res))
     assert found == approx(two_variances(y, K, np.diag(1 / weights)), abs=5e-3)
     assert found[-1, 0] == 0
