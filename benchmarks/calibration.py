@@ -5,7 +5,6 @@ uv run python -m benchmarks.calibration --write
 The study "pbkrtest" needs R, and runs only when it is named.
 """
 
-import argparse
 import tempfile
 from dataclasses import dataclass
 from functools import partial
@@ -142,7 +141,7 @@ def table(study: str, measure, cells: list[Cell], header: list[str], seed: int, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = pages.options(__doc__, simulated=False)
     tests = list(product(("treated", "x", "both"), ("z", "S", "KR")))
     studies = {
         "tests": (rejections, CELLS, tests),
@@ -153,7 +152,6 @@ def main() -> None:
     parser.add_argument("--studies", nargs="+", choices=studies, default=list(studies)[:-1])
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=4000, help="simulated studies in each cell")
-    parser.add_argument("--write", action="store_true", help="write docs/calibration.md")
     args = parser.parse_args()
     for name in args.studies:
         measure, cells, columns = studies[name]

@@ -3,8 +3,6 @@
 uv run --all-extras python -m benchmarks.many --write
 """
 
-import argparse
-
 import numpy as np
 import pandas as pd
 
@@ -70,11 +68,7 @@ def fit_many_row(slopes: bool, balanced: bool, count: int, seed: int) -> list[st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scale", type=float, default=1, help="times the numbers of responses")
-    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
-    args = parser.parse_args()
+    args = pages.options(__doc__).parse_args()
 
     count = round(5000 * args.scale)
     rows = [bootstrap_row(count // 5, args.seed)]
@@ -86,10 +80,7 @@ def main() -> None:
         pages.table(["", "linmix, s", "loop over glmm, s", "ratio"], rows),
         pages.measured_by("many", args.seed, args.scale),
     ]
-    text = "\n\n".join(paragraphs)
-    print("", text, sep="\n")
-    if args.write:
-        pages.write_between("many", text)
+    pages.publish("many", paragraphs, args.write)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 uv run --all-extras python -m benchmarks.optimum --write
 """
 
-import argparse
 import io
 import tempfile
 from pathlib import Path
@@ -74,10 +73,9 @@ def with_lme4(problems: dict[int, awkward.Problem]) -> pd.Series:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = pages.options(__doc__, simulated=False)
     parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--first", type=int, default=100_000, help="the seed of the first problem")
-    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
     args = parser.parse_args()
 
     problems = {seed: awkward.draw(seed) for seed in range(args.first, args.first + args.count)}
@@ -93,21 +91,17 @@ def main() -> None:
         return [label, f"{len(part):,}", *rates, str(part.lme4.isna().sum()) if lme4 else ""]
 
     rows = [row(f"`{awkward.FORMULAS[kind]}`", part) for kind, part in found.groupby("kind", sort=False)]
-    text = "\n\n".join(
-        [
-            f"The share of default fits within {NEAR} of the best known criterion: the lowest that linmix's default, "
-            f"{STARTS} random starts or lme4 reached. The problems are simulated, with 3 to 100 unequal groups, "
-            "outlying groups, true zero variances, over-specified slopes and wild units; 70% are fitted by REML.",
-            pages.table(["model", "problems", "linmix", "lme4", "lme4's errors"], [*rows, row("all", found)]),
-            f"linmix refused {found.refused.sum()} and did not converge on {(~found.converged & ~found.refused).sum()}. "
-            f"In {found.false.sum()} of its converged fits, one of {STARTS} nearby points had a lower criterion.",
-            f"Measured by `uv run --all-extras python -m benchmarks.optimum`, with seeds from {args.first:,}, none of "
-            "which was used to choose the rule for starts" + (f", and lme4 {lme4}." if lme4 else "."),
-        ]
-    )
-    print("", text, sep="\n")
-    if args.write:
-        pages.write_between("optimum", text)
+    paragraphs = [
+        f"The share of default fits within {NEAR} of the best known criterion: the lowest that linmix's default, "
+        f"{STARTS} random starts or lme4 reached. The problems are simulated, with 3 to 100 unequal groups, "
+        "outlying groups, true zero variances, over-specified slopes and wild units; 70% are fitted by REML.",
+        pages.table(["model", "problems", "linmix", "lme4", "lme4's errors"], [*rows, row("all", found)]),
+        f"linmix refused {found.refused.sum()}. It did not converge on {sum(~found.converged & ~found.refused)}. "
+        f"In {found.false.sum()} of its converged fits, one of {STARTS} nearby points had a lower criterion.",
+        f"Measured by `uv run --all-extras python -m benchmarks.optimum`, with seeds from {args.first:,}, none of "
+        "which was used to choose the rule for starts" + (f", and lme4 {lme4}." if lme4 else "."),
+    ]
+    pages.publish("optimum", paragraphs, args.write)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Writing measured figures into the docs."""
+"""What the scripts share: their options, and writing measured figures into the docs."""
 
+import argparse
 import math
 import os
 import platform
@@ -10,6 +11,15 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
 PAGE = DOCS / "benchmarks.md"
+
+
+def options(doc: str | None, *, simulated: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--write", action="store_true", help="write the figures into the docs")
+    if simulated:
+        parser.add_argument("--seed", type=int, default=1)
+        parser.add_argument("--scale", type=float, default=1, help="multiplies the size of the simulated data")
+    return parser
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> str:
@@ -53,3 +63,10 @@ def write_between(marker: str, text: str, page: Path = PAGE) -> None:
     before, after = (old.split(start)[0], old.split(end)[1]) if start in old else (old + "\n", "\n")
     page.parent.mkdir(exist_ok=True)
     page.write_text(f"{before}{start}\n{text}\n{end}{after}", encoding="utf-8")
+
+
+def publish(marker: str, paragraphs: Sequence[str], write: bool) -> None:
+    text = "\n\n".join(paragraphs)
+    print("", text, sep="\n")
+    if write:
+        write_between(marker, text)

@@ -3,7 +3,6 @@
 uv run --all-extras python -m benchmarks.parquet --write
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
@@ -32,11 +31,7 @@ def write_files(folder: Path, count: int, seed: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scale", type=float, default=1, help="times the rows; the groups stay")
-    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
-    args = parser.parse_args()
+    args = pages.options(__doc__).parse_args()
 
     count = max(1, round(FILES * args.scale))
     with tempfile.TemporaryDirectory() as folder:
@@ -60,10 +55,7 @@ def main() -> None:
         pages.table(["rows", "groups", "files, GiB", "seconds", "memory, GiB"], [cells], labels=0),
         pages.measured_by("parquet", args.seed, args.scale),
     ]
-    text = "\n\n".join(paragraphs)
-    print(text)
-    if args.write:
-        pages.write_between("parquet", text)
+    pages.publish("parquet", paragraphs, args.write)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,6 @@
 uv run --all-extras python -m benchmarks.profiles --write
 """
 
-import argparse
-
 from benchmarks import pages
 from benchmarks.pages import figure
 from benchmarks.rscript import r_version
@@ -42,9 +40,7 @@ def row(name: str, formula: str) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
-    args = parser.parse_args()
+    args = pages.options(__doc__, simulated=False).parse_args()
     if not (version := r_version("lme4")):
         raise SystemExit("This needs R with lme4. Put Rscript on the PATH, or name it in $RSCRIPT.")
 
@@ -55,10 +51,7 @@ def main() -> None:
         pages.table(["model", "linmix, s", "lme4's `confint`, s", "ratio"], [row(*model) for model in MODELS]),
         f"Measured by `uv run --all-extras python -m benchmarks.profiles`, on {pages.machine()}, lme4 {version}.",
     ]
-    text = "\n\n".join(paragraphs)
-    print("", text, sep="\n")
-    if args.write:
-        pages.write_between("profiles", text)
+    pages.publish("profiles", paragraphs, args.write)
 
 
 if __name__ == "__main__":

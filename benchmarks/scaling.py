@@ -3,15 +3,13 @@
 uv run --all-extras python -m benchmarks.scaling --write
 """
 
-import argparse
-
 from benchmarks import contenders, pages, workloads
 from benchmarks.pages import figure
 from benchmarks.timing import Job, finished, measure
 
 NAMES = ("intercepts", "slopes", "nested", "districts")
 IMPORTS = 5
-REPEAT = 10  # seconds, so that both sizes are timed more than once: the first run also pays for touching new memory
+REPEAT = 10  # seconds, so that both sizes run more than once: a first run also pays for touching new memory
 
 
 def growth(name: str, seed: int, scale: float) -> list[str]:
@@ -19,7 +17,8 @@ def growth(name: str, seed: int, scale: float) -> list[str]:
     cells, timings = [name], []
     for size in (scale, 10 * scale):
         workload = workloads.make(name, seed, size)
-        timings.append(finished(measure(contenders.linmix(workload.formula), workload.data, limit=300, repeat_for=REPEAT)))
+        job = contenders.linmix(workload.formula)
+        timings.append(finished(measure(job, workload.data, limit=300, repeat_for=REPEAT)))
         cells += [f"{len(workload.data):,}", figure(timings[-1].seconds, 3)]
     small, large = timings
     frame = workload.data.memory_usage(deep=True).sum()
@@ -34,11 +33,8 @@ def import_seconds() -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = pages.options(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scale", type=float, default=1, help="the size of the smaller of each pair")
-    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
     args = parser.parse_args()
 
     header = ["workload", "rows", "seconds", "rows", "seconds", "growth", "frame, MiB", "extra, MiB", "extra / frame"]
@@ -50,10 +46,7 @@ def main() -> None:
         f"(the best of {IMPORTS} fresh processes).",
         pages.measured_by("scaling", args.seed, args.scale),
     ]
-    text = "\n\n".join(paragraphs)
-    print("", text, sep="\n")
-    if args.write:
-        pages.write_between("scaling", text)
+    pages.publish("scaling", paragraphs, args.write)
 
 
 if __name__ == "__main__":

@@ -19,19 +19,16 @@ LEAST_LIMIT = 2.0
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = pages.options(__doc__)
     add = parser.add_argument
     add("--workloads", nargs="+", choices=workloads.WORKLOADS, default=list(workloads.WORKLOADS), metavar="NAME")
     add("--peers", nargs="*", choices=contenders.PEERS, default=list(contenders.PEERS), help="in the order given")
-    add("--seed", type=int, default=1)
-    add("--scale", type=float, default=1, help="multiplies the rows and levels of the simulated workloads")
     add("--data", type=Path, help="a folder with Exam, InstEval and star as CSV; otherwise from R, or else simulated")
     add("--limit", type=float, default=90, help="seconds after which any fit is stopped (%(default)s)")
     add(
         "--patience", type=float, default=2, help="stop a peer at this multiple of the fastest one's time (%(default)s)"
     )
     add("--keep", type=Path, help="a JSON file that gathers the results of several runs under the same conditions")
-    add("--write", action="store_true", help="write docs/benchmarks.md and docs/img/speed.svg")
     return parser.parse_args()
 
 

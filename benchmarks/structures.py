@@ -3,7 +3,6 @@
 uv run --all-extras python -m benchmarks.structures --write
 """
 
-import argparse
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -80,11 +79,7 @@ def race(case: Case) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scale", type=float, default=1)
-    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
-    args = parser.parse_args()
+    args = pages.options(__doc__).parse_args()
 
     header = ["model", "against", "rows", "R, seconds", "linmix, seconds", "speed", "target", "criterion less R's"]
     paragraphs = [
@@ -93,10 +88,7 @@ def main() -> None:
         pages.table(header, [race(case) for case in cases(args.seed, args.scale)], labels=2),
         pages.measured_by("structures", args.seed, args.scale),
     ]
-    text = "\n\n".join(paragraphs)
-    print("", text, sep="\n")
-    if args.write:
-        pages.write_between("structures", text)
+    pages.publish("structures", paragraphs, args.write)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,6 @@
 uv run --all-extras python -m benchmarks.tests --write
 """
 
-import argparse
-
 from benchmarks import contenders, pages, workloads
 from benchmarks.pages import figure
 from benchmarks.scaling import finished
@@ -32,11 +30,8 @@ def costs(name: str, seed: int, scale: float) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = pages.options(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=workloads.WORKLOADS, default=NAMES)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scale", type=float, default=1)
-    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
     args = parser.parse_args()
 
     rows = [costs(name, args.seed, args.scale) for name in args.workloads]
@@ -46,10 +41,7 @@ def main() -> None:
         pages.table(["workload", "rows", "fit, seconds", *CALLS], rows),
         pages.measured_by("tests", args.seed, args.scale),
     ]
-    text = "\n\n".join(paragraphs)
-    print("", text, sep="\n")
-    if args.write:
-        pages.write_between("test-costs", text)
+    pages.publish("test-costs", paragraphs, args.write)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 uv run --all-extras python -m benchmarks.using --write
 """
 
-import argparse
 import io
 import time
 from collections.abc import Callable
@@ -71,13 +70,10 @@ def costs(name: str, seed: int, scale: float, calls: list[str], clock: Callable[
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = pages.options(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=ROLES, default=list(ROLES))
     parser.add_argument("--calls", nargs="+", default=[""], help="only the calls that contain one of these")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--cpu", action="store_true", help="time the processor, for a machine that is busy")
-    parser.add_argument("--write", action="store_true", help="write docs/benchmarks.md")
     args = parser.parse_args()
 
     matplotlib.use("Agg")
@@ -90,10 +86,7 @@ def main() -> None:
         pages.table(["call", *args.workloads], list(zip(["`fit`", *calls], *columns, strict=True))),
         pages.measured_by("using", args.seed, args.scale),
     ]
-    text = "\n\n".join(paragraphs)
-    print(text)
-    if args.write:
-        pages.write_between("using-costs", text)
+    pages.publish("using-costs", paragraphs, args.write)
 
 
 if __name__ == "__main__":

@@ -99,13 +99,8 @@ class State:
 
     @property
     def cov_root(self) -> Floats:
-        """(B, p, p), lower triangular: F with FᵀF = `cov`."""
+        """(B, p, p), lower triangular: F with FᵀF = Var(γ)/σ² = (QᵀH⁻¹Q)⁻¹."""
         return self._root[:, :-1, :-1]
-
-    @cached_property
-    def cov(self) -> Floats:
-        """(B, p, p): Var(γ)/σ² = (QᵀH⁻¹Q)⁻¹."""
-        return self.cov_root.mT @ self.cov_root
 
     @cached_property
     def b(self) -> Floats:

@@ -61,9 +61,8 @@ class System:
         self._maps = [(patch, self._map(patch)) for patch in plan.patches if len(patch.filled)]
         self._heavy = np.empty((0, 0, 0))  # (k, heavy levels, rest): their rows of B
         if layout.lead is not None and len(plan.heavy):
-            rows = self.lead_links[
-                (np.arange(0, layout.split, layout.levels[layout.lead])[:, None] + plan.heavy).ravel()
-            ]
+            firsts = np.arange(0, layout.split, layout.levels[layout.lead])
+            rows = self.lead_links[np.add.outer(firsts, plan.heavy).ravel()]
             rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
             self._heavy = rows.reshape(-1, len(plan.heavy), plan.size)
         self.numbers += self._heavy.size + sum(front.size**2 for front in plan.tree.fronts)
@@ -164,7 +163,6 @@ class System:
             for g, values in found.items():
                 links = self.links[lead, g]
                 at = np.flatnonzero(np.isin(links.rows, plan.heavy))
-                values[..., at] = dense[
-                    :, :, plan.heavy.searchsorted(links.rows[at]), plan.scalars(g, links.columns[at])
-                ]
+                rows, columns = plan.heavy.searchsorted(links.rows[at]), plan.scalars(g, links.columns[at])
+                values[..., at] = dense[:, :, rows, columns]
         return found
