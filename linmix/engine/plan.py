@@ -50,7 +50,7 @@ class Plan:
         tiny = layout.split * size * size < TINY
         heavy = reach >= (0 if tiny else HEAVY * size)
         full = (tiny and size <= 32) or (reach[heavy] ** 2).sum() >= size * size
-        heavy &= full
+        heavy = full & (heavy | (reach >= HEAVY * size / 1.5))  # once the dense matrix is paid for, more gain by it
         self.heavy = np.flatnonzero(heavy)
         self.light = not heavy.all()
         k = layout.split // max(levels, 1)
