@@ -18,8 +18,9 @@ ORDERING = 4e4  # operations of dense BLAS that take as long as planning for spa
 FILLED = 1 / 8  # the share of filled entries beyond which no sparsity is left after elimination
 TINY = 2e7  # operations within which every level goes through dense BLAS
 SAMPLED = 12  # links to a level beyond which their pairs are many times as many
-# A level of the leading factor is heavy, and goes through dense BLAS, if it is linked to this share of the rest.
-HEAVY = 1 / 16
+# A level of the leading factor is heavy, and goes through dense BLAS, if it is linked to about this share of the rest.
+HEAVY = 1 / 18
+COPYING = 1000  # operations of dense BLAS that take as long as handling an entry of a heavy level's row
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,10 @@ class Plan:
         counts = {g: np.bincount(found.rows, minlength=levels) for g, found in self._links.items()}
         reach = sum((layout.widths[g] * count for g, count in counts.items()), np.zeros(levels))
         tiny = layout.split * size * size < TINY
-        heavy = reach >= (0 if tiny else HEAVY * size)
+        enough = 0 if tiny else HEAVY * (size * (size + COPYING)) ** 0.5
+        heavy = reach >= enough
         full = (tiny and size <= 32) or (reach[heavy] ** 2).sum() >= size * size
-        heavy = full & (heavy | (reach >= HEAVY * size / 1.5))  # once the dense matrix is paid for, more gain by it
+        heavy = full & (reach >= enough / 1.5)  # once the dense matrix is paid for, more gain by it
         self.heavy = np.flatnonzero(heavy)
         self.light = not heavy.all()
         k = layout.split // max(levels, 1)
@@ -84,21 +86,20 @@ class Plan:
 
     def _add_patch(self, f: int, g: int, own: bool, given: Links | None, full: bool) -> None:
         m, width = self.layout.levels[f], self.layout.levels[g]
-        filled = np.empty(0, dtype=np.intp)
+        levels, filled = np.arange(m), np.empty(0, dtype=np.intp)
+        # Where each row's blocks are numbered from. A full lower triangle leaves no gaps.
+        firsts = levels if own else levels * (levels - 1) // 2 if full and f == g else levels * width
         if self.light:
-            left, right = self.pairs(f, g, own)
-            filled = self._links[f].columns[left]
+            partners, right = self.pairs(f, g, own)
+            filled = firsts[self._links[f].columns].repeat(partners)
             if not own:
-                filled *= width
-                filled += self._links[g].columns[right]
+                filled += self._links[g].columns.take(right)
         if own:
-            rows = columns = places = np.arange(m)
+            rows = columns = places = levels
         else:
-            places = filled[:0] if given is None else given.rows * width + given.columns
+            places = filled[:0] if given is None else firsts[given.rows] + given.columns
             if full and f == g:
                 rows, columns = np.tril_indices(m, -1)
-                before = np.cumsum(width - np.arange(m)) - (width - np.arange(m))  # pairs left out above each row
-                places, filled = places - before[places // width], filled - before[filled // width]
             elif full:
                 rows, columns = np.divmod(np.arange(m * width), width)
             else:
@@ -120,14 +121,19 @@ class Plan:
         return light.astype(np.intp) if own else (np.arange(len(level)) - self._starts[f][level]) * light
 
     def pairs(self, f: int, g: int, own: bool) -> tuple[Ints, Ints]:
-        """The pairs of one link to f and one to g that start at the same light level, in the order of those levels."""
+        """The pairs of one link to f and one to g that start at the same light level, in the order of those levels.
+
+        Returns how many pairs each link to f is in, and each pair's link to g.
+        """
         partners = self._partners(f, g, own)
-        left = np.repeat(np.arange(len(partners)), partners)
+        paired = np.flatnonzero(partners)
         if own:
-            return left, left
-        right = np.repeat(self._starts[g][self._links[f].rows] - (np.cumsum(partners) - partners), partners)
-        right += np.arange(len(left))
-        return left, right
+            return partners, paired
+        # Runs of consecutive links, built in one array: there can be hundreds of millions.
+        lengths, starts = partners[paired], self._starts[g][self._links[f].rows[paired]]
+        right = np.ones(lengths.sum(), dtype=np.intp)
+        right[np.cumsum(lengths) - lengths] = starts - np.r_[0, starts + lengths - 1][:-1]
+        return partners, np.cumsum(right, out=right)
 
     def pairs_per_level(self, patch: Patch) -> Ints:
         first, second = self._counts[patch.first], self._counts[patch.second]

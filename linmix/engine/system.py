@@ -91,12 +91,14 @@ class System:
 
     def _map(self, patch: Patch) -> sparse.csr_array:
         """From the entries of all the Kⱼ, as rows, to those of the patch, as columns."""
-        left, right = self.plan.pairs(patch.first, patch.second, patch.own)
-        first = self._lead_values(patch.first).transpose(0, 2, 1).take(left, 1)
+        partners, right = self.plan.pairs(patch.first, patch.second, patch.own)
         second = self._lead_values(patch.second).transpose(0, 2, 1).take(right, 1)
+        del right
+        first = self._lead_values(patch.first).transpose(0, 2, 1).repeat(partners, 1)
         squares, block = len(first) ** 2, patch.shape[0] * patch.shape[1]
         data = first[:, None, :, :, None] * second[:, :, None, :]
-        columns = np.empty((squares, len(left), block), dtype=np.int32)
+        del first, second
+        columns = np.empty((squares, len(patch.filled), block), dtype=np.int32)
         np.add(patch.filled[:, None], patch.shape[2] * np.arange(block), out=columns, casting="unsafe")
         counts = np.tile(self.plan.pairs_per_level(patch) * block, squares)
         starts = np.concatenate([[0], np.cumsum(counts)], dtype=np.int32, casting="unsafe")
@@ -153,7 +155,8 @@ class System:
         found = {g: np.zeros((len(entries), *self._lead_values(g).shape)) for g in self.layout.rest}
         for patch, _ in self._maps:
             f, g = patch.first, patch.second
-            left, right = plan.pairs(f, g, patch.own)
+            partners, right = plan.pairs(f, g, patch.own)
+            left = np.arange(len(partners)).repeat(partners)
             blocks = entries[:, patch.span].reshape(-1, *patch.shape).take(patch.filled, 3)
             add_at(found[g], right, np.einsum("krn,brsn->bksn", self._lead_values(f).take(left, 2), blocks))
             if not patch.own:

@@ -43,7 +43,7 @@ PATHS = {
     "sparse": SPARSE | SMALL_FRONTS,
     "merged": SPARSE | SMALL_FRONTS | {(ordering, "FRONT"): 300, (fronts, "STRIP"): 2, (blocks, "CACHED"): 7},
     "large": SPARSE | SMALL_FRONTS | {(dense, "LARGE"): 3},
-    "mixed": {(plan, "HEAVY"): 0.4, (plan, "TINY"): 0, (system, "SMALL"): 0, (dense, "LARGE"): 3},
+    "mixed": {(plan, "HEAVY"): 0.5, (plan, "COPYING"): 0, (plan, "TINY"): 0, (system, "SMALL"): 0, (dense, "LARGE"): 3},
 }
 
 
