@@ -4,8 +4,7 @@ uv run --all-extras python -m benchmarks.using --write
 """
 
 import io
-import time
-from collections.abc import Callable
+from time import perf_counter
 
 import matplotlib
 import matplotlib.pyplot as plt
@@ -18,6 +17,10 @@ from benchmarks.pages import figure
 # Per workload: a covariate, two of its values, and the factor whose levels are left out.
 ROLES = {"sleepstudy": ("Days", [0, 9], "Subject"), "slopes": ("x1", [0, 1], "g"), "insteval": ("service", [0, 1], "s")}
 CALLS = {
+    "`coef_table()`, Satterthwaite's": "res.coef_table()",
+    "`coef_table()`, Kenward-Roger's": "res.coef_table('kenward-roger')",
+    "`anova()`": "res.anova()",
+    "`blups()`": "res.blups()",
     "`predict(data)`": "res.predict(data)",
     "`predict`, a million rows": "res.predict(million)",
     '`predict_interval(data, se="prediction")`': "res.predict_interval(data, se='prediction')",
@@ -46,7 +49,7 @@ def draw(plot: plt.Figure) -> None:
     plt.close(plot)
 
 
-def costs(name: str, seed: int, scale: float, calls: list[str], clock: Callable[[], float]) -> list[str]:
+def costs(name: str, seed: int, scale: float, calls: list[str]) -> list[str]:
     """A column of the table. A result keeps what it has worked out, so each call is timed on a fit of its own."""
     workload = workloads.make(name, seed, scale)
     data, (x, values, groups) = workload.data, ROLES[name]
@@ -57,13 +60,13 @@ def costs(name: str, seed: int, scale: float, calls: list[str], clock: Callable[
     names |= {"x": x, "values": values, "groups": groups}
     fits, best = [], []
     for call in calls:
-        code, times, begun = compile(CALLS[call], call, "eval"), [], clock()
-        while len(times) < 2 or clock() - begun < 0.5:
-            start = clock()
+        code, times, begun = compile(CALLS[call], call, "eval"), [], perf_counter()
+        while len(times) < 3 or perf_counter() - begun < 0.5:
+            start = perf_counter()
             res = linmix.fit(workload.formula, data, progress=False)
-            fitted = clock()
+            fitted = perf_counter()
             eval(code, names | {"res": res})
-            times.append(clock() - fitted)
+            times.append(perf_counter() - fitted)
             fits.append(fitted - start)
         best.append(min(times))
     return [figure(1000 * min(fits)), *(f"{figure(1000 * each)} ({figure(each / min(fits))}×)" for each in best)]
@@ -73,15 +76,13 @@ def main() -> None:
     parser = pages.options(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=ROLES, default=list(ROLES))
     parser.add_argument("--calls", nargs="+", default=[""], help="only the calls that contain one of these")
-    parser.add_argument("--cpu", action="store_true", help="time the processor, for a machine that is busy")
     args = parser.parse_args()
 
     matplotlib.use("Agg")
     calls = [call for call in CALLS if any(part in call for part in args.calls)]
-    clock = time.process_time if args.cpu else time.perf_counter
-    columns = [costs(name, args.seed, args.scale, calls, clock) for name in args.workloads]
+    columns = [costs(name, args.seed, args.scale, calls) for name in args.workloads]
     paragraphs = [
-        "Milliseconds for the first call on a fresh fit, the best of at least two, and that as a multiple of the fit. "
+        "Milliseconds for the first call on a fresh fit, the best of three or more, and that as a multiple of the fit. "
         "A plot's time includes drawing it as a PNG. The groups left out are subjects, `g` and students.",
         pages.table(["call", *args.workloads], list(zip(["`fit`", *calls], *columns, strict=True))),
         pages.measured_by("using", args.seed, args.scale),

@@ -15,7 +15,7 @@ from linmix.arrays import Floats
 from linmix.design import build
 from linmix.design.repeated import read_options, variance_design
 from linmix.errors import InputError
-from linmix.inference.arguments import check_flag, check_sigma
+from linmix.inference.arguments import check_flag, check_sigma, need_rows
 from linmix.inference.fitted import Fitted
 from linmix.inference.problem import Problem
 from linmix.inference.relatives import read_cov
@@ -65,12 +65,14 @@ class Model:
     @property
     def X(self) -> Floats:
         """The fixed effects' matrix on the rows used, with any collinear columns still in it."""
+        need_rows(self._problem.design, "Model.X")
         return self._problem.design.rows.X.toarray().copy()
 
     @property
     def Z(self) -> sparse.csr_array:
         """The random effects' matrix: term by term, and within a term level by level, as in lme4."""
         design = self._problem.design
+        need_rows(design, "Model.Z")
         parts = [sparse.csr_array((design.nobs, 0))]
         for term, z in zip(design.recipe.random, design.rows.Z, strict=True):
             k, n = z.shape
@@ -82,6 +84,7 @@ class Model:
     @property
     def y(self) -> Floats:
         """The response on the rows used."""
+        need_rows(self._problem.design, "Model.y")
         return self._problem.design.response.copy()
 
     def fit(self, reml: bool = True, *, progress: bool | None = None) -> Results:

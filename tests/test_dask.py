@@ -197,3 +197,13 @@ def test_a_worker_may_be_restarted_midway(client, tmp_path):
     assert_same_fit(res, linmix.fit("y ~ x + f + (x | g)", DATA))
     client.wait_for_workers(2, timeout=60)
     assert len(set(client.nthreads()) - before) == 1
+
+
+def test_matrices_and_intervals_of_dask_rows_are_refused_by_name():
+    data = dd.from_pandas(linmix.datasets.load("sleepstudy"), npartitions=2)
+    model = linmix.Model("Reaction ~ Days + (1 | Subject)", data)
+    for name in "XZy":
+        with pytest.raises(linmix.InputError, match=f"Model.{name} needs all the rows"):
+            getattr(model, name)
+    with pytest.raises(linmix.InputError, match="predict_interval needs the new rows"):
+        model.fit().predict_interval(data)

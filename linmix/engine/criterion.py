@@ -16,6 +16,7 @@ from linmix.engine.related import factorise, system_of
 from linmix.engine.responses import border_of, noise_border
 from linmix.engine.state import State
 from linmix.engine.system import System
+from linmix.engine.threads import one_thread
 
 BATCH = 2**19  # numbers in one batch's arrays: enough to spread Python's cost, few enough to stay in the cache
 
@@ -89,6 +90,7 @@ class Criterion:
     def at(self, phi: Floats, members: Ints | slice = slice(None), scale: Floats | None = None) -> State:
         return self.state(self.term_covs(phi), self.products.border[members], scale)
 
+    @one_thread()
     def map(self, read: Callable[[Floats, Ints], Sequence[Floats]], phi: Floats, members: Ints) -> Sequence[Floats]:
         """read(phi, members), computed in batches of bounded size."""
         width = max(1, BATCH // self.numbers)
@@ -110,9 +112,9 @@ class Criterion:
         """(B,): where R is all but singular, and the likelihood may have no bound."""
         return np.zeros(len(phi), dtype=bool)
 
-    def local(self, phi: Floats, members: Ints) -> Local:
-        """What Newton's method needs at φ."""
-        return Local(*self.map(self._local, phi, members))
+    def local(self, phi: Floats, members: Ints, state: State | None = None) -> Local:
+        """What Newton's method needs at φ. The `state` there, if it is at hand, saves a factorisation."""
+        return Local(*self.map(self._local, phi, members)) if state is None else self.near(phi, state)
 
     def _local(self, phi: Floats, members: Ints) -> Local:
         return self.near(phi, self.at(phi, members))

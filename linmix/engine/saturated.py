@@ -14,6 +14,7 @@ from linmix.arrays import Flags, Floats, Ints, Rows
 from linmix.engine.criterion import Criterion
 from linmix.engine.newton import Local
 from linmix.engine.related import RelatedSystem
+from linmix.engine.state import State
 from linmix.engine.structures import Scaled
 
 # σ counts as zero where the term's variance is this many times the errors' in every direction, and on average.
@@ -30,8 +31,8 @@ class Saturated(Criterion):
         """(B, P): each parameter over its bound."""
         return np.abs(phi) / self.bounds[int(self.reml)]
 
-    def local(self, phi: Floats, members: Ints) -> Local:
-        local, shares = super().local(phi, members), self.shares(phi)
+    def local(self, phi: Floats, members: Ints, state: State | None = None) -> Local:
+        local, shares = super().local(phi, members, state), self.shares(phi)
         np.minimum(local.units, self.bounds[int(self.reml)] / 10, out=local.units)
         each, at = np.arange(len(phi)), shares.argmax(1)
         held = (shares.max(1) >= 1) & (local.gradient[each, at] * phi[each, at] < 0)

@@ -10,6 +10,7 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.engine.criterion import Criterion
 from linmix.engine.state import State
+from linmix.engine.threads import one_thread
 
 Reader = Callable[[State], Sequence[Floats]]
 
@@ -55,6 +56,7 @@ def inverse_curvature(hessian: Floats) -> Floats:
     return vectors.mT * np.sqrt(2 / np.where(values > FLAT, values, np.inf))[..., None]
 
 
+@one_thread()
 def sensitivity(criterion: Criterion, phi: Floats, members: Ints, state: State, read: Reader) -> Sensitivity:
     """Differentiate the gradient, and whatever `read` returns, at the optima `phi` (B, P) whose `state` is given.
 
@@ -67,7 +69,7 @@ def sensitivity(criterion: Criterion, phi: Floats, members: Ints, state: State, 
 
     # Along the axes of the approximate Hessian the true one is near 2I, however closely the parameters are tied.
     with np.errstate(divide="ignore"):  # a column of zeros in Z has no information, and `local` bounds its step
-        local = criterion.local(phi, members)
+        local = criterion.local(phi, members, state)
     units = local.units[:, None]
     curvatures, vectors = np.linalg.eigh(np.nan_to_num(local.hessian * units * units.mT))
     axes = vectors.mT * np.sqrt(2 / np.maximum(curvatures, 2))[..., None] * units

@@ -106,6 +106,8 @@ class Predictions(Tests):
         check_choice("kind", kind, ("confidence", "prediction"))
         check_choice("se", se, ("corrected", "prediction", "conditional"))
         check_alpha(alpha)
+        if is_partitioned(new):
+            raise InputError("predict_interval needs the new rows at hand. Compute the Dask frame first.")
         fit = self._fit
         predictor = Predictor.of(fit, self._null_space, re, allow_new_levels)
         rows = self._rows_to_predict(predictor, new)

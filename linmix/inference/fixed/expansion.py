@@ -10,6 +10,7 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.engine.correlated import Correlated, RowState
 from linmix.engine.state import State
+from linmix.engine.threads import one_thread
 from linmix.inference.fitted import Fitted
 from linmix.inference.roots import matrix_roots
 from linmix.inference.sensitivity import CHEAP, difference_step, inverse_curvature, sensitivity
@@ -25,6 +26,7 @@ class Expansion(NamedTuple):
     inflation: Floats  # (p, p): Σᵢ (Qᵢ − PᵢPᵢ)
 
 
+@one_thread()
 def expansion(fit: Fitted) -> Expansion:
     """The coefficients are those of `State.cov_root`."""
     criterion, p = fit.criterion, fit.p
