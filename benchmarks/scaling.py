@@ -3,6 +3,8 @@
 uv run --all-extras python -m benchmarks.scaling --write
 """
 
+import tempfile
+
 from benchmarks import contenders, pages, workloads
 from benchmarks.pages import figure
 from benchmarks.timing import Job, finished, measure
@@ -27,9 +29,12 @@ def growth(name: str, seed: int, scale: float) -> list[str]:
     return [*cells, f"{large.memory / frame:.2f}×"]
 
 
-def import_seconds() -> float:
-    job = Job("import pandas, formulaic, scipy.linalg", "import linmix")
-    return min(finished(measure(job, repeat_for=0)).seconds for _ in range(IMPORTS))
+def import_seconds(cached: bool) -> float:
+    """With bytecode, as after any installation or first import, or compiling each module that it loads."""
+    with tempfile.TemporaryDirectory() as folder:
+        cache = f"import sys; sys.pycache_prefix, sys.dont_write_bytecode = {folder!r}, {not cached}"
+        job = Job(f"import pandas, formulaic, scipy.linalg; {cache}", "import linmix")
+        return min(finished(measure(job, repeat_for=0)).seconds for _ in range(IMPORTS))
 
 
 def main() -> None:
@@ -42,8 +47,8 @@ def main() -> None:
         "Each workload, and then the same with ten times the rows and levels. Memory is of the larger: the frame's "
         "own, and the peak that the fit adds to it.",
         pages.table(header, [growth(name, args.seed, args.scale) for name in args.workloads]),
-        f"`import linmix` adds {figure(import_seconds())} s to importing pandas, formulaic and `scipy.linalg` "
-        f"(the best of {IMPORTS} fresh processes).",
+        f"`import linmix` adds {figure(import_seconds(True))} s to importing pandas, formulaic and `scipy.linalg`, or "
+        f"{figure(import_seconds(False))} s with no cached bytecode (each the best of {IMPORTS} fresh processes).",
         pages.measured_by("scaling", args.seed, args.scale),
     ]
     pages.publish("scaling", paragraphs, args.write)
