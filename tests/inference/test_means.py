@@ -172,7 +172,7 @@ def test_a_dask_fit_gives_the_same(ordered):
     assert_allclose(lazy.predict(frame).compute(), held.fittedvalues, rtol=1e-6)
     with pytest.raises(InputError, match="influence needs all the rows"):
         lazy.influence()
-    with pytest.raises(InputError, match="Compute it first"):
+    with pytest.raises(InputError, match="predict_interval needs the new rows"):
         lazy.predict_interval(frame)
 
 
