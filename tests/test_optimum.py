@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import linmix
+from benchmarks import awkward
+from benchmarks.optimum import examine
 from linmix import InputError
 from linmix.engine.newton import minimise
 from tests import oracle
@@ -241,3 +243,10 @@ def test_one_effect_of_a_term_far_larger_than_the_other(sds, seed):
     res = linmix.fit("y ~ t + (t | g)", data)
     assert res.converged
     assert res.sigma == pytest.approx(linmix.fit("y ~ t * factor(g)", data).sigma, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", [14324, 18932, 19932])
+def test_a_wide_singular_term_in_forty_unequal_groups(seed):
+    problem = awkward.draw(seed)
+    res = linmix.fit(problem.formula, problem.data, reml=problem.reml)
+    assert res.deviance < examine(problem, seed)["starts"] + 0.01

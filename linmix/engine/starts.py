@@ -97,10 +97,11 @@ def may_have_another(criterion: Criterion, phi: Floats, rss: Floats) -> Flags:
         return np.ones(len(phi), dtype=bool)
     if not layout.terms:
         return np.zeros(len(phi), dtype=bool)
-    if criterion.count > 1 and criterion.work < CHEAP:
-        few = any(m < max(8, k * (k + 2)) for k, m in zip(layout.widths, layout.levels, strict=True))
-        if few and any(own.std(2).max() > UNLIKE * own.trace().mean() / len(own) for own in products.own):
-            return np.ones(len(phi), dtype=bool)
+    doubtful = _few_levels(criterion, phi) & (criterion.count > 1 and criterion.work < CHEAP)
+    if doubtful.any():
+        doubtful &= any(own.std(2).max() > UNLIKE * own.trace().mean() / len(own) for own in products.own)
+    if doubtful.all():
+        return doubtful
 
     def read(phi: Floats, members: Ints) -> list[Floats]:
         state = criterion.at(phi, members)
@@ -113,7 +114,17 @@ def may_have_another(criterion: Criterion, phi: Floats, rss: Floats) -> Flags:
     within, logdet = criterion.map(read, huge.reshape(2 * count, -1)[: len(members)], members)
     df = products.n - products.p * criterion.reml
     share = min((logdet[-1] - logdet[0]) / np.log(10) if ranked else layout.size, df - 0.5)
-    return rss - within[:count] > EXCESS * share * (criterion.known_scale or within[:count] / (df - share))
+    return doubtful | (rss - within[:count] > EXCESS * share * (criterion.known_scale or within[:count] / (df - share)))
+
+
+def _few_levels(criterion: Criterion, phi: Floats) -> Flags:
+    """(responses,): for a factor's width. A wide term that is short of rank has many ways to be so, and needs more."""
+    layout = criterion.products.layout
+    few = np.full(len(phi), any(m < max(8, k * (k + 2)) for k, m in zip(layout.widths, layout.levels, strict=True)))
+    for term, span in zip(layout.terms, criterion.spans, strict=True):
+        if (k := term.structure.size) > 2 and layout.levels[term.factor] < 5 * k * (k + 2):
+            few |= term.structure.rank(phi[:, span]) < k
+    return few
 
 
 def further_starts(criterion: Criterion, phi: Floats) -> Floats:
