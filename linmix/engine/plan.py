@@ -87,8 +87,9 @@ class Plan:
     def _add_patch(self, f: int, g: int, own: bool, given: Links | None, full: bool) -> None:
         m, width = self.layout.levels[f], self.layout.levels[g]
         levels, filled = np.arange(m), np.empty(0, dtype=np.intp)
-        # Where each row's blocks are numbered from. A full lower triangle leaves no gaps.
-        firsts = levels if own else levels * (levels - 1) // 2 if full and f == g else levels * width
+        # Where each row's blocks are numbered from, given how many a row has. A full lower triangle leaves no gaps.
+        triangle = full and f == g and not own
+        firsts = levels * (levels - 1) // 2 if triangle else levels * (1 if own else width)
         if self.light:
             partners, right = self.pairs(f, g, own)
             filled = firsts[self._links[f].columns].repeat(partners)
@@ -98,7 +99,7 @@ class Plan:
             rows = columns = places = levels
         else:
             places = filled[:0] if given is None else firsts[given.rows] + given.columns
-            if full and f == g:
+            if triangle:
                 rows, columns = np.tril_indices(m, -1)
             elif full:
                 rows, columns = np.divmod(np.arange(m * width), width)

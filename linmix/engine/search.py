@@ -14,6 +14,7 @@ from linmix.engine.criterion import Criterion
 from linmix.engine.identify import flat_directions, informative
 from linmix.engine.newton import Local, Minimum, minimise
 from linmix.engine.responses import anchored_border
+from linmix.engine.saturated import noiseless
 from linmix.engine.starts import CHEAP, first_start, further_starts, may_have_another
 from linmix.engine.state import State
 from linmix.engine.threads import one_thread
@@ -140,8 +141,8 @@ def optimum(criterion: Criterion, source: Source, tick: Tick = lambda: None) -> 
         found = _descend(criterion, phi, member, tick)
         phi, converged, passes = _settle(criterion, found, member, read)[0], found.converged, passes + 1
     doubtful = criterion.known_scale is None and (passes > 0 or not converged[0])
-    noiseless = doubtful and _noiseless(criterion, phi, last[0])
-    return Optimum(criterion, phi, last[0], bool(converged[0]), flat, noiseless)
+    zero = (doubtful and _noiseless(criterion, phi, last[0])) or bool(noiseless(criterion, phi)[0])
+    return Optimum(criterion, phi, last[0], bool(converged[0]), flat, zero)
 
 
 def _noiseless(criterion: Criterion, phi: Floats, state: State) -> bool:

@@ -97,9 +97,9 @@ def may_have_another(criterion: Criterion, phi: Floats, rss: Floats) -> Flags:
         return np.ones(len(phi), dtype=bool)
     if not layout.terms:
         return np.zeros(len(phi), dtype=bool)
-    doubtful = _few_levels(criterion, phi) & (criterion.count > 1 and criterion.work < CHEAP)
-    if doubtful.any():
-        doubtful &= any(own.std(2).max() > UNLIKE * own.trace().mean() / len(own) for own in products.own)
+    doubtful = np.zeros(len(phi), dtype=bool)
+    if criterion.count > 1 and criterion.work < CHEAP and (few := _few_levels(criterion, phi)).any():
+        doubtful = few & any(own.std(2).max() > UNLIKE * own.trace().mean() / len(own) for own in products.own)
     if doubtful.all():
         return doubtful
 

@@ -17,7 +17,7 @@ from linmix.engine.criterion import Criterion
 from linmix.engine.layout import Layout, Term
 from linmix.engine.products import cross_products
 from linmix.engine.related import in_units_of_related
-from linmix.engine.saturated import noiseless, with_bounds
+from linmix.engine.saturated import with_bounds
 from linmix.engine.search import Optimum, optimum
 from linmix.engine.structures import Compound, Diagonal, Scaled, Structure, Unstructured
 from linmix.engine.visits import with_errors
@@ -114,4 +114,4 @@ class Problem:
             found = optimum(criterion, self.design, tick)
         if self.error_model is not None:
             check_bounded(self.error_model, found)
-        return replace(found, noiseless=True) if noiseless(criterion, found.phi)[0] else found
+        return found
