@@ -14,7 +14,7 @@ from tqdm import tqdm
 import linmix
 from benchmarks import awkward, pages
 from benchmarks.rscript import r_version, run_r
-from linmix.engine.newton import minimise
+from linmix.optimize.trust_region import minimise
 
 STARTS = 30
 NEAR = 0.01

@@ -14,7 +14,7 @@ from scipy import sparse
 from linmix.arrays import Floats
 from linmix.design import build
 from linmix.design.repeated import read_options, variance_design
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_flag, check_sigma, need_rows
 from linmix.inference.fitted import Fitted
 from linmix.inference.problem import Problem

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence, Sized
 from concurrent import futures
 from typing import Any, TypeVar
 
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.progress import Progress
 
 Chunk = TypeVar("Chunk", bound=Sized)

@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any, Self
 
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 
 DELAY = 2.0  # seconds
 

@@ -10,13 +10,14 @@ import pytest
 import linmix
 
 ROOT = Path(linmix.__file__).parent
-SHARED = ["errors", "arrays", "progress", "parallel"]
-LAYERS = [*SHARED, "datasets", "formula", "design", "engine", "inference", "report", "results", "model", "many"]
+SHARED = ["exceptions", "arrays", "progress", "parallel"]
+LAYERS = [*SHARED, "datasets", "linalg", "covariance", "formula", "design", "optimize", "engine"]
+LAYERS += ["inference", "report", "results", "model", "many"]
 MODULES = sorted(path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py")
 # What a layer must not know, although it stands lower or outside.
 UNKNOWN = {
     "formula": {"numpy", "pandas", "datasets"},
-    "engine": {"pandas", "formulaic", "formula", "design", "errors"},
+    "engine": {"pandas", "formulaic", "formula", "design", "exceptions"},
     "report": {"engine"},
     "results": {"engine"},
 }

@@ -8,7 +8,7 @@ import linmix
 from benchmarks import awkward
 from benchmarks.optimum import examine
 from linmix import InputError
-from linmix.engine.newton import minimise
+from linmix.optimize.trust_region import minimise
 from tests import oracle
 from tests.conftest import load
 
@@ -225,7 +225,7 @@ def test_a_sample_of_the_pattern_refuses_only_what_fills_in(monkeypatch):
     rng, a = np.random.default_rng(0), np.arange(80_000) // 20
     data = {"y": rng.normal(size=len(a)), "a": a, "near": (a // 2 + rng.integers(40, size=len(a))) % 2000}
     expected = linmix.fit("y ~ (1 | a) + (1 | near)", data).deviance
-    monkeypatch.setattr("linmix.engine.limits.MEMORY_LIMIT", 2**25)
+    monkeypatch.setattr("linmix.linalg.limits.MEMORY_LIMIT", 2**25)
     assert linmix.fit("y ~ (1 | a) + (1 | near)", data).deviance == pytest.approx(expected)
     monkeypatch.setattr("linmix.engine.plan.Plan.pairs", None)  # the whole pattern is never made
     with pytest.raises(InputError, match=r"too large: \(1 \| far\), with 2,000 levels, would"):

@@ -5,7 +5,7 @@ from importlib.resources import files
 import pandas as pd
 
 from linmix.datasets._bikes import simulate_bikes
-from linmix.errors import InputError, suggestion
+from linmix.exceptions import InputError, suggestion
 
 __all__ = ["NAMES", "load"]
 

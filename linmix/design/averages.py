@@ -18,7 +18,7 @@ from linmix.design.levels import match
 from linmix.design.plan import columns_of
 from linmix.design.survey import evaluate
 from linmix.design.table import Table
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 
 MAX_NUMBERS = 50_000_000  # in a table's rows of X
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.levels import Coded, factorise, spell
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 
 MAX_NUMERIC_LABELS = 20
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from linmix.arrays import Floats
 from linmix.design.levels import match, spell
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 
 NAMES = ("treatment", "sum", "helmert", "poly", "diff", "SAS")
 

@@ -18,7 +18,7 @@ from linmix.design.plan import Plan, make_plan
 from linmix.design.recipe import Encoded, NewRows, Recipe
 from linmix.design.survey import Survey, evaluate
 from linmix.design.table import Table, no_rows, read_table
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 
 if TYPE_CHECKING:
     from linmix.design.partitions import Partitions

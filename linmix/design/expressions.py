@@ -18,7 +18,7 @@ from linmix.design.functions import Arithmetic, Foreign, exported, imported
 from linmix.design.levels import Coded
 from linmix.design.table import Parts, Table
 from linmix.design.transforms import LEARNERS, Sample
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.formula import Node
 
 _NO_ROWS = Table({}, pd.RangeIndex(0))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.errors import InputError, some, suggestion
+from linmix.exceptions import InputError, some, suggestion
 
 
 def is_partitioned(data: object) -> bool:

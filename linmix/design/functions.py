@@ -15,7 +15,7 @@ from linmix.arrays import Floats
 from linmix.design.columns import Basis, Column, as_factor, as_numbers, read_column, to_series
 from linmix.design.contrasts import NAMES, Named
 from linmix.design.levels import Coded, cross, match, spell
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 from linmix.formula.terms import TRUTHS
 
 MAX_RANGE = 10_000

@@ -21,7 +21,7 @@ from linmix.design.design import Design
 from linmix.design.expressions import Call, Expression, Lookup
 from linmix.design.levels import Coded, cell_codes, enclosing, match
 from linmix.design.plan import columns_of
-from linmix.errors import InputError, some, suggestion
+from linmix.exceptions import InputError, some, suggestion
 
 MAX_CELLS = 2_000_000  # in the part of the grid that one term needs
 _FACTOR_CALLS = (

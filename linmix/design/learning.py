@@ -17,7 +17,7 @@ from linmix.design.matrix import Layout, Variable, lay_out
 from linmix.design.plan import Plan, columns_of
 from linmix.design.recipe import GroupingFactor, RandomTerm, Recipe
 from linmix.design.survey import Survey
-from linmix.errors import InputError, some, suggestion
+from linmix.exceptions import InputError, some, suggestion
 from linmix.formula import Bar, Terms
 
 MAX_COLUMNS = 10_000

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from linmix.arrays import Columns, Floats
 from linmix.design.contrasts import Coding, indicators
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.formula import Term, Terms
 
 WIDE = 12  # a term with more columns than this from its factors is kept sparse

@@ -13,7 +13,7 @@ import pandas as pd
 
 from linmix.design.frames import Frame
 from linmix.design.table import T, Table, no_rows, read_table
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 
 _FAN_IN = 4  # summaries added in one task
 

@@ -25,7 +25,7 @@ from linmix.design.functions import (
 )
 from linmix.design.table import Parts
 from linmix.design.transforms import LEARNERS
-from linmix.errors import suggestion
+from linmix.exceptions import suggestion
 from linmix.formula import Formula, Node, Term, parse_formula
 
 _ABSENT = object()

@@ -20,7 +20,7 @@ from linmix.design.matrix import FixedTerm, Layout, Values, Variable
 from linmix.design.plan import Plan, columns_of
 from linmix.design.survey import Evaluated, evaluate
 from linmix.design.table import Table, check_room, read_table
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 
 CHUNK_ROWS = 2**16
 CHUNK_VALUES = 2**22  # fewer rows go in a chunk of very many columns

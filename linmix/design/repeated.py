@@ -15,7 +15,7 @@ from linmix.design.design import Design, build
 from linmix.design.frames import Frame, is_partitioned
 from linmix.design.levels import Cells, Coded, cross
 from linmix.design.plan import make_plan
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.formula import StructureCall, parse_structure
 
 FORMS = ("us", "cs", "csh", "ar1", "ar1h", "toep", "toeph", "ad", "adh", "sp_exp")

@@ -13,7 +13,7 @@ from linmix.arrays import Floats
 from linmix.design.columns import read_numbers
 from linmix.design.design import Design
 from linmix.design.frames import Frame, is_partitioned
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 
 
 def read_response(design: Design, y: Any) -> Floats:

@@ -13,7 +13,7 @@ from linmix.design.expressions import finite, located, numbers
 from linmix.design.levels import Cells, Coded, cross
 from linmix.design.plan import Plan
 from linmix.design.table import Table
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.columns import Column, all_finite, measure, read_column, read_numbers
 from linmix.design.levels import Coded
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 
 MAX_VALUES = 2**30  # in columns that are built for all rows at once: 8 GiB
 

@@ -20,7 +20,7 @@ from linmix.arrays import Floats
 from linmix.design.columns import Basis
 from linmix.design.levels import Coded
 from linmix.design.table import Parts, Table, check_room
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 
 MAX_BASIS = 100
 

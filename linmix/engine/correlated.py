@@ -11,18 +11,18 @@ import numpy as np
 from scipy import sparse
 
 from linmix.arrays import Flags, Floats, Ints, Rows, Source
+from linmix.covariance.residual import Covariance, Errors
+from linmix.covariance.series import ERRORS
 from linmix.engine.criterion import Criterion
-from linmix.engine.errors import Covariance, Errors
 from linmix.engine.factor import Factor
-from linmix.engine.limits import reserve
-from linmix.engine.newton import Local
 from linmix.engine.paired import Factors, Paired
 from linmix.engine.products import Border, Products
 from linmix.engine.related import factorise
 from linmix.engine.responses import border_of, noise
-from linmix.engine.series import ERRORS
 from linmix.engine.state import State
 from linmix.engine.system import System, apply
+from linmix.linalg.limits import reserve
+from linmix.optimize.trust_region import Local
 
 
 class Sample:

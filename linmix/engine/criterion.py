@@ -10,13 +10,13 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints, Rows, Source
-from linmix.engine.newton import Local
 from linmix.engine.products import Border, Products
 from linmix.engine.related import factorise, system_of
 from linmix.engine.responses import border_of, noise_border
 from linmix.engine.state import State
 from linmix.engine.system import System
-from linmix.engine.threads import one_thread
+from linmix.linalg.threads import one_thread
+from linmix.optimize.trust_region import Local
 
 BATCH = 2**19  # numbers in one batch's arrays: enough to spread Python's cost, few enough to stay in the cache
 

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.engine.blocks import invert_roots, outer_sum, product, sandwich, times
-from linmix.engine.fronts import Fronts
 from linmix.engine.plan import Patch
 from linmix.engine.system import System, add_applied
+from linmix.linalg.blocks import invert_roots, outer_sum, product, sandwich, times
+from linmix.linalg.multifrontal import Fronts
 
 # Variances are floored here so that T can be inverted. Cholesky's accuracy does not depend on a diagonal scaling,
 # so working in the eigenvectors of Σ keeps the derivatives exact at a singular Σ.

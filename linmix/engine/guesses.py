@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Floats
+from linmix.covariance.correlations import General
+from linmix.covariance.residual import Errors
+from linmix.covariance.row_correlation import totals
+from linmix.covariance.terms import Scaled
 from linmix.engine.correlated import Correlated
-from linmix.engine.correlations import General
-from linmix.engine.coupling import totals
 from linmix.engine.criterion import Criterion
-from linmix.engine.errors import Errors
 from linmix.engine.saturated import Saturated
-from linmix.engine.structures import Scaled
 
 NEIGHBOURS = (0.0, 0.85, -0.6, 0.4, 0.97)  # the correlations between neighbours from which further searches start
 SCALED = (0.97, 0.0, -1.1, 0.85, -0.6, 1.15, 0.4)  # likewise in a random term, whose optimum is often at a bound

@@ -7,7 +7,7 @@ import numpy as np
 from linmix.arrays import Floats, Source
 from linmix.engine.correlated import Correlated
 from linmix.engine.criterion import Criterion
-from linmix.engine.newton import Local
+from linmix.optimize.trust_region import Local
 
 RESIDUAL = -1  # stands for the residual variance, and any parameters of the errors, among the numbers of terms
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.engine.structures import Structure
+from linmix.covariance.terms import Structure
 
 
 @dataclass(frozen=True)

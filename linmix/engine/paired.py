@@ -9,15 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.engine.blocks import compress
-from linmix.engine.coupling import Pattern
+from linmix.covariance.row_correlation import Pattern
+from linmix.covariance.series import ERRORS
 from linmix.engine.factor import Factor
 from linmix.engine.layout import Layout
-from linmix.engine.limits import reserve
 from linmix.engine.related import system_of
-from linmix.engine.series import ERRORS
 from linmix.engine.sums import Links
 from linmix.engine.system import System, apply
+from linmix.linalg.blocks import compress
+from linmix.linalg.limits import reserve
 
 
 class Paired:

@@ -8,11 +8,11 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from linmix.arrays import Ints, probe_stream
-from linmix.engine.blocks import compress
 from linmix.engine.layout import Layout
-from linmix.engine.limits import reserve, within_limit
-from linmix.engine.ordering import COPIES, analyse, one_front
 from linmix.engine.sums import Links
+from linmix.linalg.blocks import compress
+from linmix.linalg.limits import reserve, within_limit
+from linmix.linalg.ordering import COPIES, analyse, one_front
 
 ORDERING = 4e4  # operations of dense BLAS that take as long as planning for sparsity does per entry
 FILLED = 1 / 8  # the share of filled entries beyond which no sparsity is left after elimination

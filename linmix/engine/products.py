@@ -10,12 +10,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from linmix.arrays import Floats, Ints, Rows, Source
-from linmix.engine.blocks import sandwich
-from linmix.engine.conditioning import Conditioner
 from linmix.engine.layout import Layout
-from linmix.engine.limits import check_range
 from linmix.engine.sums import Links, Sums, accumulate, factor_columns
-from linmix.engine.threads import one_thread
+from linmix.linalg.blocks import sandwich
+from linmix.linalg.gram_schmidt import Conditioner
+from linmix.linalg.limits import check_range
+from linmix.linalg.threads import one_thread
 
 PASSES = 12  # each gains about six digits, or drops a column
 

@@ -15,10 +15,10 @@ from scipy import sparse
 from linmix.arrays import Floats, Ints
 from linmix.engine.factor import Factor
 from linmix.engine.layout import Layout
-from linmix.engine.limits import reserve
 from linmix.engine.products import Products
 from linmix.engine.sums import Links
 from linmix.engine.system import System
+from linmix.linalg.limits import reserve
 
 COLUMNS = 2**22  # numbers in the columns of K that are solved for at once
 

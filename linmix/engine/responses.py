@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from linmix.arrays import Floats, Rows, Source, probe_stream
-from linmix.engine.blocks import add_at
 from linmix.engine.layout import Layout
 from linmix.engine.products import Anchor, Basis, Border, Products
+from linmix.linalg.blocks import add_at
 
 
 @dataclass(frozen=True)

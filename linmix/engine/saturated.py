@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints, Rows
+from linmix.covariance.terms import Scaled
 from linmix.engine.criterion import Criterion
-from linmix.engine.newton import Local
 from linmix.engine.related import RelatedSystem
 from linmix.engine.state import State
-from linmix.engine.structures import Scaled
+from linmix.optimize.trust_region import Local
 
 # σ counts as zero where the term's variance is this many times the errors' in every direction, and on average.
 EVERYWHERE, ON_AVERAGE = 2e4, 5e5

@@ -12,12 +12,12 @@ import numpy as np
 from linmix.arrays import Flags, Floats, Ints, Source
 from linmix.engine.criterion import Criterion
 from linmix.engine.identify import flat_directions, informative
-from linmix.engine.newton import Local, Minimum, minimise
 from linmix.engine.responses import anchored_border
 from linmix.engine.saturated import noiseless
 from linmix.engine.starts import CHEAP, first_start, further_starts, may_have_another
 from linmix.engine.state import State
-from linmix.engine.threads import one_thread
+from linmix.linalg.threads import one_thread
+from linmix.optimize.trust_region import Local, Minimum, minimise
 
 Tick = Callable[[], object]
 

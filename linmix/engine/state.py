@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.engine.dense import inverse_root, log_diagonal
 from linmix.engine.factor import Factor
 from linmix.engine.products import Border, Products
+from linmix.linalg.dense import inverse_root, log_diagonal
 
 
 class State:

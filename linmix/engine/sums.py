@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from linmix.arrays import Floats, Ints, Rows
-from linmix.engine.blocks import add_at, compress
 from linmix.engine.layout import Layout
-from linmix.engine.limits import reserve
+from linmix.linalg.blocks import add_at, compress
+from linmix.linalg.limits import reserve
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 
 from linmix.arrays import Floats
-from linmix.engine.blocks import add_at, times
-from linmix.engine.dense import lower_gram, times_lower
 from linmix.engine.layout import Layout
 from linmix.engine.plan import Patch, Plan
 from linmix.engine.sums import Links
+from linmix.linalg.blocks import add_at, times
+from linmix.linalg.dense import lower_gram, times_lower
 
 SMALL = 100_000  # entries up to which a matrix of links is kept dense
 FEW = 6  # vectors up to which a sparse product is quicker one at a time than on their transpose

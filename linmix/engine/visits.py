@@ -12,13 +12,13 @@ from functools import cached_property
 import numpy as np
 
 from linmix.arrays import Floats, Ints, Rows
+from linmix.covariance.residual import Errors
+from linmix.covariance.series import Series, rank_rows
 from linmix.engine.correlated import Correlated
-from linmix.engine.dense import inverse_root, log_diagonal
-from linmix.engine.errors import Errors
 from linmix.engine.factor import Factor
 from linmix.engine.products import Border, Products
-from linmix.engine.series import Series, rank_rows
 from linmix.engine.state import State
+from linmix.linalg.dense import inverse_root, log_diagonal
 
 MOST_TIMES = 24
 

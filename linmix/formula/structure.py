@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from linmix.errors import suggestion
+from linmix.exceptions import suggestion
 from linmix.formula.syntax import Node, parse
 
 

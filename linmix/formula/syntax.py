@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 
 MAX_LENGTH = 50_000
 MAX_DEPTH = 50

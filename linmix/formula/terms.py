@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from linmix.errors import suggestion
+from linmix.exceptions import suggestion
 from linmix.formula.syntax import Node, parse
 
 MAX_TERMS = 2_000

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from linmix.design import Design, Recipe, is_partitioned
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 
 MIN_ALPHA = 1e-15
 MAX_SIGMA = 1e100  # and its inverse: far beyond, the square is no float

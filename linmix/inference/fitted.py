@@ -9,16 +9,16 @@ from typing import TypeVar
 import numpy as np
 
 from linmix.arrays import Floats, Ints, Rows
+from linmix.covariance.residual import Covariance
 from linmix.design import Design, Recipe
 from linmix.engine.criterion import Criterion
-from linmix.engine.errors import Covariance
 from linmix.engine.layout import Layout
 from linmix.engine.products import Basis
 from linmix.engine.responses import z_times
 from linmix.engine.search import Optimum
 from linmix.engine.state import State
 from linmix.inference.problem import Problem
-from linmix.inference.roots import symmetric_root
+from linmix.linalg.roots import symmetric_root
 
 Deviance = TypeVar("Deviance", float, Floats)  # of a fit, or of a batch of fits of its model
 

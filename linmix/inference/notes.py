@@ -9,7 +9,7 @@ import numpy as np
 from linmix.arrays import Floats
 from linmix.design import RandomTerm
 from linmix.engine.identify import RESIDUAL
-from linmix.errors import some
+from linmix.exceptions import some
 from linmix.inference.fitted import Fitted
 
 

@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Ints
+from linmix.covariance.correlations import Autoregressive, Exchangeable
+from linmix.covariance.terms import Compound, Diagonal, Scaled, Structure, Unstructured
 from linmix.design import Design, RandomTerm, StructureCall
 from linmix.design.repeated import Repeats
-from linmix.engine.correlations import Autoregressive, Exchangeable
 from linmix.engine.criterion import Criterion
 from linmix.engine.layout import Layout, Term
 from linmix.engine.products import cross_products
 from linmix.engine.related import in_units_of_related
 from linmix.engine.saturated import with_bounds
 from linmix.engine.search import Optimum, optimum
-from linmix.engine.structures import Compound, Diagonal, Scaled, Structure, Unstructured
 from linmix.engine.visits import with_errors
 from linmix.inference.refusals import check_bounded, check_counts, in_users_words
 from linmix.inference.relatives import Known, with_relatives

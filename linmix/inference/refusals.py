@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from linmix.covariance.series import ERRORS
 from linmix.design import Design
 from linmix.engine.identify import RESIDUAL, UnidentifiedError
-from linmix.engine.limits import MEMORY_LIMIT, OutOfRangeError, TooLargeError
 from linmix.engine.search import Optimum, PerfectFitError
-from linmix.engine.series import ERRORS
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.structured import ErrorModel
+from linmix.linalg.limits import MEMORY_LIMIT, OutOfRangeError, TooLargeError
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from linmix.arrays import Floats
 from linmix.design import Design, GroupingFactor
 from linmix.design.levels import Cells, Coded, match
 from linmix.engine.layout import Relation
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 from linmix.inference.arguments import factor_named
 
 MAX_LEVELS = 10_000

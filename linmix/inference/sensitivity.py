@@ -10,7 +10,7 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.engine.criterion import Criterion
 from linmix.engine.state import State
-from linmix.engine.threads import one_thread
+from linmix.linalg.threads import one_thread
 
 Reader = Callable[[State], Sequence[Floats]]
 

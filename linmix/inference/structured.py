@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from linmix.arrays import Floats, Ints
+from linmix.covariance import correlations
+from linmix.covariance.residual import Errors
+from linmix.covariance.series import Series
 from linmix.design import Design, StructureCall
 from linmix.design.repeated import OWN_VARIANCES, Repeats, read_repeats
-from linmix.engine import correlations
-from linmix.engine.errors import Errors
-from linmix.engine.series import Series
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 
 MAX_PARAMETERS = 500
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from linmix.design.frames import Frame
 from linmix.design.responses import lists_names, read_responses
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.formula import parse_formula
 from linmix.formula.syntax import parse
 from linmix.inference.arguments import check_at_hand, check_flag

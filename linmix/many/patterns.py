@@ -11,7 +11,7 @@ import numpy as np
 
 from linmix.arrays import Floats, Ints
 from linmix.design.responses import Responses
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 from linmix.inference.fitted import Fitted
 from linmix.inference.simulation.batch import Reader, Readings, accept, chunk_width, fit_batch, on_rows, refit
 from linmix.parallel import run

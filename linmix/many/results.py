@@ -13,7 +13,7 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.design.derived import named
 from linmix.design.responses import Responses
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.estimates.components import component_keys
 from linmix.inference.fitted import Fitted
 from linmix.inference.fixed.anova import COLUMNS as ANOVA

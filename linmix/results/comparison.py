@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_choice, need_rows
 from linmix.report.side_by_side import SideBySide, side_by_side
 from linmix.results import Results

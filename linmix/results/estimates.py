@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_alpha, check_choice, need_rows
 from linmix.inference.estimates import blups, components, groups, least_squares
 from linmix.inference.fitted import Fitted

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_alpha, check_choice
 from linmix.inference.distributions import t_quantiles
 from linmix.inference.estimates.components import component_keys

@@ -15,7 +15,7 @@ from linmix.arrays import Floats, Ints
 from linmix.design.averages import Trend, averages, check_size
 from linmix.design.grid import Grid
 from linmix.design.levels import cell_codes, describe, match, spell
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 from linmix.inference.arguments import check_choice, check_flag
 from linmix.inference.distributions import t_quantiles
 from linmix.inference.fixed.testers import Tester

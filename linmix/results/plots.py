@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_choice, factor_named, need_rows
 from linmix.results.estimates import Estimates
 

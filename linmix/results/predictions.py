@@ -12,7 +12,7 @@ from linmix.design import NewRows, is_partitioned
 from linmix.design.averages import Trend
 from linmix.design.columns import as_list
 from linmix.design.grid import Grid
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_alpha, check_choice, need_rows
 from linmix.inference.prediction import predict
 from linmix.inference.prediction.estimable import NullSpace

@@ -11,7 +11,7 @@ import pandas as pd
 
 from linmix.design.responses import read_response
 from linmix.design.table import check_room
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import need_rows
 from linmix.inference.fitted import Fitted
 from linmix.inference.simulation import batch, planning

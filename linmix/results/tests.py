@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_alpha, check_choice, need_rows
 from linmix.inference.distributions import t_pvalues, t_quantiles
 from linmix.inference.fixed import anova

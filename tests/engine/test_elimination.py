@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 from linmix.arrays import Columns, Rows
-from linmix.engine import blocks, dense, fronts, ordering, plan, system
-from linmix.engine.blocks import compress, invert_roots
+from linmix.covariance.terms import Unstructured
+from linmix.engine import plan, system
 from linmix.engine.factor import Factor
 from linmix.engine.layout import Layout, Term
-from linmix.engine.structures import Unstructured
 from linmix.engine.sums import accumulate
+from linmix.linalg import blocks, dense, ordering
+from linmix.linalg import multifrontal as fronts
+from linmix.linalg.blocks import compress, invert_roots
 
 N = 400
 

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linmix
-from linmix.engine.correlations import Autoregressive, Exchangeable
+from linmix.covariance.correlations import Autoregressive, Exchangeable
+from linmix.covariance.terms import Compound, Scaled
 from linmix.engine.search import Optimum
 from linmix.engine.starts import first_start
-from linmix.engine.structures import Compound, Scaled
 from linmix.engine.visits import Repeated
 from linmix.inference.fitted import Fitted
 from linmix.results import Results

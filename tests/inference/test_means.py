@@ -12,7 +12,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.inference.prediction import largest
+from linmix.inference.prediction import max_t
 from tests.inference.kinds import DATA, KINDS, fitted
 
 
@@ -76,14 +76,14 @@ def test_tukey_has_a_family_in_each_level_of_by():
 def test_the_studentized_range(k, df):
     t = np.array([0.5, 2.0, 4.0])
     wanted = stats.studentized_range.sf(t * 2**0.5, k, df)
-    assert_allclose(largest.of_pairs(k).beyond(t, np.full(3, df)), wanted, rtol=1e-5, atol=1e-8)
+    assert_allclose(max_t.of_pairs(k).beyond(t, np.full(3, df)), wanted, rtol=1e-5, atol=1e-8)
 
 
 @pytest.mark.parametrize("simple", [True, False])
 def test_dunnett_is_the_multivariate_t(simple):
     root = np.c_[np.diag([1, 2, 0.5, 1]), np.ones(4)] if simple else np.random.default_rng(0).normal(size=(4, 5))
     root /= np.linalg.norm(root, axis=1, keepdims=True)
-    distribution, df = largest.of_correlated(root @ root.T), np.array([9.0])
+    distribution, df = max_t.of_correlated(root @ root.T), np.array([9.0])
     (t,) = distribution.quantiles(df, 0.05)
     law = stats.multivariate_t(shape=root @ root.T, df=9)
     assert 1 - law.cdf([t] * 4, lower_limit=[-t] * 4, maxpts=200_000, random_state=0) == pytest.approx(0.05, abs=1e-4)

@@ -15,7 +15,7 @@ from linmix.design import Recipe
 from linmix.design.columns import as_list, as_numbers, read_column
 from linmix.design.levels import describe, enclosing, match, spell
 from linmix.design.plan import columns_of
-from linmix.errors import InputError, some, suggestion
+from linmix.exceptions import InputError, some, suggestion
 from linmix.inference.checks.diagnostics import evenly
 from linmix.inference.checks.shrinkage import random_part
 from linmix.inference.fitted import Fitted

@@ -14,7 +14,7 @@ from linmix.arrays import Flags, Floats, Ints
 from linmix.design.columns import as_factor
 from linmix.design.levels import enclosing, renumber
 from linmix.engine.responses import z_project, z_times
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 from linmix.inference.checks.influence import EXACT, all_exposures, leverages, studentised
 from linmix.inference.fitted import Fitted
 from linmix.inference.prediction.conditional import Conditional

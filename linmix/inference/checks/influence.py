@@ -11,7 +11,7 @@ import pandas as pd
 from linmix.arrays import Floats, Ints
 from linmix.design.levels import ranks
 from linmix.design.table import check_room
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
 from linmix.inference.prediction.conditional import Conditional, chunk_rows, quadratic
 

@@ -10,10 +10,10 @@ import pandas as pd
 
 from linmix.arrays import Floats, Ints
 from linmix.design.levels import enclosing
-from linmix.engine.blocks import add_at
 from linmix.engine.responses import weigh
 from linmix.inference.estimates.blups import ranef, target_of
 from linmix.inference.fitted import Fitted
+from linmix.linalg.blocks import add_at
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 
 from linmix.arrays import Floats
 from linmix.engine.state import State
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.distributions import t_quantiles
 from linmix.inference.estimates.corrected import corrected_errors
 from linmix.inference.estimates.groups import level_sizes

@@ -8,8 +8,8 @@ import scipy
 from linmix.arrays import Floats, Ints
 from linmix.engine.criterion import Criterion
 from linmix.engine.state import State
-from linmix.inference.roots import matrix_roots
 from linmix.inference.sensitivity import Reader, satterthwaite_df, sensitivity
+from linmix.linalg.roots import matrix_roots
 
 FAR = 6  # standard errors from zero, beyond which the boundary does not matter
 HALF_NORMAL = np.pi / 2 - 1  # its variance over its squared mean

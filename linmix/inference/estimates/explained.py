@@ -10,7 +10,7 @@ import pandas as pd
 
 from linmix.arrays import Floats, Rows
 from linmix.engine.responses import add_up
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.estimates.least_squares import about_mean, squares
 from linmix.inference.fitted import Fitted
 

@@ -12,7 +12,7 @@ import pandas as pd
 from linmix.arrays import Floats, Ints, Rows
 from linmix.design.levels import match
 from linmix.engine.responses import Totals
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.estimates.residuals import among_rows
 from linmix.inference.fitted import Fitted
 

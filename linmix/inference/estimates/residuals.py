@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
+from linmix.covariance.correlations import Correlation
 from linmix.design.levels import match, spell
-from linmix.engine.correlations import Correlation
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
 from linmix.inference.structured import ErrorModel
 

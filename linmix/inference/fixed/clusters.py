@@ -11,7 +11,7 @@ from linmix.arrays import Ints
 from linmix.design import Design
 from linmix.design.frames import Frame
 from linmix.design.levels import enclosing
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 from linmix.inference.problem import Problem
 
 

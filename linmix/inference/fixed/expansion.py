@@ -10,10 +10,10 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.engine.correlated import Correlated, RowState
 from linmix.engine.state import State
-from linmix.engine.threads import one_thread
 from linmix.inference.fitted import Fitted
-from linmix.inference.roots import matrix_roots
 from linmix.inference.sensitivity import CHEAP, difference_step, inverse_curvature, sensitivity
+from linmix.linalg.roots import matrix_roots
+from linmix.linalg.threads import one_thread
 
 
 class Expansion(NamedTuple):

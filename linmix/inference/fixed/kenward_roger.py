@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
 from linmix.inference.fixed.expansion import expansion
 from linmix.inference.fixed.testers import FTest, Tester, estimates

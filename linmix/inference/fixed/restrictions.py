@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Flags, Floats
-from linmix.errors import InputError, some
+from linmix.exceptions import InputError, some
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LARGEST = 1e70  # the df take fourth powers

@@ -14,10 +14,10 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.design.levels import enclosing, ranks
 from linmix.design.table import check_room
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
 from linmix.inference.fixed.testers import Exact, Tester
-from linmix.inference.roots import matrix_roots
+from linmix.linalg.roots import matrix_roots
 
 LARGEST = 3000  # random effects in one cluster
 _NUMBERS = 2**21  # in the rows that are formed at once

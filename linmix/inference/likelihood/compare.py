@@ -13,13 +13,13 @@ import pandas as pd
 import scipy
 
 from linmix.arrays import Floats
-from linmix.engine.threads import one_thread
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
 from linmix.inference.likelihood.likelihood_ratio import TIE, Test, chi_square_test, free_parameters
 from linmix.inference.likelihood.nesting import Order, nested, row_order, same_columns
 from linmix.inference.simulation.batch import Fits, fit_batch
 from linmix.inference.simulation.simulate import Draws, Truth, plan_draws
+from linmix.linalg.threads import one_thread
 from linmix.parallel import run
 
 

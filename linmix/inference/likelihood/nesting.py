@@ -12,7 +12,7 @@ import numpy as np
 
 from linmix.arrays import Floats, Ints, probe_stream
 from linmix.engine.responses import weigh, z_project
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
 
 Order = Ints | slice

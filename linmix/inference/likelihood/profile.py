@@ -12,14 +12,14 @@ import scipy
 
 from linmix.arrays import Floats
 from linmix.engine.criterion import Criterion
-from linmix.engine.extremes import Extremes, extremes, first_guess
-from linmix.engine.newton import Local, minimise
 from linmix.engine.state import State
-from linmix.engine.threads import one_thread
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.estimates.components import Component, components
 from linmix.inference.fitted import Fitted, coefficients
 from linmix.inference.likelihood.regions import Coefficients, Components, Likelihood, resolution
+from linmix.linalg.threads import one_thread
+from linmix.optimize.profile_bounds import Extremes, extremes, first_guess
+from linmix.optimize.trust_region import Local, minimise
 from linmix.progress import Progress
 
 CHEAP = 1e6  # operations per evaluation below which each end is also sought from other starts

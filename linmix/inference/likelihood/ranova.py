@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 
 from linmix.design.reduced import reductions, with_term
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
 from linmix.inference.likelihood.compare import tabulate
 from linmix.inference.likelihood.likelihood_ratio import Test, chi_square_test, free_parameters

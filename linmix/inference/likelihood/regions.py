@@ -9,10 +9,10 @@ import numpy as np
 
 from linmix.arrays import Floats, Ints
 from linmix.engine.criterion import Criterion
-from linmix.engine.extremes import Extremes, Goal
-from linmix.engine.newton import Local
 from linmix.engine.state import State
 from linmix.inference.estimates.components import Component
+from linmix.optimize.profile_bounds import Extremes, Goal
+from linmix.optimize.trust_region import Local
 
 ENDLESS = 1e12  # a variance that can grow by this factor has no upper end
 _STEP = 1e-4  # in t, which has no units

@@ -11,11 +11,11 @@ from scipy import sparse
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design import Recipe
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.formula import Node
 from linmix.inference.distributions import t_pvalues, t_quantiles
 from linmix.inference.fixed.testers import Tester
-from linmix.inference.prediction import largest
+from linmix.inference.prediction import max_t
 from linmix.inference.prediction.estimable import Gaps
 
 ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
@@ -89,18 +89,18 @@ def adjusted_tests(
     estimate, se, df = found = contrasts.estimates(tester)
     t = estimate / np.where(se > 0, se, np.nan)
     p, quantiles = t_pvalues(t, df), t_quantiles(df, alpha)
-    shared: dict[largest.Largest, list[Ints]] = {}  # families of one distribution are worked out together
-    correlated: dict[bytes, largest.Largest] = {}
+    shared: dict[max_t.Largest, list[Ints]] = {}  # families of one distribution are worked out together
+    correlated: dict[bytes, max_t.Largest] = {}
     for family in families if adjust != "none" else ():
         rows = family[~np.isnan(p[family])]
         if len(rows) < 2:
             continue
         if adjust == "tukey":
-            shared.setdefault(largest.of_pairs(len(np.unique(C[rows].indices))), []).append(rows)
+            shared.setdefault(max_t.of_pairs(len(np.unique(C[rows].indices))), []).append(rows)
         elif adjust == "dunnett":
             correlation = contrasts.correlation(tester, rows)
             if (key := correlation.round(10).tobytes()) not in correlated:
-                correlated[key] = largest.of_correlated(correlation)
+                correlated[key] = max_t.of_correlated(correlation)
             shared.setdefault(correlated[key], []).append(rows)
         else:
             p[rows] = holm(p[rows]) if adjust == "holm" else np.minimum(p[rows] * len(rows), 1)

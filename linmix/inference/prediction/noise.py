@@ -18,7 +18,7 @@ from linmix.design.table import Table, read_table
 from linmix.engine.correlated import RowState
 from linmix.engine.state import State
 from linmix.engine.visits import VisitState
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
 from linmix.inference.structured import ErrorModel
 

@@ -19,7 +19,7 @@ from linmix.engine.layout import Layout
 from linmix.engine.products import Basis
 from linmix.engine.responses import z_times
 from linmix.engine.state import State
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_flag, factor_named
 from linmix.inference.distributions import many_t_quantiles, t_quantiles
 from linmix.inference.estimates.corrected import corrected_errors

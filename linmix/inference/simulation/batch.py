@@ -16,7 +16,7 @@ from linmix.engine.responses import noise
 from linmix.engine.saturated import noiseless
 from linmix.engine.search import optima
 from linmix.engine.state import State
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.estimates.components import component_values
 from linmix.inference.fitted import Fitted, coefficients, covariances
 from linmix.inference.problem import Problem

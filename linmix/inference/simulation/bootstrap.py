@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_alpha
 from linmix.inference.estimates.components import component_keys
 from linmix.inference.fitted import Fitted

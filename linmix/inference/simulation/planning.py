@@ -11,9 +11,9 @@ import pandas as pd
 import scipy
 
 from linmix.arrays import Floats
+from linmix.covariance.residual import Errors
 from linmix.design.derived import planned
-from linmix.engine.errors import Errors
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.arguments import check_alpha, check_at_hand, check_sigma
 from linmix.inference.fitted import Fitted
 from linmix.inference.relatives import read_cov

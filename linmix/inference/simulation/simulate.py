@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
 from linmix.inference.simulation.batch import Reader, Readings, chunk_width, fit_batch
 from linmix.parallel import run

@@ -10,9 +10,9 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.design import Recipe
-from linmix.errors import InputError, some, suggestion
+from linmix.exceptions import InputError, some, suggestion
 from linmix.inference.arguments import factor_named
-from linmix.inference.roots import symmetric_root
+from linmix.linalg.roots import symmetric_root
 
 Entries = dict[tuple[str, str], float]  # of a covariance matrix, by the names of two columns
 

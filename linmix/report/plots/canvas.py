@@ -16,7 +16,7 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgba
 from matplotlib.figure import Figure
 
 from linmix.arrays import Floats
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.checks.diagnostics import evenly
 
 MAX_POINTS = 5_000  # more are drawn as counts in a grid

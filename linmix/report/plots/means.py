@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from linmix.arrays import Ints
 from linmix.design.levels import spell
-from linmix.errors import InputError
+from linmix.exceptions import InputError
 from linmix.inference.checks.curves import MAX_COLOURS
 from linmix.report.plots.canvas import beside, label, legend, panels, tick_levels
 

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.engine.correlations import Correlation, Sine
+from linmix.covariance.correlations import Correlation, Sine
 
 
 class Structure(ABC):

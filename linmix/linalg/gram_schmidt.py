@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Flags, Floats
-from linmix.engine.dense import inverse_root
+from linmix.linalg.dense import inverse_root
 
 # A column whose orthogonalisation magnifies rounding by more than this is computed again on the rows.
 MAGNIFICATION = 1e4

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from linmix.arrays import Ints
-from linmix.engine.limits import reserve
+from linmix.linalg.limits import reserve
 
 # Fronts are grown to about this many pivots: fewer cost Python's time, more cost arithmetic on zeros.
 PIVOTS = 64

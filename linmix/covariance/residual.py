@@ -14,9 +14,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.engine.correlations import Correlation, Sine
-from linmix.engine.coupling import Pattern, totals
-from linmix.engine.series import Series, independent
+from linmix.covariance.correlations import Correlation, Sine
+from linmix.covariance.row_correlation import Pattern, totals
+from linmix.covariance.series import Series, independent
 
 MARGIN = 1e-7  # by which a correlation stays short of a bound, where R has no inverse
 

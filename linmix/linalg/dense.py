@@ -12,8 +12,8 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from linmix.arrays import Floats
-from linmix.engine.blocks import invert_roots
-from linmix.engine.threads import threads_for
+from linmix.linalg.blocks import invert_roots
+from linmix.linalg.threads import threads_for
 
 LARGE = 256
 

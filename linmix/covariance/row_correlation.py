@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from linmix.arrays import Floats, Ints
-from linmix.engine.dense import inverse_root, log_diagonal
+from linmix.linalg.dense import inverse_root, log_diagonal
 
 
 def totals(values: Floats, places: Ints, size: int) -> Floats:

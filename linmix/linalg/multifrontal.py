@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.engine.dense import LargeRoot, SmallRoot, cholesky
-from linmix.engine.ordering import Tree
+from linmix.linalg.dense import LargeRoot, SmallRoot, cholesky
+from linmix.linalg.ordering import Tree
 
 STRIP = 192  # rows of an update that are made and added at a time, so that they stay in the cache
 

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.engine.correlations import Correlation
-from linmix.engine.coupling import Blocks, Bucket, Chain, Independent, Pattern
-from linmix.engine.limits import reserve
+from linmix.covariance.correlations import Correlation
+from linmix.covariance.row_correlation import Blocks, Bucket, Chain, Independent, Pattern
+from linmix.linalg.limits import reserve
 
 ERRORS = -1  # stands for the residual structure among the numbers of factors
 

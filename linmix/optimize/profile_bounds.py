@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.engine.newton import Local, minimise
+from linmix.optimize.trust_region import Local, minimise
 
 ROUNDS, STEPS = 20, 80
 NARROWING = 3.0  # of the penalty's margin, from one round to the next
