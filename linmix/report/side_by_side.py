@@ -1,14 +1,24 @@
 """Several fits in one table, a column each, as a paper shows them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 from linmix.report import digits
 from linmix.report.document import Line, Row, Section, Table
 from linmix.report.render import Report
 from linmix.report.summary import Summary
+
+
+class Criteria(NamedTuple):
+    """A log-likelihood with its information criteria, and whether it is "ML" or "REML"."""
+
+    likelihood: str
+    llf: float
+    aic: float
+    bic: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -18,13 +28,14 @@ class SideBySide(Report):
     summaries: Sequence[Summary]
     names: Sequence[str]
     notes: Sequence[str]
+    refitted: Mapping[str, Criteria]
 
     def _sections(self) -> list[Section]:
         groups = [
             list(_fixed_rows(self.summaries)),
             _aligned([_numbered(_variation(summary)) for summary in self.summaries]),
             _aligned([_counts(summary) for summary in self.summaries])
-            + _aligned([_criteria(summary) for summary in self.summaries]),
+            + _aligned([self._criteria(*pair) for pair in zip(self.names, self.summaries, strict=True)]),
         ]
         header = _row("", self.names)
         table = Table(header, [rows for rows in groups if rows], "l" + "rm" * len(self.names))
@@ -37,15 +48,32 @@ class SideBySide(Report):
             lines.append(Line(digits.STARS_LEGEND))
         return [Section("", [table, *lines, *map(Line, self.notes)])]
 
+    def _criteria(self, name: str, summary: Summary) -> dict[str, str]:
+        own = Criteria("REML" if summary.method == "REML" else "ML", summary.llf, summary.aic, summary.bic)
+        criteria = self.refitted.get(name, own)
+        cells = {"Fit by": summary.method} | ({"Criteria by": criteria.likelihood} if self.refitted else {})
+        cells |= {
+            label: digits.rounded(value, 1) for label, value in zip(("logLik", "AIC", "BIC"), criteria[1:], strict=True)
+        }
+        if (fit := summary.explained) and fit.df_model:
+            cells["R-squared"] = digits.rounded(fit.rsquared, 3)
+            cells["Adjusted R-squared"] = digits.rounded(fit.rsquared_adj, 3)
+        return cells
 
-def side_by_side(summaries: Sequence[Summary], names: Sequence[str], notes: Sequence[str] = ()) -> SideBySide:
+
+def side_by_side(
+    summaries: Sequence[Summary],
+    names: Sequence[str],
+    notes: Sequence[str] = (),
+    refitted: Mapping[str, Criteria] | None = None,
+) -> SideBySide:
     """Put the summaries in one table, under `names`.
 
     Under the table come the formulas, each fit's own notes after its name, and then `notes`.
-    Nothing is refitted or checked here: the caller sees to it that the criteria can be compared.
+    `refitted` holds, by name, the criteria to show in place of a summary's own.
     """
     own = [f"{name}: {note}" for name, summary in zip(names, summaries, strict=True) for note in summary.notes]
-    return SideBySide(tuple(summaries), tuple(map(str, names)), (*own, *notes))
+    return SideBySide(tuple(summaries), tuple(map(str, names)), (*own, *notes), refitted or {})
 
 
 def _row(label: str, cells: Sequence[str], marks: Sequence[str] = ()) -> Row:
@@ -64,9 +92,9 @@ def _fixed_rows(summaries: Sequence[Summary]) -> Iterator[Row]:
     """Two rows per coefficient. Its values are in one unit, so they share their decimals across the models."""
     models = [summary.coefficients.to_dict("index") for summary in summaries]
     for label in dict.fromkeys(label for model in models for label in model):
-        found = [model.get(label, {}) for model in models]
-        pairs = digits.estimates(*([row["estimate"], row["se"]] if row else [] for row in found))
-        marks = [digits.stars(row["p"]) if "p" in row else "" for row in found]
+        rows = [model.get(label, {}) for model in models]
+        pairs = digits.estimates(*([row["estimate"], row["se"]] if row else [] for row in rows))
+        marks = [digits.stars(row["p"]) if "p" in row else "" for row in rows]
         yield _row(str(label), [pair[0] if pair else "" for pair in pairs], marks)
         yield _row("", [f"({pair[1]})" if pair else "" for pair in pairs])
 
@@ -104,12 +132,3 @@ def _numbered(cells: Iterator[tuple[str, str]]) -> dict[str, str]:
 
 def _counts(summary: Summary) -> dict[str, str]:
     return {"Observations": str(summary.nobs)} | {f"Groups: {group}": str(n) for group, n in summary.ngroups.items()}
-
-
-def _criteria(summary: Summary) -> dict[str, str]:
-    criteria = {"logLik": summary.llf, "AIC": summary.aic, "BIC": summary.bic}
-    cells = {"Fit by": summary.method} | {name: digits.rounded(value, 1) for name, value in criteria.items()}
-    if (fit := summary.explained) and fit.df_model:
-        cells["R-squared"] = digits.rounded(fit.rsquared, 3)
-        cells["Adjusted R-squared"] = digits.rounded(fit.rsquared_adj, 3)
-    return cells

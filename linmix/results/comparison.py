@@ -9,7 +9,7 @@ import pandas as pd
 
 from linmix.exceptions import InputError
 from linmix.inference.arguments import check_choice, need_rows
-from linmix.report.side_by_side import SideBySide, side_by_side
+from linmix.report.side_by_side import Criteria, SideBySide, side_by_side
 from linmix.results import Results
 
 
@@ -30,7 +30,7 @@ def _names(caller: str, fits: Sequence[object], names: Sequence[str] | None, few
 
 def compare(
     *fits: Results,
-    method: str = "lrt",
+    method: str | None = None,
     names: Sequence[str] | None = None,
     n: int = 1000,
     seed: Any = None,
@@ -39,15 +39,16 @@ def compare(
 ) -> pd.DataFrame:
     """Order fits of the same data by size, and test each against the one before.
 
-    REML fits are refitted by ML unless all have the same X. The table's corner says which likelihood it shows.
+    The criteria of REML fits are refitted by ML unless all have the same X. The table's corner says which they are.
 
     Parameters
     ----------
     *fits : Results
         Two or more, with the same rows, response and weights.
-    method : {"lrt", "bootstrap"}
-        Where the p-value comes from: a χ² or a mixture of two, and between least-squares fits an F; or the likelihood
-        ratios of responses simulated from the smaller model.
+    method : {None, "lrt", "bootstrap"}
+        By default, fits that differ only in fixed effects get the larger one's F test, under REML, and others a
+        likelihood ratio. "lrt" refers the ratio of the table's likelihoods to a χ² or a mixture of two, and
+        "bootstrap" to the ratios of responses simulated from the smaller model.
     names : list of str, optional
         The rows' labels. By default "model 1" is the first that was given.
     n, seed, executor, progress
@@ -56,7 +57,13 @@ def compare(
     Returns
     -------
     DataFrame
-        `npar`, `aic`, `bic`, `llf`, `deviance`, `statistic`, `df`, `p`, and in words the `test`, or why there is none.
+        `npar`, `aic`, `bic`, `llf`, `deviance`, `statistic`, `df`, `p`, and in words the `test`, or why there is none;
+        then `aicc`, and the Akaike `weight` that it gives each fit.
+
+    References
+    ----------
+    Stram and Lee (1994), Biometrics 50, 1171–1177, for the mixtures.
+    Hurvich and Tsai (1989), Biometrika 76, 297–307, for AICc.
 
     Examples
     --------
@@ -65,23 +72,25 @@ def compare(
     >>> flat = linmix.fit("Reaction ~ (Days | Subject)", data)
     >>> sloped = linmix.fit("Reaction ~ Days + (Days | Subject)", data)
     >>> linmix.compare(flat, sloped)[["npar", "aic", "statistic", "test"]].round(2).tail(1)
-    refitted by ML  npar      aic  statistic     test
-    model 2            6  1763.94      23.54  chi2(1)
+    refitted by ML  npar      aic  statistic               test
+    model 2            6  1763.94      45.85  F(1, 17), by REML
     """
     from linmix.inference.likelihood import compare as comparing
 
     labels = _names("compare", fits, names, 2)
-    check_choice("method", method, ("lrt", "bootstrap"))
+    check_choice("method", method, (None, "lrt", "bootstrap"))
     for fit in fits:
         need_rows(fit._fit.design, "compare")
     simulation = comparing.Simulation(n, seed, executor, progress) if method == "bootstrap" else None
-    return comparing.compare([fit._fit for fit in fits], labels, simulation, progress)
+    default_tester = (lambda fit: Results(fit)._tester()) if method is None else None
+    return comparing.compare([fit._fit for fit in fits], labels, default_tester, simulation, progress)
 
 
 def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | None = None) -> SideBySide:
     """Fits side by side, as a paper shows them: print it, or call `as_text`, `as_html` or `as_latex`.
 
-    REML fits of the same data are refitted by ML unless all have the same X, and a note says so.
+    Estimates, standard errors and tests are each fit's own. Where REML criteria cannot be compared, the
+    log-likelihood, AIC and BIC alone come from a refit by ML, and the table says so.
 
     Parameters
     ----------
@@ -91,6 +100,11 @@ def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | N
         The columns' titles.
     progress : bool, optional
         As in `fit`.
+
+    Returns
+    -------
+    SideBySide
+        A report with a column for each fit.
 
     Examples
     --------
@@ -110,17 +124,18 @@ def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | N
         first = next((first for first in groups if comparing.same_data(given[first]._fit, fit._fit)), name)
         groups.setdefault(first, []).append(name)
     mixed = [group for group in groups.values() if not comparing.share_likelihood([given[name]._fit for name in group])]
-    refitted = {
+    by_ml = {
         name: Results(comparing.by_ml(fit._fit, progress))
         for name, fit in given.items()
-        if fit.reml and any(name in group for group in mixed)
+        if fit._fit.restricted and any(name in group for group in mixed)
     }
-    notes = []
-    if refitted:
+    notes = [f"{name}: The refit by ML did not converge." for name, fit in by_ml.items() if not fit.converged]
+    if by_ml:
         notes.append(
-            f"Refitted by ML: {', '.join(refitted)}. REML criteria can be compared only with each other, and only "
-            "under the same fixed effects."
+            f"Refitted by ML for logLik, AIC and BIC alone: {', '.join(by_ml)}. REML criteria can be compared only "
+            "with each other, and only under the same fixed effects."
         )
     if len(groups) > 1:
         notes.append("Between fits whose rows, responses or weights differ, logLik, AIC and BIC cannot be compared.")
-    return side_by_side([fit.summary() for fit in (given | refitted).values()], labels, notes)
+    criteria = {name: Criteria("ML", fit.llf, fit.aic, fit.bic) for name, fit in by_ml.items()}
+    return side_by_side([fit.summary() for fit in fits], labels, notes, criteria)

@@ -39,7 +39,10 @@ def agree(ours, theirs):
 @pytest.mark.parametrize("case", [c for c in CASES if c["kind"] == "ratios"], ids=lambda case: case["formulas"][-1])
 def test_against_anova(case, load):
     data, weights = load(case["data"]), next(iter(case["weights"]), None)
-    table = linmix.compare(*(linmix.fit(each, data, weights=weights, reml=False) for each in case["formulas"]))
+    table = linmix.compare(
+        *(linmix.fit(each, data, weights=weights, reml=False) for each in case["formulas"]),
+        method="lrt" if "|" in case["formulas"][-1] else None,
+    )
     agree(table, case["table"])
     plain = ~table.test.str.contains("mixture").to_numpy()  # R has no mixtures
     assert table.p[plain].to_numpy() == approx(np.array(case["p"], dtype=float)[plain], rel=1e-4, nan_ok=True)
@@ -53,7 +56,7 @@ def test_against_ranova(case, load):
 @pytest.mark.parametrize(
     ("small", "large", "test"),
     [
-        ("t", "f", "F(2, 132)"),
+        ("t", "f", "chi2(2)"),
         ("t + (1 | id)", "f + (1 | id)", "chi2(2)"),
         ("offset(x) + (1 | id)", "x + (1 | id)", "chi2(1)"),
         ("x + I(2 * x) + (1 | id)", "x + u + (1 | id)", "chi2(1)"),
@@ -67,7 +70,7 @@ def test_against_ranova(case, load):
         ("x + (x | id)", "x + (x + u | id)", "chi2(2), chi2(3) mixture"),
         ("x + (x || id)", "x + (x | id)", "chi2(1)"),
         ("x", "x + (x | id)", "chi2(3), conservative"),
-        ("1 + (1 | id)", "x + (x | id)", "chi2(3), conservative"),
+        ("1 + (1 | id)", "x + (x | id)", "chi2(3)"),
         ("x + cs(0 + f | site)", "x + (0 + f | site)", "chi2(5)"),
         ("x + ar1(0 + f | site)", "x + (f | site)", "chi2(8)"),
         ("x + (1 | site:f)", "x + ar1(0 + f | site)", "chi2(1)"),
@@ -87,14 +90,85 @@ def test_against_ranova(case, load):
 )
 def test_nesting_is_of_spans(small, large, test):
     small, large = fit(small, reml=False), fit(large, reml=False)
-    table = linmix.compare(large, small)
+    table = linmix.compare(large, small, method="lrt")
     assert table.index.tolist() == ["model 2", "model 1"]
     row = table.iloc[1]
     assert row.test == test
-    if test.startswith("chi2"):
-        assert row.statistic == approx(small.deviance - large.deviance, abs=1e-6)
-        dfs = np.array([row.df - ("mixture" in test), row.df])
-        assert row.p == approx(np.where(dfs > 0, special.chdtrc(dfs, row.statistic), 0).mean())
+    assert row.statistic == approx(small.deviance - large.deviance, abs=1e-6)
+    dfs = np.array([row.df - ("mixture" in test), row.df])
+    assert row.p == approx(np.where(dfs > 0, special.chdtrc(dfs, row.statistic), 0).mean())
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "hypothesis"),
+    [
+        ("1", "x + u", "x = 0, u = 0"),
+        ("0", "x", "Intercept = 0, x = 0"),
+        ("0 + x", "x", "Intercept = 0"),
+        ("offset(x)", "x + I(2 * x)", "x = 1"),
+        ("offset(x + u)", "x + u + offset(2 * u)", "x = 1, u = -1"),
+        ("year", "x + arm", "arm[T.b] = 0"),
+        ("I(x + u)", "x + u", "x = u"),
+        ("t", "f", "f[T.2] = 2 * f[T.1], f[T.3] = 3 * f[T.1]"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("random", "options"),
+    [
+        ("", {}),
+        ("", {"sigma": 2}),
+        (" + (x | id) + (1 | rater)", {"weights": "w"}),
+        (" + (1 | id)", {"cov": K}),
+        ("", {"residual": "ar1(t | id)", "variance": "~ u", "weights": "w"}),
+    ],
+    ids=["least squares", "known sigma", "crossed", "relatives", "residual structure"],
+)
+def test_fixed_effects_get_the_f_test_of_the_larger_fit(small, large, hypothesis, random, options):
+    small, large = fit(small + random, DATA.sort_index(), **options), fit(large + random, **options)
+    row, expected = linmix.compare(large, small).iloc[1], large.f_test(hypothesis)
+    assert [row.statistic, row.df, row.p] == approx([expected.F, expected.num_df, expected.p], rel=1e-5)
+    assert row.test.startswith(f"F({expected.num_df:g}, {round(expected.den_df, 1):g})")
+
+
+def varieties():
+    """Forty varieties in three complete blocks, so that ML's residual variance is a third too small."""
+    rng, (variety, block) = np.random.default_rng(0), np.divmod(np.arange(120), 3)
+    return {"y": np.array([-1, 0, 2])[block] + rng.normal(size=120), "variety": variety, "block": block}
+
+
+@pytest.mark.parametrize("reml", [True, False])
+def test_a_variety_trial_gets_the_exact_f_test(reml):
+    fits = [fit(f"{fixed} + (1 | block)", varieties(), reml=reml) for fixed in ("1", "factor(variety)")]
+    exact = fit("factor(variety) + factor(block)", varieties()).anova().loc["factor(variety)"]
+    row = linmix.compare(*fits).iloc[1]
+    assert row.test == "F(39, 78), by REML" and [row.statistic, row.p] == approx([exact.F, exact.p], rel=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"weights": "w", "variance": "~ u"}])
+def test_no_test_in_a_chain_is_changed_by_the_refit_or_by_the_coding(options):
+    rights = "x", "I(1000 * x) + (1 | id)", "x + arm + (1 | id)", "year + C(arm, sum) + (x | id)"
+    fits = [fit(right, **options) for right in rights]
+    table = linmix.compare(*fits)
+    expected = [fits[1].ranova().p.iloc[0], fits[2].pvalues["arm[T.b]"], fits[3].ranova().p.iloc[0]]
+    assert table.p.iloc[1:].tolist() == approx(expected, rel=1e-4, abs=0)
+    assert table.columns.name == "refitted by ML" and table.test.iloc[1:].str.endswith(", by REML").all()
+    assert table.llf.tolist() == approx([fit(right, reml=False, **options).llf for right in rights])
+
+
+def test_aicc_and_akaike_weights():
+    table = linmix.compare(*(fit(right, DATA[:6]) for right in ("1", "x", "x + u + t")))
+    assert (table.aicc - table.aic).tolist() == approx([4, 12, np.inf])
+    assert table.weight.sum() == approx(1) and table.weight.iloc[2] == 0
+    assert 2 * np.log(table.weight.iloc[0] / table.weight.iloc[1]) == approx(table.aicc.diff().iloc[1])
+
+
+def test_the_table_refits_nothing_but_the_criteria():
+    fits = fit("x"), fit("x + arm + (1 | site)")
+    shown = lines(linmix.table(*fits))
+    for label in ("arm[T.b]", "SD site: Intercept"):
+        assert next(line for line in lines(linmix.table(fits[1])) if line.startswith(label)) in shown
+    assert f"({fits[1].bse['arm[T.b]']:.4f})" in shown
+    assert {"Fit by least squares REML", "Criteria by ML ML"} <= set(shown)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +186,7 @@ def test_nesting_is_of_spans(small, large, test):
         (("x", {"sigma": 2}), ("x + (1 | id)", {"sigma": 1})),
     ],
 )
-@pytest.mark.parametrize("method", ["lrt", "bootstrap"])
+@pytest.mark.parametrize("method", [None, "lrt", "bootstrap"])
 def test_models_that_are_not_nested_have_criteria_but_no_p(small, large, method):
     fits = fit(small, reml=False), fit(large, reml=False)
     table = linmix.compare(*fits, method=method)
@@ -210,7 +284,7 @@ def test_the_bootstrap_finds_exact_tests():
 def test_the_bootstrap_draws_structured_errors():
     fits = fit(errors("ar1")), fit(errors("ar1", "x + t"))
     p = linmix.compare(*fits, method="bootstrap", n=300, seed=1).p.iloc[1]
-    assert p == approx(linmix.compare(*fits).p.iloc[1], abs=0.08)
+    assert p == approx(linmix.compare(*fits, method="lrt").p.iloc[1], abs=0.08)
 
 
 @pytest.mark.parametrize(

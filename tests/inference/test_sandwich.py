@@ -30,7 +30,7 @@ def dense_cr2(res, codes, L):
     unit = np.linalg.inv(np.linalg.cholesky(L @ model.cov_beta @ L.T)) @ shares
     pairs = np.einsum("jsn,ktn->jkst", unit @ left, unit)
     variation = (pairs * pairs.mT).sum() + (pairs.trace(0, 2, 3) ** 2).sum()
-    return scores.T @ scores, len(L) * (len(L) + 1) / variation
+    return scores.T @ scores, min(len(L) * (len(L) + 1) / variation, codes.max())
 
 
 def check(res, codes, **options):
@@ -89,16 +89,38 @@ def test_a_leverage_near_one_keeps_its_df():
 def test_cluster_effects_may_be_fixed():
     data = study()
     within = data[["y", "x"]] - data.groupby("g")[["y", "x"]].transform("mean")
-    table = linmix.fit("y ~ x + factor(g)", data).coef_table(robust="CR2", cluster="g")
+    with pytest.warns(UserWarning, match="single cluster"):
+        table = linmix.fit("y ~ x + factor(g)", data).coef_table(robust="CR2", cluster="g")
+    assert table.drop("x").se.isna().all()
     assert_frame_equal(table.loc[["x"]], linmix.fit("y ~ 0 + x", within).coef_table(robust="CR2", cluster=data.g))
 
 
-@pytest.mark.parametrize("robust", ["CR2", "HC3"])
-def test_what_one_cluster_determines_keeps_the_models_error(robust):
+@pytest.mark.parametrize(("robust", "random"), [("CR2", " + (1 | g)"), ("CR2", ""), ("HC3", "")])
+def test_what_rests_on_one_cluster_has_no_robust_test(robust, random):
     data = study()
-    data.loc[0, "arm"] = "alone"
-    res = linmix.fit("y ~ 0 + arm", data)
-    assert res.coef_table(robust=robust).se["arm[alone]"] == approx(res.sigma)
+    data.loc[data.g == 0 if random else 0, "arm"] = "A"  # the reference level
+    res = linmix.fit(f"y ~ arm + x{random}", data)
+    with pytest.warns(UserWarning, match="rests on a single"):
+        table, means = res.coef_table(robust=robust), res.emmeans("arm", robust=robust)
+        pairs, dunnett = means.pairs().table, means.contrast("control", ref="b").table
+        # Neither row is far from robust, but their difference is the contrast with the reference level.
+        joint = res.f_test("x + 0.001 * arm[T.a] = 0, x = 0", robust=robust)
+    assert table[["se", "df", "t", "p"]].drop("x").isna().all(axis=None) and table.loc["x"].notna().all()
+    assert table.estimate.notna().all() and np.isnan(joint.p)
+    assert means.table.lower.isna().tolist() == [True, False, False, False]
+    assert pairs.p.isna().tolist() == [True] * 3 + [False] * 3 and dunnett.p.isna().tolist() == [True, False, False]
+    assert 0 < res.f_test("arm[T.a] = arm[T.b] = arm[T.c]", robust=robust).p < 1
+
+
+def test_robust_df_are_at_most_the_clusters_less_one():
+    data = study(groups=6).assign(cluster=lambda d: d.index % 3)
+    for right in ("x", "x * z * w", "0 + x"):
+        res = linmix.fit(f"y ~ {right}", data)
+        assert (res.coef_table(robust="CR2", cluster=data.cluster).df <= 2).all()
+        assert res.f_test("x = 0", robust="CR2", cluster=data.cluster).den_df <= 2
+    known = linmix.fit("y ~ x", data, sigma=1)
+    assert (known.coef_table(robust="HC3").df == len(data) - 2).all()
+    assert known.f_test("x = 0", robust="HC3").den_df == len(data) - 2
 
 
 def test_hc3_is_the_jackknife():

@@ -25,26 +25,26 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
     groups = {name: codes for name, (codes, _) in problem.groups.items()}
     if model is not None and model.repeats is not None and (coupled := model.coupled()):
         raise InputError(
-            f"CR2 errors are not available where {model.repeats.text} correlates rows in different levels of "
+            f"CR2 standard errors are not available where {model.repeats.text} correlates rows in different levels of "
             f"{factors[min(coupled)]}. Leave out its random terms, or use ddf='kenward-roger' without robust=."
         )
     if cluster is None:
         if not groups:
             return np.arange(design.nobs)
         cluster = min(groups, key=lambda name: groups[name].max())
-    found = groups[cluster] if isinstance(cluster, str) and cluster in groups else _read(design, cluster)
+    cluster_codes = groups[cluster] if isinstance(cluster, str) and cluster in groups else _read(design, cluster)
     name = cluster if isinstance(cluster, str) else "the clusters"
     for group, own in groups.items():
-        if enclosing(own, found) is None:
+        if enclosing(own, cluster_codes) is None:
             what = "random effects" if group in factors else "correlated errors"
             raise InputError(
-                f"CR2 errors need clusters that are independent of each other, but the {what} of "
+                f"CR2 standard errors need clusters that are independent of each other, but the {what} of "
                 f"{group} cross {name}. Pass a cluster= that holds whole levels of every grouping factor, "
                 "or use ddf='kenward-roger' without robust=."
             )
-    if not found.any():
-        raise InputError("CR2 errors need at least two clusters, and cluster= has one value in the rows used.")
-    return found
+    if not cluster_codes.any():
+        raise InputError("CR2 standard errors need at least two clusters, and cluster= has one value in the rows used.")
+    return cluster_codes
 
 
 def _read(design: Design, cluster: Any) -> Ints:

@@ -6,22 +6,24 @@ and X is in the coefficients that have the covariance I.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from linmix.arrays import Floats, Ints
+from linmix.arrays import Flags, Floats, Ints
 from linmix.design.levels import enclosing, ranks
 from linmix.design.table import check_room
 from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
-from linmix.inference.fixed.testers import Exact, Tester
+from linmix.inference.fixed.testers import FTest, Tester
 from linmix.linalg.roots import matrix_roots
 
 LARGEST = 3000  # random effects in one cluster
 _NUMBERS = 2**21  # in the rows that are formed at once
 _EXACT = 1e-9  # a leverage this near one leaves no residual
+_NEGLIGIBLE = 0.01  # the share of an estimate's variance that a robust test may take from the model
 
 
 def _scaled_rows(fit: Fitted) -> Floats:
@@ -32,17 +34,65 @@ def _scaled_rows(fit: Fitted) -> Floats:
     return fit.whiten(scaled.T).T
 
 
-class HC3(Exact):
-    """For independent rows with any variances."""
+class Sandwich(Tester):
+    """A sandwich covariance, with no test of an estimate that rests on a single cluster.
+
+    What one cluster alone determines leaves no trace in the residuals, so its variance has no robust estimate.
+    `_unseen` (p, p) is that part of the model's covariance I.
+    """
+
+    _unit: str  # what a message calls a cluster
+    _unseen: Floats
+
+    def _is_robust(self, L: Floats) -> Flags:
+        """(c,): whether the residuals bear on all but a negligible share of each row's variance."""
+        rows = L @ self.root.T
+        return ((rows @ self._unseen) * rows).sum(1) <= _NEGLIGIBLE * (rows * rows).sum(1)
+
+    def _warn(self) -> None:
+        warnings.warn(
+            f"NaN marks an estimate that has no robust standard error or test, because it rests on a single "
+            f"{self._unit}, whose residuals say nothing of its variance. This happens where a level of a factor, "
+            f"perhaps the reference level, occurs in one {self._unit} only. Merge or drop that level, or leave out "
+            "robust= for these estimates.",
+            stacklevel=2,
+        )
+
+    def se(self, L: Floats) -> Floats:
+        is_robust = self._is_robust(L)
+        if not is_robust.all():
+            self._warn()
+        return np.where(is_robust, super().se(L), np.nan)
+
+    def f_test(self, L: Floats, values: Floats | None = None) -> FTest:
+        """There is no test if any combination of the rows rests on a single cluster."""
+        columns = np.linalg.qr(self.root @ L.T)[0]
+        if (np.linalg.eigvalsh(columns.T @ self._unseen @ columns) > _NEGLIGIBLE).any():
+            self._warn()
+            return FTest(len(L), np.nan, np.nan, np.nan)
+        return super().f_test(L, values)
+
+
+class HC3(Sandwich):
+    """For independent rows with any variances, on n − p df."""
+
+    _unit = "row"
 
     def __init__(self, fit: Fitted) -> None:
         super().__init__(fit)
         scaled = _scaled_rows(fit)
         X, residuals = scaled[:, :-1], scaled[:, -1]
         left = 1 - (X * X).sum(1)
-        # A row that is fitted exactly says nothing of its own variance, and gets the model's.
-        scores = X * np.divide(residuals, left, out=np.ones(len(left)), where=left > _EXACT)[:, None]
-        self.adjusted = scores.T @ scores
+        seen = left > _EXACT
+        scores = X[seen] * (residuals[seen] / left[seen])[:, None]
+        self._unseen, self._df = X[~seen].T @ X[~seen], float(len(X) - fit.p)
+        self.adjusted = scores.T @ scores + self._unseen
+
+    def df(self, L: Floats) -> Floats:
+        return np.where(self._is_robust(L), self._df, np.nan)
+
+    def _joint(self, L: Floats, values: Floats) -> tuple[float, float]:
+        return self._wald(L, values)[0], self._df
 
 
 class _Batch(NamedTuple):
@@ -52,8 +102,10 @@ class _Batch(NamedTuple):
     adjusted: Floats  # (clusters, r, p): a cluster's share of the estimates is adjustedᵀ residuals
 
 
-class CR2(Tester):
+class CR2(Sandwich):
     """For independent clusters, `codes` (n,), with any covariances within them."""
+
+    _unit = "cluster"
 
     def __init__(self, fit: Fitted, codes: Ints) -> None:
         super().__init__(fit)
@@ -64,16 +116,17 @@ class CR2(Tester):
             self._batches.append(batch)
             meat += scores.T @ scores
             self._unseen += unseen.T @ unseen
-        # What one cluster alone determines leaves no trace in the residuals, and keeps the model's variance.
         self.adjusted = meat + self._unseen
 
     def df(self, L: Floats) -> Floats:
-        rows = L @ self.root.T
-        return np.array([2 / self._variation(row[None] / np.linalg.norm(row)) if row.any() else np.inf for row in rows])
+        rows, df = L @ self.root.T, np.where(self._is_robust(L), self._count - 1.0, np.nan)
+        for i in np.flatnonzero(rows.any(1) & ~np.isnan(df)):
+            df[i] = self._wishart_df(rows[i, None] / np.linalg.norm(rows[i]))
+        return df
 
     def _joint(self, L: Floats, values: Floats) -> tuple[float, float]:
         q = len(L)
-        nu = q * (q + 1) / self._variation(np.linalg.qr(self.root @ L.T)[0].T) if q < self._count else 0
+        nu = self._wishart_df(np.linalg.qr(self.root @ L.T)[0].T) if q < self._count else 0
         if nu <= q - 1:
             raise InputError(
                 f"The {self._count:,} clusters are too few, or too unlike each other, for a robust test of {q} rows at "
@@ -81,14 +134,18 @@ class CR2(Tester):
             )
         return self._wald(L, values)[0] * (nu - q + 1) / nu, nu - q + 1
 
-    def _variation(self, rows: Floats) -> float:
-        """The summed variances, under the model, of the entries of the robust covariance of orthonormal `rows`."""
-        total, shares = _wishart(rows @ self._unseen @ rows.T) / (self._count - 1), []
+    def _wishart_df(self, rows: Floats) -> float:
+        """The df of the Wishart matrix that varies as much as the robust covariance of the orthonormal `rows`.
+
+        They are at most the clusters less one.
+        """
+        total, shares = 0.0, []
         for X, adjusted in self._batches:
             weights = (adjusted.reshape(-1, X.shape[2]) @ rows.T).reshape(*X.shape[:2], -1).mT
             shares.append(weights @ X)
             total += _wishart(weights @ weights.mT - shares[-1] @ shares[-1].mT)
-        return total + _between(np.concatenate(shares))
+        total += _between(np.concatenate(shares))
+        return min(len(rows) * (len(rows) + 1) / total, self._count - 1.0)
 
 
 def _between(shares: Floats) -> float:
@@ -153,7 +210,7 @@ def _cluster_rows(fit: Fitted, codes: Ints) -> Iterator[Floats]:
     if widths.max() > LARGEST:
         raise InputError(
             f"CR2 takes at most {LARGEST:,} random effects in a cluster, and the largest has {widths.max():,}. "
-            "Leave the inner random terms out: robust errors allow for any correlation within a cluster."
+            "Leave the inner random terms out: robust standard errors allow for any correlation within a cluster."
         )
     scaled = _scaled_rows(fit)
     sizes, order = np.bincount(codes), np.argsort(codes, kind="stable")
@@ -164,14 +221,14 @@ def _cluster_rows(fit: Fitted, codes: Ints) -> Iterator[Floats]:
         height, width = sizes[alike].max(), widths[alike].max() + fit.p + 1
         count, step = max(1, _NUMBERS // (height * width)), max(_NUMBERS // width, 2 * width)
         for chosen in np.split(alike, range(count, len(alike), count)):
-            found = np.empty((len(chosen), 0, width))
+            stacked = np.empty((len(chosen), 0, width))
             for top in range(0, height, step):
                 block = np.zeros((len(chosen), min(step, height - top), width))
                 cluster, place = np.nonzero(top + np.arange(block.shape[1]) < sizes[chosen, None])
                 at = order[starts[chosen][cluster] + top + place]
                 block[cluster[:, None], place[:, None], columns[at]] = values[at]
                 block[cluster, place, -fit.p - 1 :] = scaled[at]
-                found = np.concatenate([found, block], axis=1)
-                if found.shape[1] > width:
-                    found = np.asarray(np.linalg.qr(found, mode="r"))
-            yield found
+                stacked = np.concatenate([stacked, block], axis=1)
+                if stacked.shape[1] > width:
+                    stacked = np.asarray(np.linalg.qr(stacked, mode="r"))
+            yield stacked

@@ -15,8 +15,9 @@ import scipy
 from linmix.arrays import Floats
 from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
+from linmix.inference.fixed.testers import Tester, estimates
 from linmix.inference.likelihood.likelihood_ratio import TIE, Test, chi_square_test, free_parameters
-from linmix.inference.likelihood.nesting import Order, nested, row_order, same_columns
+from linmix.inference.likelihood.nesting import Order, nested, restriction, row_order, same_columns
 from linmix.inference.simulation.batch import Fits, fit_batch
 from linmix.inference.simulation.simulate import Draws, Truth, plan_draws
 from linmix.linalg.threads import one_thread
@@ -56,6 +57,10 @@ def by_ml(fit: Fitted, progress: bool | None) -> Fitted:
     return Fitted.of(fit.problem, False, progress) if fit.restricted else fit
 
 
+def _by_reml(fit: Fitted, progress: bool | None) -> Fitted:
+    return fit if fit.reml else Fitted.of(fit.problem, True, progress)
+
+
 @dataclass(frozen=True)
 class Simulation:
     """The user's options for a parametric bootstrap."""
@@ -84,41 +89,60 @@ def _deviances(fits: Fits) -> list[Floats]:
 def _ratios(truth: Truth, large: Fitted, order: Order, draws: Draws) -> Floats:
     responses, deviances = truth.draw(draws), np.full((2, len(draws)), np.nan)
     for row, like, at in zip(deviances, (truth.like, large), (slice(None), order), strict=True):
-        found = fit_batch(like, responses[:, at], _deviances)
-        if found.values:
-            row[found.fitted[found.converged]] = found.values[0][found.converged]
+        batch = fit_batch(like, responses[:, at], _deviances)
+        if batch.values:
+            row[batch.fitted[batch.converged]] = batch.values[0][batch.converged]
     ratios = deviances[0] - deviances[1]
     return ratios[~np.isnan(ratios)]
 
 
 @one_thread()
 def compare(
-    fits: Sequence[Fitted], names: Sequence[str], simulation: Simulation | None, progress: bool | None
+    fits: Sequence[Fitted],
+    names: Sequence[str],
+    default_tester: Callable[[Fitted], Tester] | None,
+    simulation: Simulation | None,
+    progress: bool | None,
 ) -> pd.DataFrame:
-    """The table of `linmix.compare`."""
+    """The table of `linmix.compare`. Without `default_tester`, every test is a ratio of the table's likelihoods."""
     for fit, name in zip(fits[1:], names[1:], strict=True):
         row_order(fits[0], fit, f"The fits {names[0]!r} and {name!r}")
-    heading = "REML" if fits[0].restricted else "ML"
+    shown, heading = fits, "REML" if fits[0].restricted else "ML"  # the fits whose criteria the table shows
     if not share_likelihood(fits):
-        fits, heading = [by_ml(fit, progress) for fit in fits], "refitted by ML"
-    by_size = sorted(range(len(fits)), key=lambda i: free_parameters(fits[i]))
-    fits = [fits[i] for i in by_size]
+        shown, heading = [by_ml(fit, progress) for fit in fits], "refitted by ML"
+    by_size = sorted(range(len(fits)), key=lambda i: free_parameters(shown[i]))
+    fits, shown = [fits[i] for i in by_size], [shown[i] for i in by_size]
     orders = [row_order(*pair) for pair in pairwise(fits)]
     losses = [nested(*pair, order) for pair, order in zip(pairwise(fits), orders, strict=True)]
     tests = [Test()]
-    for i, (small, large) in enumerate(pairwise(fits)):
+    for i, (small, large) in enumerate(pairwise(shown)):
+        df = free_parameters(large) - free_parameters(small)
         if (lost := losses[i]) is None:
             test = Test(test="none: not nested")
-        elif free_parameters(small) == free_parameters(large):
+        elif not df:
             test = Test(test="none: as many parameters")
-        elif simulation is None and small.problem.least_squares and large.problem.least_squares:
-            test = _f_test(small, large, _largest(fits[i + 1 :], losses[i + 1 :]))
+        elif default_tester and small.problem.least_squares and large.problem.least_squares:
+            test = _least_squares_f_test(small, large, _largest(fits[i + 1 :], losses[i + 1 :]))
+        elif default_tester and df == large.p - small.p:
+            # ML variances are too small by a factor of about (n − p)/n, which would inflate the F as much.
+            test = _wald_f_test(small, default_tester(_by_reml(fits[i + 1], progress)), orders[i])
+        elif default_tester and small.p == large.p and fits[i + 1].restricted and heading != "REML":
+            test = _restricted_ratio_test(_by_reml(fits[i], progress), fits[i + 1], lost)
         else:
             test = chi_square_test(small, large, small.deviance - large.deviance, lost)
             if simulation is not None and not np.isnan(test.statistic):
                 test = simulation.test(small, large, orders[i], test)
         tests.append(test)
-    return tabulate([names[i] for i in by_size], fits, lambda fit: fit.deviance, tests, heading)
+    table = tabulate([names[i] for i in by_size], shown, lambda fit: fit.deviance, tests, heading)
+    return _with_akaike_weights(table, fits[0].design.nobs)
+
+
+def _with_akaike_weights(table: pd.DataFrame, nobs: int) -> pd.DataFrame:
+    """Add Hurvich and Tsai's corrected AIC, and each model's share of the sum of exp(−AICc/2)."""
+    spare = nobs - table["npar"] - 1
+    aicc = (table["aic"] + 2 * table["npar"] * (table["npar"] + 1) / spare).where(spare > 0, np.inf)
+    support = np.exp((aicc.min() - aicc) / 2)
+    return table.assign(aicc=aicc, weight=support / support.sum())
 
 
 def tabulate(
@@ -141,8 +165,26 @@ def _largest(fits: Sequence[Fitted], losses: Sequence[list[int] | None]) -> Fitt
     return largest
 
 
-def _f_test(small: Fitted, large: Fitted, largest: Fitted) -> Test:
-    """As in R's anova, the error variance is that of the largest model."""
+def _least_squares_f_test(small: Fitted, large: Fitted, largest: Fitted) -> Test:
+    """As in R's anova, the residual variance is that of the largest model."""
     df, den_df = large.p - small.p, largest.state.df
     statistic = max(float(small.state.rss[0] - large.state.rss[0]), 0) / df / largest.scale
     return Test(statistic, df, scipy.special.fdtrc(df, den_df, statistic), f"F({df}, {den_df})")
+
+
+def _wald_f_test(small: Fitted, tester: Tester, order: Order) -> Test:
+    """The F test, in the larger fit that `tester` belongs to, of the fixed effects that `small` lacks."""
+    L, null = restriction(small, tester.fit, order)
+    test = tester.f_test(L, estimates(tester.fit.state, L)[0] - null)
+    den_df = np.format_float_positional(test.den_df, 1, trim="-")
+    return Test(test.F, test.num_df, test.p, f"F({test.num_df}, {den_df}), by REML")
+
+
+def _restricted_ratio_test(small: Fitted, large: Fitted, lost: Sequence[int]) -> Test:
+    """Test variance parameters by REML, between fits whose X have the same span.
+
+    Less log|XᵀWX|, the REML criterion does not depend on the units or coding of X.
+    """
+    small_criterion, large_criterion = (float(fit.state.value[0]) - fit.basis.logdet for fit in (small, large))
+    test = chi_square_test(small, large, small_criterion - large_criterion, lost)
+    return test._replace(test=f"{test.test}, by REML")

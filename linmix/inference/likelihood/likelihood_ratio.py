@@ -45,4 +45,6 @@ def chi_square_test(small: Fitted, large: Fitted, gain: float, lost: Sequence[in
         if df == 1 or (is_unstructured and sum(lost) == 1 and df == structure.size):
             fewer = scipy.special.chdtrc(df - 1, gain) if df > 1 else gain == 0
             return Test(gain, df, (fewer + scipy.special.chdtrc(df, gain)) / 2, f"chi2({df - 1}), chi2({df}) mixture")
-    return Test(gain, df, scipy.special.chdtrc(df, gain), f"chi2({df})" + ", conservative" * bool(on_boundary))
+    # A boundary makes the χ² conservative, but for fixed effects it is liberal: with both, it may be either.
+    is_conservative = bool(on_boundary) and small.p == large.p
+    return Test(gain, df, scipy.special.chdtrc(df, gain), f"chi2({df})" + ", conservative" * is_conservative)

@@ -18,6 +18,7 @@ from linmix.inference.fitted import Fitted
 Order = Ints | slice
 
 EXACT = 1e-8  # the relative error within which one covariance matrix is another
+_BLOCK = 64  # columns of length n that are formed at once
 
 
 def _alike(first: Floats, second: Floats) -> bool:
@@ -36,8 +37,8 @@ def row_order(first: Fitted, other: Fitted, names: str = "The fits") -> Order:
         raise InputError(f"{names} use different rows, though as many. {advice}")
     orders: list[Order] = [slice(None)]
     if not mine.equals(theirs) and mine.is_unique and theirs.is_unique and mine.nlevels == theirs.nlevels:
-        found = mine.get_indexer(theirs)
-        orders = [found, *orders] if found.min() >= 0 else orders
+        matched = mine.get_indexer(theirs)
+        orders = [matched, *orders] if matched.min() >= 0 else orders
     orders = [order for order in orders if _alike(a.response[order], b.response)]
     if not orders and _alike(np.sort(a.response), np.sort(b.response)):
         raise InputError(f"{names} have their rows in different orders, and no index to match them by. Use one frame.")
@@ -74,6 +75,22 @@ def _means_nested(small: Fitted, large: Fitted, order: Order) -> bool:
     beyond, sizes = ((each * weigh(rows, each)).sum(1) for each in (left, means))
     # An offset is judged by its own size or by the noise. A column is like any in the orthonormal Q.
     return bool((beyond <= 1e-12 * np.r_[1, 1, large.scale] + 1e-20 * sizes).all())
+
+
+def restriction(small: Fitted, large: Fitted, order: Order) -> tuple[Floats, Floats]:
+    """The hypothesis Lγ = c under which the means of `large` are those that the nested `small` can have.
+
+    Returns the orthonormal rows L (large.p − small.p, large.p) and c, for the larger fit's coefficients γ.
+    """
+    rows = large.design.rows
+
+    def coefficients(means: Floats) -> Floats:
+        return large.basis.fixed.T @ rows.X.project(weigh(rows, means.T).T)
+
+    blocks = np.split(small.basis.fixed, range(_BLOCK, small.p, _BLOCK), axis=1)
+    shared = np.hstack([coefficients((small.design.rows.X @ block)[order]) for block in blocks])
+    L = np.linalg.qr(shared, mode="complete")[0][:, small.p :].T
+    return L, L @ coefficients((_offset(small)[order] - _offset(large))[:, None])[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,8 +187,8 @@ def _imitate(target: Floats, sketch: _Sketch, scale: float | None, starts: list[
     """Parameters at which the `sketch` times `scale`, or else times any number, is the `target`; None if none are."""
 
     def miss(phi: Floats) -> Floats:
-        found = sketch(phi)
-        return (found * (scale or found @ target / (found @ found)) - target) / np.linalg.norm(target)
+        sketched = sketch(phi)
+        return (sketched * (scale or sketched @ target / (sketched @ sketched)) - target) / np.linalg.norm(target)
 
     for phi in starts:
         if len(phi) and np.linalg.norm(miss(phi)) > EXACT:
