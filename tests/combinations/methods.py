@@ -136,10 +136,9 @@ def ranova(c):
 @check
 def compare(c):
     larger = c.fit(f"{c.fixed} + t")
-    found = linmix.compare(c.res, larger).iloc[1]
-    if c.least_squares:
-        close(found.p, larger.pvalues["t"])
-    else:
+    close(linmix.compare(c.res, larger).p.iloc[1], c.fit(f"{c.fixed} + t", reml=True).pvalues["t"], 1e-4)
+    if not c.least_squares:
+        found = linmix.compare(c.res, larger, method="lrt").iloc[1]
         close([found.statistic, found.df], [c.ml.deviance - c.fit(f"{c.fixed} + t", reml=False).deviance, 1], 1e-4)
 
 
