@@ -53,3 +53,10 @@ def test_a_category_emptied_by_dropped_rows_has_no_column_level_or_blup():
     assert res.ngroups == {"g": 6}
     assert res.blups().level.tolist() == [f"g{i}" for i in range(2, 8)]
     assert res.emmeans("c").table.index.tolist() == ["c1", "c2", "c3"]
+
+
+@pytest.mark.parametrize("options", [{"residual": "ar1(Days | Subject)"}, {"variance": "~ Days"}])
+def test_slopes_beside_a_residual_structure_are_judged_alike(options):
+    data = linmix.datasets.load("sleepstudy").assign(age=np.arange(180) // 10)
+    assert "slope of its own" not in notes(fit("Reaction ~ Days + (Days | Subject)", data, **options))
+    assert "slope of its own on 'age'" in notes(fit("Reaction ~ Days + (age | Subject)", data, **options))

@@ -44,7 +44,7 @@ def _constant_slopes(fit: Fitted, t: int) -> list[str]:
     term, layout = fit.recipe.random[t], fit.layout
     if term.structure != "us" or term.names[0] != "Intercept" or len(term.names) == 1 or term.factor in layout.related:
         return []
-    own = fit.state.products.own[term.factor][layout.columns[t], layout.columns[t]]  # (k, k, m)
+    own = fit.criterion.products.own[term.factor][layout.columns[t], layout.columns[t]]  # (k, k, m)
     within = (own[1:, 1:] - own[1:, :1] * own[:1, 1:] / own[0, 0]).sum(2)
     spreads, directions = np.linalg.eigh(within)
     shares = np.abs(fit.basis.random[t][1:, 1:] @ directions[:, spreads < 1e-12 * fit.design.nobs]).sum(1)
