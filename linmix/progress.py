@@ -15,7 +15,7 @@ class Progress:
     """Call it to count steps, inside a `with` block.
 
     `show` is the user's `progress=`: True for a bar at once, False for none, and None for one that appears after two
-    seconds in a terminal or a notebook.
+    seconds in a terminal or a notebook. Without a standard error stream, as under pythonw, there is never a bar.
     """
 
     def __init__(self, show: bool | None, title: str, unit: str, total: int | None = None) -> None:
@@ -30,12 +30,12 @@ class Progress:
         self._count += steps
         if self._bar is not None:
             self._bar.update(steps)
-        elif self._show is not False and time.monotonic() >= self._due:
+        elif self._show is not False and sys.stderr is not None and time.monotonic() >= self._due:
             from tqdm import tqdm
 
             # With `disable=None` tqdm draws only on a terminal, which a notebook's output is not.
-            wanted = self._show or "ipykernel" in sys.modules
-            self._bar = tqdm(initial=self._count, leave=False, disable=False if wanted else None, **self._options)  # type: ignore[call-overload]
+            forced = self._show or "ipykernel" in sys.modules
+            self._bar = tqdm(initial=self._count, leave=False, disable=False if forced else None, **self._options)  # type: ignore[call-overload]
 
     def __enter__(self) -> Self:
         return self

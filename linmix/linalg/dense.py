@@ -6,14 +6,12 @@ LAPACK is handed transposed views, so that its upper triangle is our lower one a
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from linmix.arrays import Floats
 from linmix.linalg.blocks import invert_roots
-from linmix.linalg.threads import threads_for
+from linmix.linalg.threads import one_thread, threads_for
 
 LARGE = 256
 
@@ -23,13 +21,14 @@ def _factor(matrix: Floats) -> None:
         matrix[...] = np.nan
 
 
+@one_thread()
 def inverse_root(matrices: Floats) -> Floats:
     """L⁻¹ for each LLᵀ. The input may be overwritten."""
     count, size, _ = matrices.shape
     if count > 4 * size and size <= 12:
         return np.ascontiguousarray(invert_roots(matrices.transpose(1, 2, 0).copy()[None])[0].transpose(2, 0, 1))
     matrices = np.ascontiguousarray(matrices)
-    with threads_for(size**3) if size > 32 else nullcontext():
+    with threads_for(size**3):
         for matrix in matrices:
             _factor(matrix)
             lapack.dtrtri(matrix.T, overwrite_c=True)
@@ -63,6 +62,7 @@ class SmallRoot:
 class LargeRoot:
     """The same from L itself, which is a third of the work where the inverse is not asked for."""
 
+    @one_thread()
     def __init__(self, matrices: Floats) -> None:
         self._roots = np.ascontiguousarray(matrices)
         with threads_for(matrices.shape[1] ** 3 / 3):
@@ -70,6 +70,7 @@ class LargeRoot:
                 _factor(matrix)
         self.logdet = 2 * log_diagonal(self._roots).sum(1)
 
+    @one_thread()
     def _solve(self, rows: Floats, transposed: bool) -> Floats:
         pairs = zip(self._roots, rows, strict=True)
         if not rows.size:
@@ -83,6 +84,7 @@ class LargeRoot:
     def backward(self, rows: Floats) -> Floats:
         return self._solve(rows, False)
 
+    @one_thread()
     def inverse(self, whole: bool) -> Floats:
         inverses = self._roots.copy()
         with threads_for(inverses.shape[1] ** 3):
@@ -101,6 +103,7 @@ def cholesky(matrices: Floats) -> SmallRoot | LargeRoot:
     return (SmallRoot if matrices.shape[1] <= LARGE else LargeRoot)(matrices)
 
 
+@one_thread()
 def lower_gram(rows: Floats) -> Floats:
     """rowsᵀ @ rows for each of a batch, of which only the lower triangle can be relied on."""
     if rows.shape[2] <= LARGE:
@@ -109,6 +112,7 @@ def lower_gram(rows: Floats) -> Floats:
         return _stack([blas.dsyrk(1.0, each.T).T for each in rows])
 
 
+@one_thread()
 def times_lower(rows: Floats, lower: Floats) -> Floats:
     """rows @ S for each of a batch of symmetric S, which are given with zeros above their diagonals."""
     if rows.shape[1] <= LARGE:
