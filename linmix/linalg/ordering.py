@@ -96,13 +96,22 @@ def analyse(rows: Ints, columns: Ints, size: int, factors: Sequence[int]) -> Tre
 
 
 def _fill_reducing(rows: Ints, columns: Ints, size: int) -> Ints:
-    """Each unknown's place in a nested dissection order."""
-    import pymetis
+    """Each unknown's place in an approximate minimum degree order.
 
-    apart = rows != columns
-    half = sparse.csr_array((np.ones(apart.sum(), dtype=bool), (rows[apart], columns[apart])), shape=(size, size))
-    graph = half + half.T
-    return np.array(pymetis.nested_dissection(pymetis.CSRAdjacency(graph.indptr, graph.indices))[1], dtype=np.intp)
+    As in SYMAMD, that is the COLAMD order of the graph's incidence matrix, which has a row for each edge. SciPy offers
+    COLAMD only within an LU factorisation. With the incidence matrix under an identity, and with entries so small that
+    the incomplete factorisation drops them, that costs next to nothing.
+    """
+    from scipy.sparse.linalg import spilu
+
+    late, early = np.maximum(rows, columns), np.minimum(rows, columns)
+    graph = sparse.csr_array((late > early, (late, early)), shape=(size, size))  # each edge once
+    ends = np.concatenate(graph.nonzero())
+    edges = np.arange(size, total := size + len(ends) // 2)
+    at = np.tile(edges, 2).astype(np.int32), ends.astype(np.int32)
+    matrix = sparse.eye_array(total, format="csc") + sparse.csc_array((np.full(len(ends), 1e-30), at), (total, total))
+    lu = spilu(matrix, drop_tol=1, fill_factor=1, permc_spec="COLAMD", diag_pivot_thresh=0, panel_size=1)
+    return lu.perm_c[:size].argsort().argsort()
 
 
 def _parents(rows: Ints, columns: Ints, size: int) -> list[int]:
