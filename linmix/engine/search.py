@@ -145,6 +145,15 @@ def optimum(criterion: Criterion, source: Source, tick: Tick = lambda: None) -> 
     return Optimum(criterion, phi, last[0], bool(converged[0]), flat, zero)
 
 
+def local_optima(criterion: Criterion, phi: Floats, tick: Tick) -> Floats:
+    """(optima, P): the distinct optima of the one response that any start leads to, `phi` (1, P) among them."""
+    starts = np.vstack([phi, first_start(criterion), *further_starts(criterion, phi)])
+    minima = _descend(criterion, starts, np.zeros(len(starts), dtype=np.intp), tick)
+    order = minima.value.argsort()
+    order = order[(minima.converged & ~criterion.degenerate(minima.phi))[order]]
+    return minima.phi[order[np.diff(minima.value[order], prepend=-np.inf) > 1e-4]]
+
+
 def _noiseless(criterion: Criterion, phi: Floats, state: State) -> bool:
     """Whether the criterion has a finite optimum at σ = 0. Refuses one that has no bound there, or is too near."""
     layout = criterion.products.layout

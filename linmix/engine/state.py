@@ -64,7 +64,10 @@ class State:
         return state
 
     def holding(self, L: Floats, values: Floats) -> tuple[Self, Floats]:
-        """As `at_scale`, for ML where each row of `L` (B, p) times γ is held at its value; and ∂ value / ∂ `values`."""
+        """As `at_scale`, where each row of `L` (B, p) times γ is held at its value; and ∂ value / ∂ `values`.
+
+        The value gains (Lγ − Lγ̂)² / Var(Lγ̂). Under REML its determinant is still that of all the fixed effects.
+        """
         axis = (self.cov_root @ L[..., None])[..., 0]
         spread = np.linalg.norm(axis, axis=1)
         axis = axis / spread[:, None]
@@ -73,7 +76,7 @@ class State:
         state, along = copy.copy(self), axis[:, None] @ self._root[:, :-1]
         state._pivot, state.rss = self._pivot + miss**2, self.rss + miss**2
         last = (self.sweep[:, -1:] + miss[:, None, None] * along) / np.sqrt(state._pivot)[:, None, None]
-        state._root = np.concatenate([self._root[:, :-1] - axis[..., None] * along, last], axis=1)
+        state._root = np.concatenate([self._root[:, :-1] - (not self.reml) * axis[..., None] * along, last], axis=1)
         state._take_scale(None if self.profiled else self.scale)
         return state, -2 * miss / (spread * state.scale)
 

@@ -1,13 +1,13 @@
-"""The largest value of a function where a deviance stays below a cutoff, for a batch of functions.
+"""The least and the greatest value of each of some target functions, where a deviance is at most a cutoff.
 
-That is one end of a profile interval. It is found by an augmented Lagrangian, which never strays far from the
-confidence region, needs no way to hold the function constant, and treats an end on the boundary like any other.
+Those are the bounds of profile intervals. They are found by an augmented Lagrangian, which never strays far from the
+confidence region, needs no way to hold a target constant, and treats a bound on the boundary like any other.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,130 +18,143 @@ from linmix.optimize.trust_region import Local, minimise
 ROUNDS, STEPS = 20, 80
 NARROWING = 3.0  # of the penalty's margin, from one round to the next
 
+Deviance = Callable[[Floats, Ints], Local]  # less its minimum, at points x (B, P) that are each for one target (B,)
 
-class Goal(NamedTuple):
-    """A function to be made large, on a scale where it has no units and the deviance grows at least linearly."""
 
+class Derivatives(NamedTuple):
     value: Floats  # (B,)
     gradient: Floats  # (B, P)
     hessian: Floats  # (B, P, P)
 
 
-class Region(Protocol):
-    """Points x (B, P), each for one of the `members` (B,) of the batch."""
+class Bounds(NamedTuple):
+    """Arrays (targets, 2), for the lower and the upper bounds."""
 
-    def deviance(self, x: Floats, members: Ints) -> Local:
-        """The deviance less its minimum."""
-        ...
-
-    def goal(self, x: Floats, members: Ints) -> Goal: ...
-
-
-class Extremes(NamedTuple):
-    x: Floats  # (B, P)
-    value: Floats  # (B,): the goal's, carried on to where the deviance is exactly the cutoff
-    inside: Flags  # (B,): the goal can grow no further, although the deviance is below the cutoff
-    converged: Flags  # (B,)
+    x: Floats  # (targets, 2, P): where they are reached
+    value: Floats  # the target's, extrapolated to where the deviance is exactly the cutoff
+    inside: Flags  # the target can go no further, although the deviance is below the cutoff
+    converged: Flags
 
 
-def first_guess(region: Region, x: Floats, here: Local, members: Ints, cutoff: float) -> tuple[Floats, Floats]:
-    """The extremes, were the goals linear and the deviance quadratic about `x`, where it is `here`.
+class Target(Protocol):
+    """`count` functions of x, transformed so that they have no units and the deviance grows at least linearly."""
 
-    Also their prices (B,): the slopes of the profiles there, in deviance per unit of the goal.
-    """
-    units = here.units
-    curvatures, axes = np.linalg.eigh(here.hessian * units[:, None] * units[:, :, None])
-    slopes = ((region.goal(x, members).gradient * units)[:, None] @ axes)[:, 0]
-    reach = slopes / np.maximum(curvatures, 2 * cutoff)  # so that no step is longer than a unit
-    prices = np.sqrt(2 * cutoff / np.maximum((reach * slopes).sum(1), 1e-12))
-    return x + prices[:, None] * (axes @ reach[..., None])[..., 0] * units, prices
+    count: int
+
+    def __call__(self, x: Floats, targets: Ints) -> Derivatives: ...
+
+    def bounds(self, transformed: Bounds) -> Floats:
+        """(targets, 2): the bounds on the original scale."""
 
 
-def extremes(
-    region: Region,
-    start: Floats,
-    home: Floats,
-    prices: Floats,
-    members: Ints,
+def profile_bounds(
+    deviance: Deviance,
+    target: Target,
+    centres: Floats,
+    others: Floats,
     cutoff: float,
     tolerance: float,
     tick: Callable[[], object],
-) -> Extremes:
-    """Climb from each row of `start`, or failing that from `home` (P,), which is well within the region.
+) -> Bounds:
+    """Search for each bound from several starts, and keep the furthest. `tolerance` is a share of the `cutoff`.
 
-    `tolerance` is in deviance, as a share of the cutoff.
+    Starts come in blocks of rows, with a row for the lower and then the upper bound of each target. `centres` has a
+    block in each known lobe of the region, the first near the optimum. The blocks of `others` may lie anywhere.
     """
-    x, todo, near = start.copy(), np.arange(len(start)), np.sqrt(tolerance) * cutoff
-    merit = _Merit(region, members, region.goal(x, members).value, prices.copy(), cutoff, cutoff / 2)
-    ends, inside, converged = np.zeros(len(x)), np.zeros(len(x), dtype=bool), np.zeros(len(x), dtype=bool)
-    deviance, excess = region.deviance(x, members), np.full(len(x), np.inf)
-    for attempt in range(ROUNDS):
-        found = minimise(merit, x[todo], merit.of(deviance, x[todo], todo), todo, tolerance * cutoff, tick, STEPS)
-        x[todo] = found.phi + found.step
-        deviance = region.deviance(x[todo], members[todo])
-        harmed = ~(merit.of(deviance, x[todo], todo).value <= found.value + tolerance * cutoff)
-        _move(region, x, deviance, members, todo, harmed, found.phi[harmed])
+    count = 2 * target.count
+    targets, signs = np.arange(count) // 2, np.resize([-1.0, 1.0], count)
+    local = Local(*(each.repeat(2, 0) for each in deviance(centres[::2], np.resize(targets, len(centres))[::2])))
 
-        value, over = region.goal(x[todo], members[todo]).value, deviance.value - cutoff
-        pressure = merit.pressure(deviance.value)
-        crossed = (np.abs(over) < near) & (found.converged | (attempt > 8))
-        inside[todo] = (pressure < 0.01) & (np.abs(value - merit.origins[todo]) < 1e-6) & (attempt > 0)
-        merit.prices[todo] /= np.clip(np.nan_to_num(pressure, nan=1), 0.1, 10)
-        merit.origins[todo], ends[todo] = value, value - np.where(crossed, over / merit.prices[todo], 0)
-        converged[todo] = crossed | inside[todo]
+    # The first start is exact for a linear target and a quadratic deviance, but is never more than a unit away.
+    units = local.units[:count]
+    curvatures, axes = np.linalg.eigh(local.hessian[:count] * units[:, None] * units[:, :, None])
+    slopes = ((signs[:, None] * target(centres[:count], targets).gradient * units)[:, None] @ axes)[:, 0]
+    step = slopes / np.maximum(curvatures, 2 * cutoff)
+    weights = np.sqrt(2 * cutoff / np.maximum((step * slopes).sum(1), 1e-12))
+    first = centres[:count] + weights[:, None] * (axes @ step[..., None])[..., 0] * units
 
-        # A wide margin can let a member slip into a hollow outside the region, which no price will get it out of.
-        lost = ~converged[todo] & ~(over < 0.7 * excess[todo])
-        excess[todo] = np.where((over > 0) & ~lost, over, np.inf)
-        _move(region, x, deviance, members, todo, lost, home)
-
-        deviance, todo = Local(*(each[~converged[todo]] for each in deviance)), todo[~converged[todo]]
-        if not len(todo):
-            break
-        merit = replace(merit, margin=max(merit.margin / NARROWING, 2 * near))
-    return Extremes(x, ends, inside, converged)
-
-
-def _move(region: Region, x: Floats, deviance: Local, members: Ints, todo: Ints, which: Flags, to: Floats) -> None:
-    """Change some of x[todo], and the `deviance` with them."""
-    if which.any():
-        x[todo[which]] = to
-        for kept, new in zip(deviance, region.deviance(x[todo[which]], members[todo[which]]), strict=True):
-            kept[which] = new
+    x = np.vstack([first, centres[count:], others])
+    targets, signs, weights = (np.resize(each, len(x)) for each in (targets, signs, weights))
+    fallback, margins = np.vstack([centres, np.resize(centres[:count], others.shape)]), np.full(len(x), cutoff / 2)
+    # A search in another lobe starts gently, so that it does not cross the ridge around a shallow one.
+    depth = np.clip(1 - local.value[count:] / cutoff, 1e-3, 1)
+    margins[count : len(centres)] *= depth / 2
+    weights[count : len(centres)] *= np.sqrt(depth) / 3
+    origins = signs * target(x, targets).value
+    lagrangian = _AugmentedLagrangian(deviance, target, cutoff, targets, signs, origins, weights, margins)
+    x, value, inside, converged = lagrangian.solve(x, fallback, tolerance, tick)
+    reached = np.where(converged, value, -np.inf).reshape(-1, count)
+    best = ((reached >= reached.max(0) - 1e-6).argmax(0) * count + np.arange(count)).reshape(-1, 2)
+    return Bounds(x[best], (signs * value)[best], inside[best], converged[best])
 
 
 @dataclass(frozen=True)
-class _Merit:
-    """(deviance − cutoff + margin)₊² / (2 margin) − price · goal, whose every minimum lies on the profile."""
+class _AugmentedLagrangian:
+    """(deviance − cutoff + margin)₊² / (2 margin) − weight · sign · target, whose every minimum lies on the profile.
 
-    region: Region
-    members: Ints
-    origins: Floats  # of the goals, so that the value stays small and keeps its digits
-    prices: Floats
+    The arrays have an entry for each search, and `solve` updates the last three from round to round.
+    """
+
+    deviance: Deviance
+    target: Target
     cutoff: float
-    margin: float
+    targets: Ints
+    signs: Floats  # −1 for a lower bound, and 1 for an upper one
+    origins: Floats  # subtracted from sign · target, so that the value stays small and keeps its digits
+    weights: Floats  # they converge to the profile's slope at the bound, in deviance per unit of the target
+    margins: Floats
 
-    def pressure(self, deviance: Floats) -> Floats:
-        """The penalty's slope, which is one at the cutoff. At a minimum the profile's slope is price / pressure."""
-        return np.maximum((deviance - self.cutoff) / self.margin + 1, 0)
+    def solve(self, x: Floats, fallback: Floats, tolerance: float, tick: Callable[[], object]) -> Bounds:
+        """Maximise sign · target from each row of `x`, or failing that of `fallback`. The result has a row for each."""
+        todo, close, tolerance = np.arange(len(x)), np.sqrt(tolerance) * self.cutoff, tolerance * self.cutoff
+        bounds = Bounds(x, np.zeros(len(x)), np.zeros(len(x), dtype=bool), np.zeros(len(x), dtype=bool))
+        deviance, last_excess = self.deviance(x, self.targets), np.full(len(x), np.inf)
 
-    def __call__(self, x: Floats, at: Ints) -> Local:
-        return self.of(self.region.deviance(x, self.members[at]), x, at)
+        def move(which: Flags, points: Floats) -> None:
+            if which.any():
+                x[todo[which]] = points[which]
+                for kept, new in zip(deviance, self.deviance(points[which], self.targets[todo[which]]), strict=True):
+                    kept[which] = new
 
-    def of(self, deviance: Local, x: Floats, at: Ints) -> Local:
-        goal, price = self.region.goal(x, self.members[at]), self.prices[at]
-        pressure, slope = self.pressure(deviance.value), deviance.gradient
+        for attempt in range(ROUNDS):
+            minimum = minimise(self, x[todo], self(x[todo], todo, deviance), todo, tolerance, tick, STEPS)
+            x[todo] = minimum.phi + minimum.step
+            deviance = self.deviance(x[todo], self.targets[todo])
+            move(~(self(x[todo], todo, deviance).value <= minimum.value + tolerance), minimum.phi)
+
+            value = self.signs[todo] * self.target(x[todo], self.targets[todo]).value
+            excess, slope = deviance.value - self.cutoff, self._penalty_slope(deviance.value, todo)
+            crossed = (np.abs(excess) < close) & (minimum.converged | (attempt > 8))
+            bounds.inside[todo] = (slope < 0.01) & (np.abs(value - self.origins[todo]) < 1e-6) & (attempt > 0)
+            self.weights[todo] /= np.clip(np.nan_to_num(slope, nan=1), 0.1, 10)
+            self.origins[todo], bounds.value[todo] = value, value - np.where(crossed, excess / self.weights[todo], 0)
+            bounds.converged[todo] = done = crossed | bounds.inside[todo]
+
+            # A wide margin can let a search fall into a local minimum outside the region, which it would never leave.
+            stuck = ~done & ~(excess < 0.7 * last_excess[todo])
+            last_excess[todo] = np.where((excess > 0) & ~stuck, excess, np.inf)
+            move(stuck, fallback[todo])
+            deviance, todo = Local(*(each[~done] for each in deviance)), todo[~done]
+            if not len(todo):
+                break
+            self.margins[:] = np.maximum(self.margins / NARROWING, 2 * close)
+        return bounds
+
+    def _penalty_slope(self, deviance: Floats, searches: Ints) -> Floats:
+        """In the deviance; it is one at the cutoff. At a minimum the profile's own slope is the weight over this."""
+        return np.maximum((deviance - self.cutoff) / self.margins[searches] + 1, 0)
+
+    def __call__(self, x: Floats, searches: Ints, deviance: Local | None = None) -> Local:
+        deviance = deviance or self.deviance(x, self.targets[searches])
+        target, sign, margin = self.target(x, self.targets[searches]), self.signs[searches], self.margins[searches]
+        weight, slope = sign * self.weights[searches], self._penalty_slope(deviance.value, searches)
         hessian = (
-            pressure[:, None, None] * deviance.hessian
-            + (pressure > 0)[:, None, None] * slope[:, None] * slope[:, :, None] / self.margin
-            - price[:, None, None] * goal.hessian
+            slope[:, None, None] * deviance.hessian
+            + ((slope > 0) / margin)[:, None, None] * deviance.gradient[:, None] * deviance.gradient[:, :, None]
+            - weight[:, None, None] * target.hessian
         )
-        # Where there is no pressure, nothing else tells a step how small the region is.
+        # Where the penalty is zero, nothing else tells a step how small the region is.
         width = np.sqrt(8 * self.cutoff / np.abs(deviance.hessian.diagonal(0, 1, 2)))
-        return Local(
-            self.margin * pressure**2 / 2 - price * (goal.value - self.origins[at]),
-            pressure[:, None] * slope - price[:, None] * goal.gradient,
-            hessian,
-            np.minimum(deviance.units, width),
-            hessian,
-        )
+        value = margin * slope**2 / 2 - weight * (target.value - sign * self.origins[searches])
+        gradient = slope[:, None] * deviance.gradient - weight[:, None] * target.gradient
+        return Local(value, gradient, hessian, np.minimum(deviance.units, width), hessian)

@@ -13,7 +13,7 @@ from linmix.inference.distributions import t_quantiles
 from linmix.inference.estimates.components import component_keys
 from linmix.results.resampling import Resampling
 
-_ENDS = ["lower", "upper"]
+_BOUNDS = ["lower", "upper"]
 
 
 class Intervals(Resampling):
@@ -30,19 +30,29 @@ class Intervals(Resampling):
         executor: Any = None,
         progress: bool | None = None,
     ) -> pd.DataFrame:
-        """Intervals of the fixed effects: `lower`, `upper`.
+        """Confidence intervals of the fixed effects.
 
         Parameters
         ----------
         alpha : float
             The intervals cover 1 − α.
         method : {"wald", "profile", "bootstrap"}
-            From the t of `coef_table`; from the profile of the ML likelihood, also for a REML or least-squares fit;
-            or from the percentiles of a parametric bootstrap.
+            From the t of `coef_table`; from the profile of the fit's own likelihood, REML or ML, which least squares
+            replaces by the exact t interval; or from the percentiles of a parametric bootstrap.
         ddf, robust, cluster
             For "wald", as in `coef_table`.
         n, seed, executor, progress
             As in `bootstrap`.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, with a row per coefficient.
+
+        References
+        ----------
+        Venzon and Moolgavkar (1988). A method for computing profile-likelihood-based confidence intervals.
+        Applied Statistics 37, 87-94.
 
         Examples
         --------
@@ -50,24 +60,24 @@ class Intervals(Resampling):
         >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
         >>> res.conf_int(method="profile").round(2)
                     lower   upper
-        Intercept  237.68  265.13
-        Days         7.36   13.58
+        Intercept  237.24  265.57
+        Days         7.26   13.68
         """
         check_alpha(alpha)
         check_choice("method", method, ("wald", "profile", "bootstrap"))
         if method == "wald":
             tests = self.coef_table(ddf, robust, cluster)
             half = t_quantiles(tests["df"].to_numpy(), alpha) * tests["se"].to_numpy()
-            ends = tests[["estimate"]].to_numpy() + np.outer(half, [-1, 1])
+            bounds = tests[["estimate"]].to_numpy() + np.outer(half, [-1, 1])
         elif not isinstance(ddf, str) or ddf != "satterthwaite" or robust is not None or cluster is not None:
             raise InputError(f"ddf=, robust= and cluster= are for method='wald', and do not combine with {method!r}.")
         elif method == "profile":
             from linmix.inference.likelihood import profile
 
-            ends = profile.coefficient_intervals(self._fit, alpha, progress)
+            bounds = profile.coefficient_intervals(self._fit, alpha, progress)
         else:
             return self.bootstrap(n, seed=seed, executor=executor, progress=progress).conf_int(alpha)
-        return pd.DataFrame(ends, index=self._labels.view(), columns=_ENDS)
+        return pd.DataFrame(bounds, index=self._labels.view(), columns=_BOUNDS)
 
     def varcorr_int(
         self,
@@ -79,17 +89,35 @@ class Intervals(Resampling):
         executor: Any = None,
         progress: bool | None = None,
     ) -> pd.DataFrame:
-        """Intervals of the SDs and correlations: the keys of `varcorr` with `lower`, `upper`.
+        """Confidence intervals of the SDs and correlations.
 
-        `method` is "profile" or "bootstrap", and the arguments are as in `conf_int`. A profile that meets the boundary
-        ends exactly on it.
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover 1 − α.
+        method : {"profile", "bootstrap"}
+            From the profile of the fit's own likelihood, REML or ML, which least squares replaces by the exact χ²
+            interval; or from the percentiles of a parametric bootstrap.
+        n, seed, executor, progress
+            As in `bootstrap`.
+
+        Returns
+        -------
+        DataFrame
+            The columns `group`, `term1` and `term2` of `varcorr`, with `lower` and `upper`. A profile that reaches the
+            boundary ends exactly on it.
+
+        References
+        ----------
+        Bates, Mächler, Bolker and Walker (2015). Fitting linear mixed-effects models using lme4. Journal of
+        Statistical Software 67(1).
 
         Examples
         --------
         >>> import linmix
         >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
         >>> res.varcorr_int()[["lower", "upper"]].round(2).to_numpy().tolist()
-        [[14.38, 37.72], [3.8, 8.75], [-0.48, 0.69], [22.9, 28.86]]
+        [[15.03, 39.52], [3.93, 9.15], [-0.5, 0.67], [22.9, 28.86]]
         """
         from linmix.inference.likelihood import profile
 
@@ -97,8 +125,8 @@ class Intervals(Resampling):
         check_alpha(alpha)
         if method == "bootstrap":
             return self.bootstrap(n, seed=seed, executor=executor, progress=progress).varcorr_int(alpha)
-        ends = profile.component_intervals(self._fit, alpha, progress)
-        return pd.DataFrame({**component_keys(self._fit.recipe), **dict(zip(_ENDS, ends.T, strict=True))})
+        bounds = profile.component_intervals(self._fit, alpha, progress)
+        return pd.DataFrame({**component_keys(self._fit.recipe), **dict(zip(_BOUNDS, bounds.T, strict=True))})
 
     def ranova(self, *, progress: bool | None = None) -> pd.DataFrame:
         """A likelihood-ratio test of each random term, by the fit's own method, with the columns of `linmix.compare`.

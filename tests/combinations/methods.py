@@ -95,8 +95,11 @@ def anova(c):
 def conf_int(c):
     same_tests(c.res.conf_int(), c.tests(np.eye(c.p)))
     ends = c.res.conf_int(method="profile")
-    assert list(ends.index) == c.names and (ends.lower < ends.upper).all()
-    if c.p:  # x is held at its bound by taking it out of the response
+    assert list(ends.index) == c.names and ((ends.lower < c.res.params) & (c.res.params < ends.upper)).all()
+    if c.least_squares:
+        close(ends, c.res.conf_int(), 1e-9)
+    elif c.p:  # x is held at its bound by taking it out of the response
+        ends = c.ml.conf_int(method="profile")
         rest = re.sub(r" \+ I\(2 \* x\)|\bx \+ | \+ x\b", "", c.fixed)
         close(c.fit(rest, y=c.rows.y - ends.upper["x"] * c.rows.x, reml=False).deviance - c.ml.deviance, CUT, 1e-3)
 
@@ -104,8 +107,12 @@ def conf_int(c):
 @check
 def varcorr_int(c):
     """At the first row's upper bound σ follows from the other parameters, so the search is in those alone."""
-    ends, estimates = c.res.varcorr_int(), c.ml.varcorr.sdcor
+    ends, estimates = c.res.varcorr_int(), c.res.varcorr.sdcor
     assert ((ends.lower <= estimates + 1e-9) & (estimates <= ends.upper + 1e-9)).all()
+    if c.least_squares:
+        close(stats.chi2.cdf(c.res.ssr / ends.upper[0] ** 2, c.n - c.p), 0.025, 1e-9)
+        return
+    ends = c.ml.varcorr_int()
     if "sigma" in c.options:
         assert ends.lower.iloc[-1] == ends.upper.iloc[-1] == c.options["sigma"]
         if c.random.startswith("(") and not c.options.keys() & {"residual", "variance", "cov"}:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from pytest import approx
-from scipy import linalg, optimize, special
+from scipy import linalg, optimize, special, stats
 
 import linmix
 from benchmarks import awkward
@@ -34,7 +34,7 @@ def scale_ends(n, room=CUTOFF):
     "case", [case for case in cases("comparisons") if case["kind"] == "profile"], ids=lambda case: case["formula"]
 )
 def test_against_lme4(case, load):
-    res = linmix.fit(case["formula"], load(case["data"]), weights=next(iter(case["weights"]), None))
+    res = linmix.fit(case["formula"], load(case["data"]), weights=next(iter(case["weights"]), None), reml=False)
     labels = [*res.params.index]
     for group, first, second in res.varcorr[["group", "term1", "term2"]].to_numpy():
         name = f"sd_{first}" if pd.isna(second) else f"cor_{second}.{first}"
@@ -47,13 +47,26 @@ def test_against_lme4(case, load):
         assert ours == approx(theirs[key(label)], abs=5e-4 * np.ptp(ours)), label  # lme4 interpolates a spline
 
 
+@pytest.mark.parametrize("reml", [True, False])
 @pytest.mark.parametrize("alpha", [0.9, 0.05, 1e-6])
-def test_least_squares_has_a_closed_form(alpha):
-    res, cutoff = linmix.fit("y ~ x + arm", study(), weights="w"), special.chdtri(1, alpha)
-    fixed, random = ends(res, alpha)
-    half = res.bse * np.sqrt(res.df_resid * np.expm1(cutoff / res.nobs))
-    assert fixed == approx(np.c_[res.params - half, res.params + half], rel=1e-6)
-    assert random[0] ** 2 == approx(res.ssr / res.nobs * np.array(scale_ends(res.nobs, cutoff)), rel=1e-6)
+def test_least_squares_has_exact_intervals(alpha, reml):
+    data = study()
+    fixed, random = ends(linmix.fit("y ~ x + I(2 * x) + z", data, weights="w", reml=reml), alpha)
+    X, df = np.c_[np.ones(len(data)), data.x, data.z] * data[["w"]].to_numpy() ** 0.5, len(data) - 3
+    beta, (rss,), *_ = np.linalg.lstsq(X, data.y * data.w**0.5, rcond=None)
+    se = np.sqrt(np.linalg.inv(X.T @ X).diagonal() * rss / df)
+    assert fixed == approx(np.column_stack(stats.t.interval(1 - alpha, df, beta, se)))
+    assert rss / random[0, ::-1] ** 2 == approx(stats.chi2.interval(1 - alpha, df))
+
+
+def test_many_fixed_effects_do_not_shrink_the_intervals():
+    """A simulated trial of 60 varieties in three blocks, where ML's σ² is two thirds of the truth."""
+    rng, (variety, block) = np.random.default_rng(0), np.divmod(np.arange(180), 3)
+    data = {"y": 3 * block + rng.normal(size=180), "variety": variety, "block": block}
+    res = linmix.fit("y ~ factor(variety) + (1 | block)", data)
+    (fixed, random), df = ends(res), 59 * 2
+    assert random[-1] == approx(res.sigma * np.sqrt(scale_ends(df)), rel=1e-5)
+    assert np.diff(fixed)[1:, 0] / 2 == approx(res.bse.to_numpy()[1:] * np.sqrt(df * np.expm1(CUTOFF / df)), rel=1e-5)
 
 
 def test_a_known_sigma_gives_normal_intervals():
@@ -63,15 +76,17 @@ def test_a_known_sigma_gives_normal_intervals():
     assert random.tolist() == [[2, 2]]
 
 
-def test_the_mean_of_equal_groups_is_profiled_as_that_of_their_means(load):
+@pytest.mark.parametrize("reml", [True, False])
+def test_the_mean_of_equal_groups_is_profiled_as_that_of_their_means(load, reml):
     data = load("Dyestuff")
     means = data.groupby("Batch").Yield.mean()
-    half = means.std(ddof=0) * np.sqrt(np.expm1(CUTOFF / len(means)))
-    assert ends(linmix.fit("Yield ~ (1 | Batch)", data))[0][0] - means.mean() == approx([-half, half], rel=1e-6)
+    half = means.std(ddof=0) * np.sqrt(np.expm1(CUTOFF / (len(means) - reml)))
+    res = linmix.fit("Yield ~ (1 | Batch)", data, reml=reml)
+    assert ends(res)[0][0] - means.mean() == approx([-half, half], rel=1e-6)
 
 
-def check_against_dense(res):
-    dense, (fixed, random) = DenseProfile(res, starts=2), ends(res)
+def check_against_dense(res, starts=2):
+    dense, (fixed, random) = DenseProfile(res, starts), ends(res)
     for (j, _), end in np.ndenumerate(fixed):
         assert dense.at_coefficient(j, end) - res.deviance == approx(CUTOFF, abs=2e-3)
     for (row, _), end in np.ndenumerate(random[: len(random) - (dense.sigma is not None)]):
@@ -80,9 +95,25 @@ def check_against_dense(res):
 
 
 @pytest.mark.parametrize("name", ["diagonal", "crossed", "weights", "known sigma", "collinear", "singular slopes"])
-def test_the_dense_deviance_has_risen_by_the_cutoff_at_each_end(name):
+@pytest.mark.parametrize("reml", [True, False])
+def test_the_dense_deviance_has_risen_by_the_cutoff_at_each_end(name, reml):
     formula, options = MODELS[name]
-    check_against_dense(linmix.fit(formula.replace(" + arm", ""), study(groups=6), reml=False, **options))
+    check_against_dense(linmix.fit(formula.replace(" + arm", ""), study(groups=6), reml=reml, **options))
+
+
+def one_steep_group(groups, slope):
+    """Simulated groups. The first has a narrow range of x and a steep slope, either noise or a random slope."""
+    rng, g = np.random.default_rng(1), np.repeat(np.arange(groups), 5)
+    x = np.tile(np.linspace(-2, 2, 5), groups) * np.where(g == 0, 0.1, 1)
+    return {"y": rng.normal(size=groups)[g] + rng.normal(size=len(g)) + slope * x * (g == 0), "x": x, "g": g}
+
+
+@pytest.mark.parametrize(("groups", "slope", "reml"), [(30, 82, False), (30, 77, True)])
+def test_a_second_peak_is_followed_with_many_groups(groups, slope, reml):
+    res = linmix.fit("y ~ x + (x || g)", one_steep_group(groups, slope), reml=reml)
+    random = ends(res)[1]
+    assert random[1, 0] < 0.5 and random[1, 1] > 5  # the slopes' SD is small at one peak, and large at the other
+    check_against_dense(res, starts=6)
 
 
 @pytest.mark.parametrize("seed", [726, 1121])
@@ -96,22 +127,22 @@ def test_the_furthest_lobe_of_the_region_is_found(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_awkward_problems_have_ends_on_either_side_of_the_estimate(seed):
     problem = awkward.draw(seed)
-    res = linmix.fit(problem.formula, problem.data, reml=False)
-    found, estimates = np.vstack(ends(res)), np.r_[res.params, res.varcorr.sdcor.fillna(0)]
-    assert np.isfinite(found).all()
-    assert ((found[:, 0] <= estimates) & (estimates <= found[:, 1]) & (found[:, 0] < found[:, 1])).all()
+    res = linmix.fit(problem.formula, problem.data, reml=problem.reml)
+    bounds, estimates = np.vstack(ends(res)), np.r_[res.params, res.varcorr.sdcor.fillna(0)]
+    assert np.isfinite(bounds).all()
+    assert ((bounds[:, 0] <= estimates) & (estimates <= bounds[:, 1]) & (bounds[:, 0] < bounds[:, 1])).all()
 
 
-def two_variances(y, K, R):
+def two_variances(y, K, R, reml):
     """The ends for μ, τ and σ where Var(y) = τ²K + σ²R, from a fine grid of the share of τ² that includes 0 and 1."""
     values, vectors = linalg.eigh(K, R)
-    z, ones, n = vectors.T @ y, vectors.sum(0), len(y)
+    z, ones, n = vectors.T @ y, vectors.sum(0), len(y) - reml
     share = np.r_[0, special.expit(np.linspace(-14, 14, 20_001)), 1]
     v = 1 + np.outer(share, values - 1)
     precision = (ones**2 / v).sum(1)
     mean = (ones * z / v).sum(1) / precision
     rss = ((z - np.outer(mean, ones)) ** 2 / v).sum(1)
-    deviance = np.log(v).sum(1) + n * np.log(rss)
+    deviance = np.log(v).sum(1) + n * np.log(rss) + reml * np.log(precision)
     room = CUTOFF - deviance + deviance.min()
     share, precision, mean, rss, room = (each[room > 0] for each in (share, precision, mean, rss, room))
     half, scales = np.sqrt(rss * np.expm1(room / n) / precision), rss / n * np.array(scale_ends(n, room))
@@ -121,12 +152,13 @@ def two_variances(y, K, R):
 
 @pytest.mark.filterwarnings("ignore:Profiling found a better optimum")
 @pytest.mark.parametrize("seed", [33, 40, 68, 185, 238])
-def test_a_row_per_level_where_sigma_may_be_zero(seed):
+@pytest.mark.parametrize("reml", [True, False])
+def test_a_row_per_level_where_sigma_may_be_zero(seed, reml):
     """Animal models and meta-analyses. Next to σ = 0, rounding offers false optima."""
-    res, y, K, weights = row_per_level(seed, reml=False)
-    found = np.vstack(ends(res))
-    assert found == approx(two_variances(y, K, np.diag(1 / weights)), abs=5e-3)
-    assert found[-1, 0] == 0
+    res, y, K, weights = row_per_level(seed, reml)
+    bounds = np.vstack(ends(res))
+    assert bounds == approx(two_variances(y, K, np.diag(1 / weights), reml), abs=5e-3)
+    assert bounds[-1, 0] == 0
 
 
 STRUCTURED = {
@@ -148,6 +180,14 @@ def test_a_structured_fit_with_a_parameter_held_at_its_end_is_worse_by_the_cutof
         linmix.fit(formula.replace("~ x", f"~ offset({end} * x)"), data, reml=False, **options) for end in fixed[1]
     ] + [linmix.fit(formula, data, reml=False, sigma=end, **options) for end in random[-1] if end > 0]
     assert [each.deviance - res.deviance for each in held] == approx([CUTOFF] * len(held), abs=1e-4)
+
+
+@pytest.mark.parametrize("name", STRUCTURED)
+def test_a_structured_reml_fit_with_sigma_held_at_its_end_is_worse_by_the_cutoff(name):
+    (formula, options), data = STRUCTURED[name], trial()
+    res = linmix.fit(formula, data, **options)
+    held = linmix.fit(formula, data, sigma=ends(res)[1][-1, 1], **options)
+    assert held.deviance - res.deviance == approx(CUTOFF, abs=1e-4)
 
 
 def test_a_structures_sd_and_correlation():
@@ -176,13 +216,13 @@ def test_a_better_optimum_is_not_hidden():
     res = linmix.fit("y ~ x + (1 | g)", study(), reml=False)
     fit, phi = res._fit, 3 * res._fit.optimum.phi
     worse = Results(replace(fit, optimum=replace(fit.optimum, phi=phi, state=fit.criterion.at(phi))))
-    with pytest.warns(UserWarning, match=f"better optimum: its ML deviance is {res.deviance:.4f}"):
+    with pytest.warns(UserWarning, match=f"better optimum: its criterion is {res.deviance:.4f}"):
         assert np.vstack(ends(worse)) == approx(np.vstack(ends(res)), rel=1e-5)
 
 
-def test_units_weights_order_and_reml_change_no_interval():
+def test_units_weights_and_order_change_no_interval():
     data, formula = study(), "y ~ x + (x | g)"
-    fixed, random = ends(linmix.fit(formula, data, weights="w", reml=False))
+    fixed, random = ends(linmix.fit(formula, data, weights="w"))
     other = data.assign(y=data.y * 1e-9, x=data.x * 1e6, w=data.w * 100).sample(frac=1, random_state=0)
     moved = ends(linmix.fit(formula, other, weights="w"))
     assert moved[0] / [[1e-9], [1e-15]] == approx(fixed, rel=1e-5)
@@ -199,7 +239,7 @@ def test_a_slope_on_a_calendar_year_has_the_same_intervals(load):
 def test_the_looser_search_of_large_models_agrees(monkeypatch):
     res = linmix.fit("y ~ x + (x | g) + (1 | c)", study())
     exact = np.vstack(ends(res))
-    monkeypatch.setattr(profile, "CHEAP", 0)
+    monkeypatch.setattr(profile, "SMALL_MODEL", 0)
     assert np.abs((np.vstack(ends(res)) - exact) / np.diff(exact)).max() < 1e-4
 
 

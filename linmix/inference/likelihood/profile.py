@@ -1,4 +1,7 @@
-"""Profile intervals: the range of a parameter over which the ML deviance stays within a χ² quantile of its minimum."""
+"""Profile intervals: where the fit's own criterion, REML or ML, stays within a χ² quantile of its minimum.
+
+Least squares has exact intervals instead. See docs/methods/profiles.md.
+"""
 
 from __future__ import annotations
 
@@ -12,37 +15,53 @@ import scipy
 
 from linmix.arrays import Floats
 from linmix.engine.criterion import Criterion
+from linmix.engine.search import local_optima
 from linmix.engine.state import State
 from linmix.exceptions import InputError
+from linmix.inference.distributions import t_quantiles
 from linmix.inference.estimates.components import Component, components
 from linmix.inference.fitted import Fitted, coefficients
-from linmix.inference.likelihood.regions import Coefficients, Components, Likelihood, resolution
+from linmix.inference.likelihood.profile_deviance import (
+    LogScale,
+    ProfileDeviance,
+    StandardizedCoefficient,
+    max_rss_ratio,
+    rss_ratio,
+)
+from linmix.inference.likelihood.profile_targets import Coefficients, Components
 from linmix.linalg.threads import one_thread
-from linmix.optimize.profile_bounds import Extremes, extremes, first_guess
-from linmix.optimize.trust_region import Local, minimise
+from linmix.optimize.profile_bounds import Bounds, Target, profile_bounds
+from linmix.optimize.trust_region import minimise
 from linmix.progress import Progress
 
-CHEAP = 1e6  # operations per evaluation below which each end is also sought from other starts
-FEW = 5  # levels for each of a factor's columns, and as many more
-STARTS = (5, 32)  # the fewest and the most of those
-BUDGET = 1e7  # operations for one step from all of them
-LOUD = 1e4  # a variance over σ², from which σ may be as good as zero
-NOISELESS = 1e7  # one that stands in for σ = 0
-BETTER = 1e-3  # in deviance
+SMALL_MODEL = 1e6  # operations per evaluation, below which each bound is also sought from random starts
+FEW_LEVELS = 5  # a factor of k columns has few levels if they are under this times k + 1
+RANDOM_STARTS = (5, 32)  # the fewest and the most for each bound
+RANDOM_WORK = 1e7  # operations for one step from all the random starts
+LARGE_VARIANCE = 1e4  # over σ²; from here on the data may not tell σ from zero
+INFINITE_VARIANCE = 1e7  # over σ²; it stands in for σ = 0
+DISTINCT = 1e-3  # the difference in deviance that tells two optima apart
 
 
 class _BetterOptimumError(Exception):
-    def __init__(self, phi: Floats) -> None:
-        self.phi = phi
+    """Its argument is φ (1, P) at an optimum that is better than the one being profiled."""
 
 
 def coefficient_intervals(fit: Fitted, alpha: float, progress: bool | None) -> Floats:
-    """(p, 2), for the coefficients that were kept."""
+    """(p, 2): the bounds of the coefficients that were kept."""
+    if not (fit.criterion.count and fit.p):  # least squares, where σ may be known
+        df = fit.design.nobs - fit.p if fit.problem.sigma is None else np.inf
+        unbiased = 1 if fit.problem.sigma else fit.state.rss[0] / df / fit.scale
+        half = t_quantiles(df, alpha) * np.linalg.norm(fit.beta_root, axis=1) * np.sqrt(unbiased)
+        return fit.params[:, None] + np.outer(half, [-1, 1])
     return _intervals(_Profile.of_coefficients, fit, alpha, progress)
 
 
 def component_intervals(fit: Fitted, alpha: float, progress: bool | None) -> Floats:
-    """(rows of `varcorr`, 2), as SDs and correlations."""
+    """(rows of `varcorr`, 2): the bounds of the SDs and correlations."""
+    if not fit.criterion.count:
+        quantiles = scipy.special.chdtri(fit.design.nobs - fit.p, [[alpha / 2, 1 - alpha / 2]])
+        return np.full((1, 2), fit.problem.sigma or np.sqrt(fit.state.rss / quantiles))
     for term, change in zip(fit.recipe.random, fit.basis.random, strict=True):
         if not change.any(1).all():
             raise InputError(
@@ -54,47 +73,47 @@ def component_intervals(fit: Fitted, alpha: float, progress: bool | None) -> Flo
 
 @np.errstate(all="ignore")
 @one_thread()
-def _intervals(find: Callable[[_Profile], Floats], fit: Fitted, alpha: float, progress: bool | None) -> Floats:
-    ml = Fitted.of(fit.problem, False, progress) if fit.reml else fit
+def _intervals(compute: Callable[[_Profile], Floats], fit: Fitted, alpha: float, progress: bool | None) -> Floats:
     with Progress(progress, "Profiling", "steps") as tick:
-        criterion, phi = replace(ml.criterion, reml=False), ml.optimum.phi
-        if ml.optimum.noiseless:
-            # That fit's sums are accurate only next to σ = 0, and the profiles lead far from there.
-            criterion = ml.problem.criterion(False)
-            factor = min(NOISELESS, resolution(criterion)) / _largest(criterion, phi)
+        criterion, phi = fit.criterion, fit.optimum.phi
+        if fit.optimum.noiseless:
+            # That fit's cross-products are accurate only next to σ = 0, and the profiles lead far from there.
+            criterion = fit.problem.criterion(fit.reml)
+            factor = min(INFINITE_VARIANCE, max_rss_ratio(criterion)) / _largest_variance(criterion, phi)
             phi = _scaled(criterion, phi, np.array([min(factor, 1)]))
-        profile = _Profile(ml, criterion, phi, scipy.special.chdtri(1, alpha), tick)
+        profile = _Profile(
+            fit, criterion, phi, local_optima(criterion, phi, tick), scipy.special.chdtri(1, alpha), tick
+        )
         for attempt in range(4):
             try:
-                ends = find(profile)
+                bounds = compute(profile)
             except _BetterOptimumError as better:
-                profile = replace(profile, phi=better.phi)
+                profile = replace(profile, phi=better.args[0], optima=np.vstack([profile.optima, profile.phi]))
                 continue
             if attempt:
                 warnings.warn(
-                    f"Profiling found a better optimum: its ML deviance is {profile.state.value[0]:.4f}, and the ML "
-                    f"fit's {ml.deviance:.4f}. The intervals are about the better one.",
+                    f"Profiling found a better optimum: its criterion is {profile.state.value[0]:.4f}, and the fit's "
+                    f"{fit.deviance:.4f}. The intervals are about the better one.",
                     stacklevel=5,
                 )
-            return ends
+            return bounds
     raise InputError(
-        "The ML likelihood has no maximum to profile: it keeps growing as the residual variance shrinks. "
+        "The likelihood has no maximum to profile: it keeps growing as the residual variance shrinks. "
         "Simplify the model, or use method='bootstrap'."
     )
 
 
-def _largest(criterion: Criterion, phi: Floats) -> float:
-    """Of the random effects' variances, over σ²."""
+def _largest_variance(criterion: Criterion, phi: Floats) -> float:
+    """The largest variance of a random effect, over σ²."""
     return max((float(cov.max()) for cov in criterion.term_covs(phi)), default=0)
 
 
 def _scaled(criterion: Criterion, phi: Floats, factors: Floats) -> Floats:
     """(B, P): φ (1, P) with the covariances of all terms times each of the `factors` (B,)."""
-    found = phi.repeat(len(factors), 0)
-    terms = criterion.products.layout.terms
+    scaled, terms = phi.repeat(len(factors), 0), criterion.products.layout.terms
     for term, span, cov in zip(terms, criterion.spans, criterion.term_covs(phi), strict=False):
-        found[:, span] = term.structure.nearest(cov * factors[:, None, None])
-    return found
+        scaled[:, span] = term.structure.nearest(cov * factors[:, None, None])
+    return scaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +121,7 @@ class _Profile:
     fit: Fitted
     criterion: Criterion
     phi: Floats  # (1, P): the best optimum known
+    optima: Floats  # (optima, P): all the local ones
     cutoff: float
     tick: Callable[[], object]
 
@@ -110,90 +130,88 @@ class _Profile:
         return self.criterion.at(self.phi)
 
     @cached_property
-    def typical(self) -> Floats:
-        """The optimum, with any variance that the data cannot tell from zero raised to about its standard error."""
-        products, phi = self.criterion.products, self._with_noise()
-        covs = self.criterion.term_covs(phi)
-        for term, span, cov in zip(products.layout.terms, self.criterion.spans, covs, strict=True):
+    def interior(self) -> Floats:
+        """(1, P): a point near the optimum at which neither σ nor any variance is zero."""
+        criterion, products, phi = self.criterion, self.criterion.products, self.phi.copy()
+        if criterion.known_scale is None and _largest_variance(criterion, phi) >= LARGE_VARIANCE:
+            # Shrink the variances over σ² for as long as the deviance hardly rises.
+            path = np.vstack([phi, _scaled(criterion, phi, 0.25 ** np.arange(1.0, 16))])
+            values = np.concatenate([criterion.at(each[None]).value for each in path])
+            phi = path[None, np.flatnonzero(values < values[0] + self.cutoff / 10)[-1]]
+        for term, span, cov in zip(products.layout.terms, criterion.spans, criterion.term_covs(phi), strict=True):
             values, vectors = np.linalg.eigh(cov)
-            if values.min() < (least := products.layout.levels[term.factor] ** 0.5 / products.n):
-                phi[:, span] = term.structure.nearest((vectors * np.maximum(values, least)[:, None]) @ vectors.mT)
+            if values.min() < (se := products.layout.levels[term.factor] ** 0.5 / products.n):  # of a zero variance
+                phi[:, span] = term.structure.nearest((vectors * np.maximum(values, se)[:, None]) @ vectors.mT)
         return phi
 
-    def _with_noise(self) -> Floats:
-        """The optimum, or if that is next to σ = 0, the noisiest point towards G = 0 that is nearly as good."""
-        criterion = self.criterion
-        if criterion.known_scale is not None or _largest(criterion, self.phi) < LOUD:
-            return self.phi.copy()
-        phi = np.vstack([self.phi, _scaled(criterion, self.phi, 0.25 ** np.arange(1.0, 16))])
-        (values,) = criterion.map(lambda phi, _: [criterion.at(phi).value], phi, np.zeros(len(phi), dtype=np.intp))
-        return phi[None, np.flatnonzero(values < values[0] + self.cutoff / 10)[-1]]
+    @cached_property
+    def max_ratio(self) -> float:
+        return max(max_rss_ratio(self.criterion), 100 * float(rss_ratio(self.criterion.at(self.interior))[0]))
 
     def of_coefficients(self) -> Floats:
-        basis = self.fit.basis
-        if not self.fit.p:
-            return np.empty((0, 2))
-        region = Coefficients(self.criterion, self.phi, self.state, self.typical, basis.fixed[basis.kept])
-        estimates = coefficients(basis, self.state.border.level, self.state.gamma)[0, basis.kept]
-        return estimates[:, None] + region.ends(self._climb(region).value)
+        basis, state = self.fit.basis, self.state
+        extra = StandardizedCoefficient(state, basis.fixed[basis.kept])
+        target = Coefficients(coefficients(basis, state.border.level, state.gamma)[0, basis.kept], extra.se)
+        deviance = ProfileDeviance(self.criterion, state.value[0], self.max_ratio, extra)
+        return target.bounds(self._search(deviance, target))
 
     def of_components(self) -> Floats:
-        recipe, sigma = self.fit.recipe, self.fit.problem.sigma
-        rows = components(recipe)
-        ends = {row: [-1.0, 1.0] for row in rows} | ({} if sigma is None else {rows[-1]: [sigma, sigma]})
+        recipe, sigma, rows = self.fit.recipe, self.fit.problem.sigma, components(self.fit.recipe)
+        bounds = {row: [-1.0, 1.0] for row in rows} | ({} if sigma is None else {rows[-1]: [sigma, sigma]})
+        deviance = ProfileDeviance(self.criterion, self.state.value[0], self.max_ratio, LogScale())
+        centre = deviance.points(self.interior, np.arange(1))[0]
 
-        def find(chosen: list[Component]) -> None:
+        def profile(chosen: list[Component]) -> None:
             if chosen:
-                least = np.array([(ends[Component(t, i, i)][0], ends[Component(t, j, j)][0]) for t, i, j in chosen])
-                region = Components(self.criterion, self.phi, self.state, self.typical, chosen, least)
-                ends.update(zip(chosen, region.ends(self._climb(region)).tolist(), strict=True))
+                lowest = np.array([[bounds[Component(t, k, k)][0] for k in (i, j)] for t, i, j in chosen])
+                target = Components(self.criterion, centre, chosen, lowest)
+                reached = self._search(deviance, target)
+                bounds.update(zip(chosen, target.bounds(reached).tolist(), strict=True))
+                if chosen[-1].term < 0 and rss_ratio(self.criterion.at(reached.x[-1:, 0, :-1])) > self.max_ratio / 10:
+                    bounds[chosen[-1]][0] = 0.0  # σ came as near to zero as rounding allows
 
         def is_free(t: int, i: int) -> bool:
             """A variable without variance has any correlation, unless a structure ties it to the others'."""
-            return recipe.random[t].structure == "us" and ends[Component(t, i, i)][0] == 0
+            return recipe.random[t].structure == "us" and bounds[Component(t, i, i)][0] == 0
 
-        find([row for row in rows if row.i == row.j and (row.term >= 0 or sigma is None)])
-        find([row for row in rows if row.i != row.j and not (is_free(row.term, row.i) or is_free(row.term, row.j))])
-        return np.array([ends[row] for row in rows])
+        profile([row for row in rows if row.i == row.j and (row.term >= 0 or sigma is None)])
+        profile([row for row in rows if row.i != row.j and not (is_free(row.term, row.i) or is_free(row.term, row.j))])
+        return np.array([bounds[row] for row in rows])
 
-    def _climb(self, region: Likelihood) -> Extremes:
-        """The furthest that any start reaches, for each of the region's members."""
-        count, cheap = region.count, self.criterion.work < CHEAP
-        members, centre = np.arange(count), np.tile(np.c_[self.typical, region.centre], (count, 1))
-        here = Local(*(each.repeat(2, 0) for each in region.deviance(centre[::2], members[::2])))
-        start, prices = first_guess(region, centre, here, members, self.cutoff)
-        if cheap and len(others := self._other_starts(count, here.units[0, :-1])):
-            members = np.tile(members, 1 + len(others) // count)
-            start, prices = np.vstack([start, region.beside(start[members[count:]], others)]), prices[members]
-        found = extremes(region, start, centre[0], prices, members, self.cutoff, 1e-8 if cheap else 3e-5, self.tick)
-        self._check_optimum(region, np.vstack([found.x, start[count::count]])[:, :-1] if cheap else self.phi[:0])
-        reached = np.where(found.converged, found.value, -np.inf).reshape(-1, count)
-        best = (reached >= reached.max(0) - 1e-6).argmax(0) * count + np.arange(count)
-        if not found.converged[best].all():
+    def _search(self, deviance: ProfileDeviance, target: Target) -> Bounds:
+        """The bounds from every start. Raises `_BetterOptimumError` if a descent from there beats the optimum."""
+        targets, small = np.arange(target.count).repeat(2), self.criterion.work < SMALL_MODEL
+        known = np.vstack([self.interior, self.optima])
+        local = deviance.of_phi(known, np.zeros(len(known), dtype=np.intp))
+        other = (np.abs(local.value) > DISTINCT) & (np.arange(len(known)) > 0)
+        lobes = np.vstack([self.interior, known[other & (local.value < self.cutoff)]]).repeat(len(targets), 0)
+        starts = self._further_starts(target.count, local.units[0], bool(other.any())) if small else self.phi[:0]
+        centres, others = (deviance.points(each, np.resize(targets, len(each))) for each in (lobes, starts))
+        tolerance = 1e-8 if small else 3e-5
+        bounds = profile_bounds(deviance, target, centres, others, self.cutoff, tolerance, self.tick)
+        starts = np.vstack([starts[:: len(targets)], *bounds.x[..., :-1]]) if small else starts
+        starts = np.vstack([starts, deviance.lowest_phi]) if deviance.lowest < -DISTINCT else starts
+        if starts.size:
+            members = np.zeros(len(starts), dtype=np.intp)
+            minima = minimise(deviance.of_phi, starts, deviance.of_phi(starts, members), members, 1e-7, self.tick)
+            if minima.value.min() < -DISTINCT:
+                raise _BetterOptimumError(minima.phi[None, minima.value.argmin()])
+        if not bounds.converged.all():
             raise InputError(
                 "The profile could not be followed to its end, as when the data say next to nothing about some "
                 "variance. Simplify the model, or use method='bootstrap'."
             )
-        return Extremes(*(each[best] for each in found))
+        return bounds
 
-    def _other_starts(self, count: int, units: Floats) -> Floats:
-        """(rounds · `count`, P): for a region that may have lobes, each with a furthest point of its own."""
-        criterion, starts = self.criterion, [self.phi[:0]]
-        layout = criterion.products.layout
-        if any(m < FEW * (k + 1) for k, m in zip(layout.widths, layout.levels, strict=True)):
-            rng, rows = np.random.default_rng(0), count * int(np.clip(BUDGET / (criterion.work * count), *STARTS))
+    def _further_starts(self, count: int, units: Floats, several_optima: bool) -> Floats:
+        """(starts · 2 `count`, P): for a region that may not be convex, and so have several locally extreme points."""
+        criterion, layout, starts = self.criterion, self.criterion.products.layout, [self.phi[:0]]
+        if several_optima or any(m < FEW_LEVELS * (k + 1) for k, m in zip(layout.widths, layout.levels, strict=True)):
+            rng = np.random.default_rng(0)
+            rows = 2 * count * int(np.clip(RANDOM_WORK / (2 * count * criterion.work), *RANDOM_STARTS))
             starts.append(np.exp(rng.uniform(-3, 2, (rows, 1))) * units * rng.standard_normal((rows, len(units))))
         if criterion.known_scale is None and layout.size >= criterion.products.n:
-            # The random effects can stand in for the errors, so σ may be anything down to zero.
-            factors = np.geomspace(0.1, LOUD, 6) / _largest(criterion, self.typical)
-            starts.append(_scaled(criterion, self.typical, factors).repeat(count, 0))
+            # The random effects can stand in for the residuals, so σ may be anything down to zero.
+            factors = np.geomspace(0.1, LARGE_VARIANCE, 6) / _largest_variance(criterion, self.interior)
+            starts.append(_scaled(criterion, self.interior, factors).repeat(2 * count, 0))
         return np.vstack(starts)
-
-    def _check_optimum(self, region: Likelihood, starts: Floats) -> None:
-        """Descend from the `starts`, and from any point that was seen to be better than the optimum."""
-        starts = np.vstack([starts, region.lowest_phi]) if region.lowest < -BETTER else starts
-        if starts.size:
-            members, local = np.zeros(len(starts), dtype=np.intp), region.unconstrained
-            found = minimise(local, starts, local(starts, members), members, 1e-7, self.tick)
-            if found.value.min() < region.best - BETTER:
-                raise _BetterOptimumError(found.phi[None, found.value.argmin()])
