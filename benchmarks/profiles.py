@@ -20,12 +20,12 @@ TOLERANCE = 1e-3  # in the sum of the logs of the intervals' widths
 def row(name: str, formula: str) -> list[str]:
     data = datasets.load(name)
     ours = Job(
-        f"import linmix, numpy, pandas; res = linmix.fit({formula!r}, data)",
+        f"import linmix, numpy, pandas; res = linmix.fit({formula!r}, data, reml=False)",
         "ends = pandas.concat([res.conf_int(method='profile'), res.varcorr_int()])",
         "numpy.log(ends.upper - ends.lower).sum()",
     )
     theirs = Job(
-        f"library(lme4); model <- lmer({formula}, data)",
+        f"library(lme4); model <- lmer({formula}, data, REML = FALSE)",
         "ends <- confint(model, quiet = TRUE)",
         "sum(log(ends[, 2] - ends[, 1]))",
         "R",
@@ -45,8 +45,8 @@ def main() -> None:
         raise SystemExit("This needs R with lme4. Put Rscript on the PATH, or name it in $RSCRIPT.")
 
     paragraphs = [
-        "95% profile intervals of every fixed effect, SD and correlation, from a REML fit that is not timed. Both "
-        "sides refit it by ML. The script stops if the products of the intervals' widths differ by over "
+        "95% profile intervals of every fixed effect, SD and correlation, from a fit that is not timed. It is by ML, "
+        "since lme4 profiles no other likelihood. The script stops if the products of the intervals' widths differ by over "
         f"{TOLERANCE:.1%}.",
         pages.table(["model", "linmix, s", "lme4's `confint`, s", "ratio"], [row(*model) for model in MODELS]),
         f"Measured by `uv run --all-extras python -m benchmarks.profiles`, on {pages.machine()}, lme4 {version}.",
