@@ -46,8 +46,8 @@ def main() -> None:
 
     paragraphs = [
         "95% profile intervals of every fixed effect, SD and correlation, from a fit that is not timed. It is by ML, "
-        "since lme4 profiles no other likelihood. The script stops if the products of the intervals' widths differ by over "
-        f"{TOLERANCE:.1%}.",
+        "since lme4 profiles no other likelihood. The script stops if the products of the intervals' widths "
+        f"differ by over {TOLERANCE:.1%}.",
         pages.table(["model", "linmix, s", "lme4's `confint`, s", "ratio"], [row(*model) for model in MODELS]),
         f"Measured by `uv run --all-extras python -m benchmarks.profiles`, on {pages.machine()}, lme4 {version}.",
     ]
