@@ -1,12 +1,35 @@
-"""The one exception that linmix raises for what it is given, and phrases that its messages share."""
+"""The exception and the warning that linmix raises, and phrases that its messages share."""
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 
 class InputError(ValueError):
     """A formula, data or an argument that linmix refuses. The message names the cause."""
+
+
+class FitWarning(UserWarning):
+    """A fit was returned, but some of its numbers are in doubt. The same sentences are among the fit's `notes`.
+
+    Examples
+    --------
+    >>> import warnings, linmix
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", linmix.FitWarning)  # stop at a doubtful fit
+    ...     res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
+    """
+
+
+def warn(sentences: Iterable[str]) -> None:
+    """Issue the sentences, if there are any, as one `FitWarning` at the line that called linmix."""
+    if message := " ".join(sentences):
+        frame, level = sys._getframe(), 1
+        while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("linmix."):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(message, FitWarning, stacklevel=level)
 
 
 def some(items: Sequence[Any], limit: int = 5) -> str:

@@ -14,11 +14,13 @@ from scipy import sparse
 from linmix.arrays import Floats
 from linmix.design import build
 from linmix.design.repeated import read_options, variance_design
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, warn
 from linmix.inference.arguments import check_flag, check_sigma, need_rows
 from linmix.inference.fitted import Fitted
+from linmix.inference.notes import doubts
 from linmix.inference.problem import Problem
 from linmix.inference.relatives import read_cov
+from linmix.pickling import PicklesWithVersion
 from linmix.results import Results
 
 
@@ -34,7 +36,7 @@ def callers_names() -> Mapping[str, Any]:
     return ChainMap(frame.f_locals, frame.f_globals)
 
 
-class Model:
+class Model(PicklesWithVersion):
     """A formula applied to data, not yet fitted. The arguments are those of `fit`."""
 
     def __init__(
@@ -92,7 +94,9 @@ class Model:
         check_flag("reml", reml)
         if self._problem.design.recipe.response is None:
             raise InputError(f"The formula {self._problem.design.recipe.formula!r} needs a response, left of the ~.")
-        return Results(Fitted.of(self._problem, bool(reml), progress))
+        fitted = Fitted.of(self._problem, bool(reml), progress)
+        warn(doubts(fitted))
+        return Results(fitted)
 
 
 def fit(
@@ -138,6 +142,11 @@ def fit(
     ------
     InputError
         For any formula, data or argument that cannot be fitted.
+
+    Warns
+    -----
+    FitWarning
+        If some of the numbers are in doubt, as when the fit did not converge.
 
     Examples
     --------

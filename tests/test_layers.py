@@ -10,7 +10,7 @@ import pytest
 import linmix
 
 ROOT = Path(linmix.__file__).parent
-SHARED = ["exceptions", "arrays", "progress", "parallel"]
+SHARED = ["exceptions", "pickling", "arrays", "progress", "parallel"]
 LAYERS = [*SHARED, "datasets", "linalg", "covariance", "formula", "design", "optimize", "engine"]
 LAYERS += ["inference", "report", "results", "model", "many"]
 MODULES = sorted(path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py")

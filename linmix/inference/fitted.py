@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from linmix.engine.search import Optimum
 from linmix.engine.state import State
 from linmix.inference.problem import Problem
 from linmix.linalg.roots import symmetric_root
+from linmix.linalg.threads import one_thread
 
 Deviance = TypeVar("Deviance", float, Floats)  # of a fit, or of a batch of fits of its model
 
@@ -45,6 +46,31 @@ class Fitted:
     @classmethod
     def of(cls, problem: Problem, reml: bool, progress: bool | None = False) -> Fitted:
         return cls(problem, problem.optimum(reml, progress), reml)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Of the optimum, a pickle holds φ and the flags. The criterion and its factorisation are computed again."""
+        saved = vars(self).get("_saved_optimum")
+        if saved is None:
+            fields = {name: value for name, value in vars(self.optimum).items() if name not in ("criterion", "state")}
+            border = self.criterion.products.border  # for a tiny σ it comes from the search, not from the problem
+            saved = fields, None if border.anchor is None else border
+        return {"problem": self.problem, "reml": self.reml, "_saved_optimum": saved}
+
+    if not TYPE_CHECKING:  # or any misspelt attribute would pass the type check
+
+        def __getattr__(self, name: str) -> Optimum:
+            """The optimum of a fit that was loaded from a pickle, on its first use."""
+            if name != "optimum":
+                return object.__getattribute__(self, name)
+            return vars(self).setdefault(name, self._restored_optimum())
+
+    @one_thread()
+    def _restored_optimum(self) -> Optimum:
+        fields, border = vars(self)["_saved_optimum"]
+        criterion = self.problem.criterion(self.reml)
+        criterion = criterion if border is None else criterion.with_border(border)
+        with np.errstate(all="ignore"):
+            return Optimum(criterion=criterion, state=criterion.at(fields["phi"]), **fields)
 
     @property
     def design(self) -> Design:

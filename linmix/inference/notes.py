@@ -13,17 +13,33 @@ from linmix.exceptions import some
 from linmix.inference.fitted import Fitted
 
 
-def notes(fit: Fitted) -> Iterator[str]:
-    recipe, optimum = fit.recipe, fit.optimum
-    if not optimum.converged:
+def doubts(fit: Fitted) -> Iterator[str]:
+    """The notes that put some of the numbers in doubt. A call that hands the user a new fit also warns of them."""
+    if not fit.optimum.converged:
         yield "The fit did not converge: these numbers may not be the optimum."
+    if fit.optimum.noiseless:
+        yield "The fit is singular: the residual variance is estimated as zero, and the figure shown is only near it."
+    yield from unidentified(fit)
+
+
+def unidentified(fit: Fitted) -> Iterator[str]:
+    """The notes on variance parameters that the design does not determine, whatever the response."""
+    flat, model = fit.optimum.flat, fit.problem.error_model
+    for t, term in enumerate(fit.recipe.random):
+        if t in flat:
+            yield _flat(term, fit.basis.random[t], flat[t])
+    if model is not None and len(flat.get(RESIDUAL, ())) > model.unseen:
+        yield f"The data determine only part of {model.text}. Other values fit as well, so some mean nothing alone."
+
+
+def notes(fit: Fitted) -> Iterator[str]:
+    """All the notes of the summary, with the doubts first."""
+    yield from doubts(fit)
     yield from fit.design.notes
     if dropped := fit.dropped:
         yield f"Dropped from the fixed effects, being empty or collinear with earlier columns: {some(dropped, 20)}."
-    for t, term in enumerate(recipe.random):
-        if t in optimum.flat:
-            yield _flat(term, fit.basis.random[t], optimum.flat[t])
-        elif fixed := _constant_slopes(fit, t):
+    for t, term in enumerate(fit.recipe.random):
+        if t not in fit.optimum.flat and (fixed := _constant_slopes(fit, t)):
             yield (
                 f"In {term.text}, no level has a slope of its own on {some(fixed)}, which is constant within each. The "
                 "term only lets the levels' variance change with it, so its variances mean nothing alone."
@@ -31,8 +47,6 @@ def notes(fit: Fitted) -> Iterator[str]:
         if fit.ranks[t] < len(term.names):
             yield _singular(term, fit.covs[t], fit.ranks[t])
     yield from _error_notes(fit)
-    if optimum.noiseless:
-        yield "The fit is singular: the residual variance is estimated as zero, and the figure shown is only near it."
     if fit.p and fit.singular_terms:  # Satterthwaite's df see no uncertainty in a variance on the boundary
         better = f" Those of coef_table(ddf='kenward-roger'){'' if fit.reml else ', on a REML fit,'} do not."
         advice = better if fit.problem.residual is None else ""
@@ -95,8 +109,6 @@ def _error_notes(fit: Fitted) -> Iterator[str]:
             f"No level of {model.repeats.group_name} has both of some pairs of times or lags, so {model.unseen} of the "
             f"correlations of {model.repeats.text} cannot be estimated. They are left out, also of AIC's count."
         )
-    if len(fit.optimum.flat.get(RESIDUAL, ())) > model.unseen:
-        yield f"The data determine only part of {model.text}. Other values fit as well, so some mean nothing alone."
     if model.residual is not None and model.residual.name == "sp_exp":
         pairs = zip(model.errors.correlations(fit.psi), model.errors.pattern.keys, strict=True)
         if any(family.at(r, keys[keys > 0]).max() < 1e-4 for (family, r), keys in pairs):

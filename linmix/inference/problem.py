@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from linmix.design import Design, RandomTerm, StructureCall
 from linmix.design.repeated import Repeats
 from linmix.engine.criterion import Criterion
 from linmix.engine.layout import Layout, Term
-from linmix.engine.products import cross_products
+from linmix.engine.products import Products, cross_products
 from linmix.engine.related import in_units_of_related
 from linmix.engine.saturated import with_bounds
 from linmix.engine.search import Optimum, optimum
@@ -24,6 +25,7 @@ from linmix.engine.visits import with_errors
 from linmix.inference.refusals import check_bounded, check_counts, in_users_words
 from linmix.inference.relatives import Known, with_relatives
 from linmix.inference.structured import ErrorModel
+from linmix.pickling import PicklesWithoutCache
 from linmix.progress import Progress
 
 
@@ -40,7 +42,7 @@ def _structure(term: RandomTerm) -> Structure:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(PicklesWithoutCache):
     """Use `dataclasses.replace` for the same model on other rows."""
 
     design: Design
@@ -53,6 +55,11 @@ class Problem:
     def __post_init__(self) -> None:
         if self.cov:
             object.__setattr__(self, "design", with_relatives(self.design, self.cov))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Dask frame's cross-products are kept, so that its fit can be loaded without reading the rows."""
+        keep = not self.design.in_memory and "_products" in vars(self)
+        return super().__getstate__() | ({"_products": self._products} if keep else {})
 
     @property
     def least_squares(self) -> bool:
@@ -91,9 +98,13 @@ class Problem:
         return Layout([factor.size for factor in recipe.factors], terms, coupled, related)
 
     @cached_property
+    def _products(self) -> Products:
+        return cross_products(self.design, self.layout)
+
+    @cached_property
     def _criterion(self) -> Criterion:
         with in_users_words(self.design, self.error_model):
-            products = cross_products(self.design, self.layout)
+            products = self._products
             check_counts(self.design, products.p, self.sigma is not None and self.independent_errors)
             if self.cov:
                 products = in_units_of_related(products)

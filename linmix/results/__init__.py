@@ -3,6 +3,7 @@
 The topics `checks` and `likelihood` are imported where they are used, which keeps `import linmix` quick.
 """
 
+from linmix.pickling import PicklesWithVersion
 from linmix.results.checks import Checks
 from linmix.results.display import Display
 from linmix.results.intervals import Intervals
@@ -12,5 +13,5 @@ from linmix.results.resampling import Resampling
 from linmix.results.residuals import Residuals
 
 
-class Results(Checks, Display, Intervals, Plots, Predictions, Resampling, Residuals):
+class Results(Checks, Display, Intervals, Plots, Predictions, Resampling, Residuals, PicklesWithVersion):
     """A fitted model, as `linmix.fit` returns it. It is immutable, and computes each table when it is asked for."""

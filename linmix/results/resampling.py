@@ -11,9 +11,10 @@ import pandas as pd
 
 from linmix.design.responses import read_response
 from linmix.design.table import check_room
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, warn
 from linmix.inference.arguments import need_rows
 from linmix.inference.fitted import Fitted
+from linmix.inference.notes import doubts
 from linmix.inference.simulation import batch, planning
 from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.inference.simulation.simulate import Truth, plan_draws
@@ -78,7 +79,9 @@ class Resampling(Tests):
         need_rows(fit.design, "refit")
         response = read_response(fit.design, y)
         observed = ~np.isnan(response)
-        return type(self)(batch.refit(batch.on_rows(fit.problem, observed), fit.reml, response[observed], progress))
+        refitted = batch.refit(batch.on_rows(fit.problem, observed), fit.reml, response[observed], progress)
+        warn(doubts(refitted))
+        return type(self)(refitted)
 
     def bootstrap(
         self,

@@ -14,6 +14,7 @@ from linmix.engine.state import State
 from linmix.inference.distributions import f_pvalues
 from linmix.inference.fitted import Fitted
 from linmix.inference.fixed.satterthwaite import Satterthwaite
+from linmix.pickling import PicklesWithoutCache
 
 
 class FTest(NamedTuple):
@@ -35,7 +36,7 @@ def estimates(state: State, L: Floats) -> Floats:
     return (gamma - np.outer(mean, constant)) @ L.T + np.outer(state.border.level + mean, shares)
 
 
-class Tester(ABC):
+class Tester(ABC, PicklesWithoutCache):
     """Tests of rows L (c, p) of the engine's coefficients γ. A row l of X's coefficients is `l @ basis.fixed`.
 
     `root` (p, p) has rootᵀ root = Var(γ) under the model, so the model gives the rows `L @ root.T` the covariance I.

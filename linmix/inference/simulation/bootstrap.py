@@ -17,11 +17,12 @@ from linmix.inference.estimates.components import component_keys
 from linmix.inference.fitted import Fitted
 from linmix.inference.simulation.batch import Fits
 from linmix.inference.simulation.simulate import Truth, replicate
+from linmix.pickling import PicklesWithVersion
 
 Statistic = Callable[[Fitted], Any]
 
 
-class Bootstrap:
+class Bootstrap(PicklesWithVersion):
     """Fits to responses simulated from a fit, as `Results.bootstrap` returns them.
 
     Replicates are numbered as the columns of `simulate` under the same seed. Singular ones are kept. Those that could
