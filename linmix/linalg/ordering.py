@@ -1,4 +1,4 @@
-"""The shape of a sparse Cholesky factorisation: an order of the unknowns, grouped into dense fronts."""
+"""The symbolic phase of a multifrontal Cholesky factorisation: a fill-reducing order and an assembly tree."""
 
 from __future__ import annotations
 
@@ -12,22 +12,26 @@ from scipy import sparse
 from linmix.arrays import Ints
 from linmix.linalg.limits import reserve
 
-# Fronts are grown to about this many pivots: fewer cost Python's time, more cost arithmetic on zeros.
+# Supernodes are grown to about this many pivots: fewer cost Python's time, more cost arithmetic on zeros.
 PIVOTS = 64
-ENTRY, FRONT = 50, 2e5  # operations that take as long as moving a front's entry does, and as Python does on a front
-COPIES = 4  # of a front, that the factor and its inverse hold at once
+ENTRY, FRONT = (
+    50,
+    2e5,
+)  # the time to move one entry, and Python's time per front, in floating-point operations
+BAND_WORK = 8  # a band order is kept if its operations are at most this times the sum of each edge's lesser degree
+COPIES = 4  # how many copies of a front the factor and its inverse hold at once
 
 
 @dataclass(frozen=True)
 class Front:
-    """A dense symmetric matrix on some pivots, and on the later unknowns that eliminating them joins."""
+    """A frontal matrix: it is dense on a supernode's pivots and on its boundary, the rows of L below those pivots."""
 
-    pivots: slice  # places in the elimination order
-    boundary: Ints  # the later places, ascending
-    entries: Ints | slice  # the matrix's entries that belong here
+    pivots: slice  # positions in the elimination order
+    boundary: Ints  # the boundary's positions in that order, ascending
+    entries: Ints | slice  # which of the sparse matrix's entries are assembled into this front
     places: Ints  # where they go in the flattened front, on or below the diagonal
-    parent: int  # the front that takes over the boundary, or -1
-    into: Ints  # where the boundary stands in that front
+    parent: int  # the front that receives the Schur complement, or -1 for a root
+    in_parent: Ints  # the boundary's positions within the parent
 
     @property
     def count(self) -> int:
@@ -40,81 +44,92 @@ class Front:
 
 @dataclass(frozen=True)
 class Tree:
-    order: Ints  # the unknowns, as they are eliminated
+    """The assembly tree: all that the numerical factorisation needs to know of the sparsity pattern."""
+
+    order: Ints  # the unknowns, in the order of elimination
     fronts: list[Front]  # each before its parent
 
 
 def one_front(rows: Ints, columns: Ints, size: int) -> Tree:
     """Treat the matrix with entries at (rows, columns), or their mirror images, as dense."""
-    nothing = np.empty(0, dtype=np.intp)
+    empty = np.empty(0, dtype=np.intp)
     places = np.maximum(rows, columns) * size + np.minimum(rows, columns)
-    return Tree(np.arange(size), [Front(slice(0, size), nothing, slice(None), places, -1, nothing)])
+    return Tree(np.arange(size), [Front(slice(0, size), empty, slice(None), places, -1, empty)])
 
 
 def analyse(rows: Ints, columns: Ints, size: int, factors: Sequence[int]) -> Tree:
     """Plan the factorisation of a matrix with entries at (rows, columns), or their mirror images.
 
-    `factors` are blamed if it is too large.
+    `factors` are the grouping factors that the error names if the factorisation would exceed the memory limit.
     """
-    rank = _fill_reducing(rows, columns, size)
-    group = _groups(_parents(rank[rows], rank[columns], size))
-    order = np.argsort(group[rank] * size + rank)
+    rank = _fill_reducing_ranks(rows, columns, size)
+    supernode = _supernodes(_elimination_tree(rank[rows], rank[columns], size))
+    order = np.argsort(supernode[rank] * size + rank)
     rank[order] = np.arange(size)
     first, second = rank[rows], rank[columns]
     late, early = np.maximum(first, second), np.minimum(first, second)
     by_pivot = sparse.csr_array((late, (early, np.arange(len(early)))), shape=(size, len(early)))
     entries, starts = by_pivot.indices.astype(np.intp), by_pivot.indptr
     late, early = by_pivot.data, early[entries]
-    counts = np.bincount(group)
+    counts = np.bincount(supernode)
     stops = np.cumsum(counts)
     boundaries, above = _boundaries(stops, late, starts, factors)
 
-    # Groups that share a front become neighbours in the order.
-    heads, front_of = np.unique(_merge(counts.tolist(), boundaries, above), return_inverse=True)
-    moved = np.argsort(np.repeat(front_of, counts), kind="stable")
-    rank[moved] = np.arange(size)
-    held: list[list[slice]] = [[] for _ in heads]
+    # Supernodes that share a front become neighbours in the order.
+    heads, front_of = np.unique(_amalgamate(counts.tolist(), boundaries, above), return_inverse=True)
+    by_front = np.argsort(np.repeat(front_of, counts), kind="stable")
+    rank[by_front] = np.arange(size)
+    entry_spans: list[list[slice]] = [[] for _ in heads]
     for index, count, stop in zip(front_of.tolist(), counts.tolist(), stops.tolist(), strict=True):
-        held[index].append(slice(starts[stop - count], starts[stop]))
+        entry_spans[index].append(slice(starts[stop - count], starts[stop]))
     ends = [0, *np.cumsum(np.bincount(front_of, counts), dtype=np.intp).tolist()]
     parents = [-1 if above[head] < 0 else int(front_of[above[head]]) for head in heads]
     boundaries = [np.sort(rank[boundaries[head]]) for head in heads]
 
     children: list[list[int]] = [[] for _ in heads]
-    into, local, fronts = list(boundaries), np.empty(size, dtype=np.intp), []
+    in_parent, local, fronts = list(boundaries), np.empty(size, dtype=np.intp), []
     for index, (start, stop) in enumerate(pairwise(ends)):
         places = np.concatenate([np.arange(start, stop), boundaries[index]])
         reserve(COPIES * len(places) ** 2, factors)
-        local[moved[places]] = np.arange(len(places))
-        own, row, column = (np.concatenate([each[at] for at in held[index]]) for each in (entries, late, early))
+        local[by_front[places]] = np.arange(len(places))
+        own, row, column = (np.concatenate([each[at] for at in entry_spans[index]]) for each in (entries, late, early))
         fronts.append((slice(start, stop), boundaries[index], own, local[row] * len(places) + local[column]))
         for child in children[index]:
-            into[child] = local[moved[boundaries[child]]]
+            in_parent[child] = local[by_front[boundaries[child]]]
         if parents[index] >= 0:
             children[parents[index]].append(index)
-    return Tree(order[moved], [Front(*front, parents[index], into[index]) for index, front in enumerate(fronts)])
+    return Tree(
+        order[by_front], [Front(*front, parents[index], in_parent[index]) for index, front in enumerate(fronts)]
+    )
 
 
-def _fill_reducing(rows: Ints, columns: Ints, size: int) -> Ints:
-    """Each unknown's place in an approximate minimum degree order.
-
-    As in SYMAMD, that is the COLAMD order of the graph's incidence matrix, which has a row for each edge. SciPy offers
-    COLAMD only within an LU factorisation. With the incidence matrix under an identity, and with entries so small that
-    the incomplete factorisation drops them, that costs next to nothing.
-    """
+def _fill_reducing_ranks(rows: Ints, columns: Ints, size: int) -> Ints:
+    """Each unknown's position in an approximate minimum degree order, or in a band order that is about as good."""
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
     from scipy.sparse.linalg import spilu
 
-    late, early = np.maximum(rows, columns), np.minimum(rows, columns)
-    graph = sparse.csr_array((late > early, (late, early)), shape=(size, size))  # each edge once
-    ends = np.concatenate(graph.nonzero())
-    edges = np.arange(size, total := size + len(ends) // 2)
-    at = np.tile(edges, 2).astype(np.int32), ends.astype(np.int32)
-    matrix = sparse.eye_array(total, format="csc") + sparse.csc_array((np.full(len(ends), 1e-30), at), (total, total))
+    half = sparse.csr_array((rows != columns, (rows.astype(np.int32), columns.astype(np.int32))), shape=(size, size))
+    graph = half + half.T
+    edges, degrees = np.array(sparse.tril(graph).nonzero()), np.diff(graph.indptr)
+
+    # Minimum degree is slow on dense blocks and wide bands, where reverse Cuthill-McKee leaves little fill anyway.
+    rank = reverse_cuthill_mckee(graph, symmetric_mode=True).argsort()
+    first_column = np.arange(size)
+    np.minimum.at(first_column, rank[edges].max(0), rank[edges].min(0))
+    column_counts = np.cumsum(np.bincount(first_column, minlength=size) - 1.0)  # of the envelope, below the diagonal
+    if column_counts @ column_counts <= BAND_WORK * degrees[edges].min(0).sum(dtype=float):
+        return rank
+
+    # As in SYMAMD, take the COLAMD order of the incidence matrix, which has a row for each edge. SciPy offers COLAMD
+    # only within an LU factorisation. Under an identity, with entries so small that they are dropped, that is quick.
+    total = size + edges.shape[1]
+    incidence = np.full(edges.size, 1e-30), (np.tile(np.arange(size, total, dtype=np.int32), 2), edges.ravel())
+    matrix = sparse.eye_array(total, format="csc") + sparse.csc_array(incidence, shape=(total, total))
     lu = spilu(matrix, drop_tol=1, fill_factor=1, permc_spec="COLAMD", diag_pivot_thresh=0, panel_size=1)
     return lu.perm_c[:size].argsort().argsort()
 
 
-def _parents(rows: Ints, columns: Ints, size: int) -> list[int]:
+def _elimination_tree(rows: Ints, columns: Ints, size: int) -> list[int]:
     """The elimination tree, in which a root's parent is `size`."""
     from scipy.sparse.csgraph import minimum_spanning_tree
 
@@ -132,29 +147,29 @@ def _parents(rows: Ints, columns: Ints, size: int) -> list[int]:
     return parent
 
 
-def _groups(parent: list[int]) -> Ints:
-    """Number connected pieces of the tree, or bundles of siblings, so that each comes before its ancestors."""
+def _supernodes(parent: list[int]) -> Ints:
+    """Each node's relaxed supernode: a connected piece of the tree, or siblings. Each is numbered before its parent."""
     size = len(parent)
     count = [1] * size + [PIVOTS]
-    joins = list(range(size))
-    bundle: dict[int, int] = {}  # per parent, its latest child that did not fit into it
+    merged_into = list(range(size))
+    last_child: dict[int, int] = {}  # per parent, its latest child that did not fit into it
     for node, above in enumerate(parent):
         if count[above] + count[node] <= PIVOTS:
-            joins[node] = above
+            merged_into[node] = above
             count[above] += count[node]
             continue
-        sibling = bundle.get(above)
+        sibling = last_child.get(above)
         if sibling is not None and count[sibling] + count[node] <= PIVOTS:
-            joins[sibling] = node
+            merged_into[sibling] = node
             count[node] += count[sibling]
-        bundle[above] = node
+        last_child[above] = node
     for node in reversed(range(size)):
-        joins[node] = joins[joins[node]]
-    return np.unique(joins, return_inverse=True)[1]
+        merged_into[node] = merged_into[merged_into[node]]
+    return np.unique(merged_into, return_inverse=True)[1]
 
 
 def _boundaries(stops: Ints, late: Ints, starts: Ints, factors: Sequence[int]) -> tuple[list[Ints], list[int]]:
-    """The boundary of each group, and the group in which that begins, or -1."""
+    """The boundary of each supernode, and its parent: the supernode of the boundary's first row, or -1."""
     boundaries, parents = [], []
     inherited: list[list[Ints]] = [[] for _ in stops]
     stored = 0
@@ -171,8 +186,8 @@ def _boundaries(stops: Ints, late: Ints, starts: Ints, factors: Sequence[int]) -
     return boundaries, parents
 
 
-def _merge(counts: list[int], boundaries: list[Ints], parents: list[int]) -> list[int]:
-    """For each group, the topmost group of its front. It joins its parent's where that costs less than its own."""
+def _amalgamate(counts: list[int], boundaries: list[Ints], parents: list[int]) -> list[int]:
+    """Merge each supernode into its parent if one front costs less than two. Returns each one's top supernode."""
 
     def cost(count: int, head: int) -> float:
         size = count + len(boundaries[head])
