@@ -1,4 +1,4 @@
-"""Numbers as R prints them: a column shares its decimals, and they are the fewest that do each entry justice."""
+"""Numbers as R prints them: a column shares its decimals, the fewest that give each entry its significant digits."""
 
 import math
 import sys
@@ -26,8 +26,8 @@ def column(values: Iterable[float], digits: int = DIGITS) -> list[str]:
         needed = max(1, len(mantissa.replace(".", "").rstrip("0")))
         decimals = max(decimals, needed - 1 - int(exponent))
         significant = max(significant, needed)
-    fixed = [_spell(number, f".{decimals}f") for number in numbers]
-    scientific = [_spell(number, f".{significant - 1}e") for number in numbers]
+    fixed = [_format(number, f".{decimals}f") for number in numbers]
+    scientific = [_format(number, f".{significant - 1}e") for number in numbers]
     return min(fixed, scientific, key=lambda cells: max(map(len, cells), default=0))
 
 
@@ -38,7 +38,7 @@ def number(value: float, digits: int = DIGITS) -> str:
 
 def rounded(value: float, decimals: int) -> str:
     """Format one number to a fixed count of decimals."""
-    return _spell(round(float(value), decimals) + 0.0, f".{decimals}f")
+    return _format(round(float(value), decimals) + 0.0, f".{decimals}f")
 
 
 def zapped(values: Iterable[float]) -> list[str]:
@@ -94,7 +94,7 @@ def _magnitudes(numbers: Iterable[float]) -> list[float]:
     return [abs(number) for number in numbers if number and math.isfinite(number)]
 
 
-def _spell(number: float, spec: str) -> str:
+def _format(number: float, spec: str) -> str:
     if math.isfinite(number):
         return format(number, spec)
     return "NA" if math.isnan(number) else "Inf" if number > 0 else "-Inf"

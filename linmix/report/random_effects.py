@@ -36,13 +36,13 @@ class RandomTerm:
         return "" if value is None else digits.rounded(value, 2)
 
 
-def random_terms(varcorr: pd.DataFrame, markers: Sequence[int] | None) -> list[RandomTerm]:
-    """Gather the rows of `varcorr` that share a group and a marker, in their order."""
+def random_terms(varcorr: pd.DataFrame, term_numbers: Sequence[int] | None) -> list[RandomTerm]:
+    """Gather the rows of `varcorr` that share a group and a term number, in their order."""
     terms: dict[Hashable, RandomTerm] = {}
     rows = zip(*(varcorr[name].tolist() for name in ("group", "term1", "term2", "vcov", "sdcor")), strict=True)
     for i, (group, first, second, vcov, sdcor) in enumerate(rows):
         name = "" if pd.isna(first) else str(first)
-        key = (group, None if markers is None else markers[i]) if name else None
+        key = (group, None if term_numbers is None else term_numbers[i]) if name else None
         term = terms.setdefault(key, RandomTerm(str(group)))
         if pd.isna(second):
             term.variances[name], term.sds[name] = vcov, sdcor

@@ -8,28 +8,65 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from linmix.report.document import Line, Row, Section, Table
+from linmix.report.latex_characters import escape_latex
 
 TEXT_WIDTH = 100
 NO_MATH = "tex2jax_ignore mathjax_ignore"  # keep a notebook's MathJax from reading dollar signs in the user's names
 
 
 class Report(ABC):
-    """Something to read: it shows itself as text in a terminal and as HTML in a notebook."""
+    """A report, which displays as text in a terminal and as HTML in a notebook."""
 
     @abstractmethod
     def _sections(self) -> Sequence[Section]: ...
 
     def as_text(self) -> str:
-        """Return plain text, laid out for a fixed-width font."""
+        """Return plain text, laid out for a fixed-width font.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import linmix
+        >>> summary = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth")).summary()
+        >>> summary.as_text().splitlines()[0]
+        'Linear model fit by least squares'
+        """
         return "\n\n".join(self._render("{}:".format, _text_line, _text_table))
 
     def as_html(self) -> str:
-        """Return a fragment of HTML that takes its colours from the page around it."""
+        """Return a fragment of HTML that takes its colours from the page around it.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import linmix
+        >>> summary = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth")).summary()
+        >>> "<table>" in summary.as_html()
+        True
+        """
         sections = "\n".join(f"<div>{section}</div>" for section in self._render(_html_title, _html_line, _html_table))
         return f'<div class="linmix {NO_MATH}">\n<style>{_STYLE}</style>\n{sections}\n</div>'
 
     def as_latex(self) -> str:
-        """Return a fragment of LaTeX. It needs the package booktabs."""
+        """Return a fragment of LaTeX. It needs the package booktabs.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> import linmix
+        >>> summary = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth")).summary()
+        >>> "toprule" in summary.as_latex()
+        True
+        """
         sections = "\n\\medskip\n".join(self._render(_latex_title, _latex_line, _latex_table))
         return f"\\begin{{flushleft}}\n{sections}\n\\end{{flushleft}}"
 
@@ -45,45 +82,45 @@ class Report(ABC):
         rendered = []
         for section in self._sections():
             parts = [line(part) if isinstance(part, Line) else table(part) for part in section.parts]
-            rendered.append("\n".join([title(_visible(section.title)), *parts] if section.title else parts))
+            rendered.append("\n".join([title(_escape_controls(section.title)), *parts] if section.title else parts))
         return rendered
 
 
-def _visible(text: str) -> str:
+def _escape_controls(text: str) -> str:
     """Spell out control characters: a line break in a label would break its table."""
-    return text if text.isprintable() else re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+    return text if text.isprintable() else re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 # Text
 
 
 def _text_line(line: Line) -> str:
-    text = _visible(line.text)
+    text = _escape_controls(line.text)
     if line.code:
-        return f"{text} {_visible(line.code)}"
+        return f"{text} {_escape_controls(line.code)}"
     if len(text) <= TEXT_WIDTH:
         return text
     return textwrap.fill(text, TEXT_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
 
 
 def _text_table(table: Table) -> str:
-    groups = [[[_visible(cell) for cell in row] for row in group] for group in [[table.header], *table.groups]]
+    groups = [[[_escape_controls(cell) for cell in row] for row in group] for group in [[table.header], *table.groups]]
     widths = [max(_width(row[j]) for group in groups for row in group) for j in range(len(table.align))]
 
-    def laid_out(row: Row) -> str:
+    def aligned(row: Row) -> str:
         line = ""
         for cell, width, align in zip(row, widths, table.align, strict=True):
             gap, padding = " " if align == "m" else "  ", " " * (width - _width(cell))
             line += gap + (padding + cell if align == "r" else cell + padding)
         return line[1:]
 
-    header, *bodies = ["\n".join(laid_out(row).rstrip() for row in group) for group in groups]
-    rule = " " + "-" * (len(laid_out([""] * len(widths))) - 1)
+    header, *bodies = ["\n".join(aligned(row).rstrip() for row in group) for group in groups]
+    rule = " " + "-" * (len(aligned([""] * len(widths))) - 1)
     return header + "\n" + f"\n{rule}\n".join(bodies)
 
 
 def _width(text: str) -> int:
-    """The columns that text takes in a terminal."""
+    """The number of columns that the text takes in a terminal."""
     if text.isascii():
         return len(text)
     return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))
@@ -108,7 +145,7 @@ div.linmix > div > table .m { text-align: left; padding-left: 0 }
 
 
 def _html(text: str) -> str:
-    return html.escape(_visible(text))
+    return html.escape(_escape_controls(text))
 
 
 def _html_title(title: str) -> str:
@@ -133,41 +170,18 @@ def _html_table(table: Table) -> str:
 
 # LaTeX
 
-_GREEK = {
-    char: unicodedata.name(char).split()[-1].replace("LAMDA", "LAMBDA") for char in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-}
-_LATEX = str.maketrans(
-    {char: "\\" + char for char in "#$%&_{}"}
-    # In braces these cannot be an argument of the \\ before them, nor join into a dash.
-    | {char: "{" + char + "}" for char in "[]*-"}
-    | {char: f"$\\{name.title() if char.isupper() else name.lower()}$" for char, name in _GREEK.items()}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"$\sim$",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        "'": r"\textquotesingle{}",
-        '"': r"\texttt{\char34}",
-        "−": "$-$",
-        "≤": r"$\le$",
-        "≥": r"$\ge$",
-    }
-)
 _NUMBER = re.compile(r"(?P<before>\(?(?:< ?)?-?\d+\.?\d*)(?:e(?P<exponent>[-+]\d+))?(?P<after>\)?)")
 
 
 def _latex(text: str) -> str:
-    return _visible(text).translate(_LATEX)
+    return escape_latex(_escape_controls(text))
 
 
 def _latex_number(cell: str) -> str:
-    if not (found := _NUMBER.fullmatch(cell)):
+    if not (match := _NUMBER.fullmatch(cell)):
         return _latex(cell)
-    power = rf" \times 10^{{{int(found['exponent'])}}}" if found["exponent"] else ""
-    return f"${found['before']}{power}{found['after']}$"
+    power = rf" \times 10^{{{int(match['exponent'])}}}" if match["exponent"] else ""
+    return f"${match['before']}{power}{match['after']}$"
 
 
 def _latex_title(title: str) -> str:

@@ -1,11 +1,13 @@
 import re
 import shutil
 import subprocess
+import unicodedata
 from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
 
+from linmix.report.latex_characters import escape_latex
 from linmix.report.side_by_side import side_by_side
 from tests.report.examples import PLANTS, SLOPES, example, varcorr
 
@@ -64,10 +66,21 @@ def test_text_columns_line_up_whatever_the_labels():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_latex_compiles(tmp_path):
-    body = "\n".join(report.as_latex() for report in reports(AWKWARD))
-    source = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + body + r"\end{document}"
+@pytest.mark.parametrize("preamble", ["", r"\usepackage[T1]{fontenc}"])
+def test_latex_compiles(tmp_path, preamble):
+    """With every letter that docs/reports.md promises, composed or not, in labels, titles and code."""
+    blocks = [(0xA1, 0x180), (0x218, 0x21C), (0x386, 0x3CF)]
+    letters = "".join(char for ends in blocks for char in map(chr, range(*ends)) if unicodedata.name(char, ""))
+    names = [AWKWARD, "Częstochowa Ρόδος", letters, unicodedata.normalize("NFD", letters), "x₁ s⁻¹ ≥ ≠ ≈ ∞ √ €"]
+    body = "\n".join(report.as_latex() for name in names for report in reports(name))
+    source = r"\documentclass{article}\usepackage{booktabs}" + preamble + r"\begin{document}" + body + r"\end{document}"
     (tmp_path / "report.tex").write_text(source, encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "report.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout
+    assert "Missing character" not in (tmp_path / "report.log").read_text(encoding="latin-1")
+
+
+def test_letters_that_pdflatex_lacks_are_spelled_as_commands():
+    assert escape_latex("Cze\u0328stochowa é") == r"Cz{\fontencoding{T1}\selectfont\k{e}}stochowa é"
+    assert escape_latex("Ρόδος") == r"$\mathrm{P}$$\acute{o}$$\delta$$o$$\varsigma$"

@@ -1,4 +1,4 @@
-"""What all figures share: their panels, users' text, and points by the million."""
+"""What all figures share: panels, labels that show the user's text literally, and scatter plots of any size."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from linmix.exceptions import InputError
 from linmix.inference.checks.diagnostics import evenly
 
 MAX_POINTS = 5_000  # more are drawn as counts in a grid
-MAX_LABELS = 40  # down an axis
+MAX_LABELS = 40  # of levels along a vertical axis
 MAX_PANELS = 24
 GREY = "0.5"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' text is never markup
@@ -86,7 +86,7 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> None:
 
 
 def tick_levels(axis: Axis, labels: Sequence[object], room: int = 45) -> None:
-    """Name the places 0, 1, …, or some of them. Across, names are slanted if they exceed `room` characters."""
+    """Label the positions 0, 1, …, or some of them. On the x axis, labels over `room` characters in all are slanted."""
     across = axis is axis.axes.xaxis
     places = evenly(len(labels), room // 2 if across else MAX_LABELS)
     texts = [short(labels[i]) for i in places]
@@ -112,14 +112,14 @@ def legend(owner: Axes | Figure, entries: Sequence[tuple[str, Any]], title: str 
         box.get_title().set(fontsize="small", **PLAIN)
 
 
-def points(ax: Axes, x: Floats, y: Floats, colour: Any = "C0", strength: float = 1.0) -> None:
-    """Dots or, for many, the logarithms of counts in a grid. Either way a lone outlier shows."""
+def points(ax: Axes, x: Floats, y: Floats, colour: Any = "C0", opacity: float = 1.0) -> None:
+    """Draw a scatter plot or, for many points, a 2-D histogram on a log scale. Either way a lone outlier shows."""
     if len(x) <= MAX_POINTS:
         size, alpha = (np.interp(np.log(len(x) + 1), np.log([50, MAX_POINTS]), ends) for ends in ([16, 4], [0.8, 0.3]))
-        ax.scatter(x, y, s=size, color=colour, alpha=alpha * strength, linewidths=0)
+        ax.scatter(x, y, s=size, color=colour, alpha=alpha * opacity, linewidths=0)
         return
     counts, across, up = np.histogram2d(x, y, bins=(140, 110))
-    shades = LinearSegmentedColormap.from_list("", [to_rgba(colour, 0.2), to_rgba(colour, strength)])
+    shades = LinearSegmentedColormap.from_list("", [to_rgba(colour, 0.2), to_rgba(colour, opacity)])
     mesh = ax.pcolormesh(across, up, np.ma.masked_equal(counts.T, 0), cmap=shades, norm=LogNorm(1), rasterized=True)
     mesh.sticky_edges.x.clear()
     mesh.sticky_edges.y.clear()

@@ -25,7 +25,10 @@ def draw(
     effects: Mapping[str, Floats],
     ax: Axes | None,
 ) -> Figure:
-    """The panels of some `names`. `kind` says what the residuals are, and `effects` are standardised."""
+    """Draw the named panels. `tilt` is the slope of residuals on fitted values that shrinkage alone would give.
+
+    `kind` names the type of residual, and `effects` holds the standardised BLUPs of each random effect.
+    """
     size = (3.7, 3.0) if len(names) > 1 else (4.8, 3.6)
     figure, axes = panels(len(names), ax, size, "Choose one with panel=.")
     for name, panel in zip(names, axes, strict=True):
@@ -33,18 +36,18 @@ def draw(
             panel.axhline(0, **GUIDE)
             _against_fitted(panel, fitted, residuals)
             if abs(tilt) * np.ptp(fitted) > 0.05 * np.ptp(residuals):  # a smaller one cannot be seen
-                _tilt(panel, fitted, residuals, tilt)
+                _shrinkage_slope(panel, fitted, residuals, tilt)
             label(panel, "Fitted value", f"{kind.capitalize()} residual", "Residuals against fitted values")
         elif name == "scale":
             _against_fitted(panel, fitted, np.sqrt(np.abs(residuals)))
             label(panel, "Fitted value", f"√|{kind} residual|", "Spread against fitted values")
         elif name == "qq":
-            found = quantiles(residuals)
-            panel.plot(found.normal, found.observed, "o", color="C0", markersize=3.5, markeredgewidth=0, alpha=0.8)
-            panel.axline((0, found.line[0]), slope=found.line[1], **GUIDE)
+            qq = quantiles(residuals)
+            panel.plot(qq.normal, qq.observed, "o", color="C0", markersize=3.5, markeredgewidth=0, alpha=0.8)
+            panel.axline((0, qq.line[0]), slope=qq.line[1], **GUIDE)
             label(panel, "Normal quantile", f"{kind.capitalize()} residual", "Normal Q-Q of residuals")
         else:
-            _effects(panel, effects)
+            _random_effects_qq(panel, effects)
     return figure
 
 
@@ -54,18 +57,18 @@ def _against_fitted(ax: Axes, fitted: Floats, values: Floats) -> None:
     ax.locator_params(axis="x", nbins=6)
 
 
-def _tilt(ax: Axes, fitted: Floats, residuals: Floats, slope: float) -> None:
+def _shrinkage_slope(ax: Axes, fitted: Floats, residuals: Floats, slope: float) -> None:
     ends = np.array([fitted.min(), fitted.max()])
     (line,) = ax.plot(ends, residuals.mean() + slope * (ends - fitted.mean()), ":", color=rcParams["text.color"])
     ax.set_ymargin(0.12)
     legend(ax, [("Tilt due to shrinkage", line)], loc="upper left", borderaxespad=0)
 
 
-def _effects(ax: Axes, effects: Mapping[str, Floats]) -> None:
+def _random_effects_qq(ax: Axes, effects: Mapping[str, Floats]) -> None:
     entries = []
     for i, (name, values) in enumerate(list(effects.items())[:MAX_EFFECTS]):
-        found = quantiles(values)
-        (dots,) = ax.plot(found.normal, found.observed, "os^Dv"[i % 5], color=f"C{i}", alpha=0.8)
+        qq = quantiles(values)
+        (dots,) = ax.plot(qq.normal, qq.observed, "os^Dv"[i % 5], color=f"C{i}", alpha=0.8)
         dots.set(markersize=4.5 if len(values) < 100 else 3, markeredgewidth=0)
         entries.append((name, dots))
     ax.axline((0, 0), slope=1, **GUIDE)

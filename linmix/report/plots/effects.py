@@ -1,4 +1,4 @@
-"""The levels' effects: with their intervals, and on their way from their own estimates."""
+"""Caterpillar plots of the BLUPs, and plots of their shrinkage from each level's own least-squares estimate."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _HINT = "Choose one with group= and term=."
 
 
 def _height(levels: Sequence[int]) -> float:
-    """In inches, with a line of text for each level that is named."""
+    """The height of a panel in inches, with a line of text for each level that is named."""
     return max(max(2.6, 1.2 + 0.17 * count) if count <= MAX_LABELS else 3.6 for count in levels)
 
 
@@ -42,7 +42,7 @@ def _left_out(far: int, unknown: int) -> str:
     return f"\n(not shown: {', '.join(parts)})" if parts else ""
 
 
-def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], what: str, ax: Axes | None) -> Figure:
+def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], quantity: str, ax: Axes | None) -> Figure:
     """A panel per table, which holds one term's rows of `Results.blups`."""
     size = 3.7 if len(tables) > 1 else 4.8, _height([len(table) for table in tables])
     figure, axes = panels(len(tables), ax, size, _HINT)
@@ -64,7 +64,7 @@ def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], what: str, a
         (dots,) = panel.plot(estimate, places, color="C0", marker="o", linestyle="", markeredgewidth=0)
         dots.set(markersize=5 if named else 2.5, rasterized=count > 1000)
         rank = f"{group}, by rank" + f"\n(intervals for {len(shown)} of {count:,})" * (len(shown) < count)
-        label(panel, what, group if named else rank, term)
+        label(panel, quantity, group if named else rank, term)
     return figure
 
 
@@ -74,25 +74,25 @@ def shrinkage(parts: Sequence[tuple[Shrinkage, Sequence[str]]], ax: Axes | None)
     figure, axes = panels(len(parts), ax, (4.2 if len(parts) > 1 else 5.2, height + 0.3), _HINT, columns=2)
     for (part, terms), panel in zip(parts, axes, strict=True):
         if len(terms) == 2:
-            _plane(panel, part, terms)
+            _two_terms(panel, part, terms)
         elif len(part.own) <= MAX_LABELS:
-            _rows(panel, part, terms[0])
+            _one_term_by_level(panel, part, terms[0])
         else:
-            _cloud(panel, part, terms[0])
+            _one_term_scatter(panel, part, terms[0])
     return figure
 
 
-def _spans(own: pd.DataFrame, blups: pd.DataFrame) -> Floats:
+def _ranges(own: pd.DataFrame, blups: pd.DataFrame) -> Floats:
     both = np.vstack([own, blups])
-    spans = np.nanmax(both, 0) - np.nanmin(both, 0)
-    return np.where(spans > 0, spans, 1)
+    ranges = np.nanmax(both, 0) - np.nanmin(both, 0)
+    return np.where(ranges > 0, ranges, 1)
 
 
 def _arrows(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame, centre: tuple[str, object], size: float = 5.5) -> None:
-    """From the rows of `own` to those of `blups`, which have two columns each."""
+    """Draw an arrow from each level's own estimate to its BLUP. Both frames have two columns, for x and y."""
     style = {"arrowstyle": "-|>", "color": GREY, "linewidth": 0.8, "mutation_scale": 8}
     starts, ends = own.to_numpy(), blups.to_numpy()
-    visible = np.hypot(*((starts - ends) / _spans(own, blups)).T) > 0.02  # the markers would hide a shorter one
+    visible = np.hypot(*((starts - ends) / _ranges(own, blups)).T) > 0.02  # the markers would hide a shorter one
     for start, end in zip(starts[visible], ends[visible], strict=True):
         ax.annotate("", end, start, arrowprops=style | {"shrinkA": size / 2, "shrinkB": size / 2}, zorder=1.8)
     (rings,) = ax.plot(*own.to_numpy().T, "o", color="C1", markerfacecolor="none", markersize=size + 1)
@@ -101,7 +101,7 @@ def _arrows(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame, centre: tuple[str,
     legend(ax, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0, columnspacing=1)
 
 
-def _rows(ax: Axes, part: Shrinkage, term: str) -> None:
+def _one_term_by_level(ax: Axes, part: Shrinkage, term: str) -> None:
     order = np.lexsort([part.blups[term], part.own[term].fillna(part.blups[term])])
     own, blups = (frame[[term]].iloc[order].copy() for frame in (part.own, part.blups))
     for frame in (own, blups):
@@ -113,15 +113,15 @@ def _rows(ax: Axes, part: Shrinkage, term: str) -> None:
     label(ax, term, f"{part.group} (rows)")
 
 
-def _far(part: Shrinkage, terms: Sequence[str]) -> Flags:
-    """Among many levels, those whose own estimate would squeeze the rest to a dot, as a slope from two rows can."""
+def _outlying(part: Shrinkage, terms: Sequence[str]) -> Flags:
+    """Flag the levels, among many, whose own estimate is too extreme to share the axes with the others."""
     own, blups = ((frame - part.centre)[list(terms)].abs() for frame in (part.own, part.blups))
     limit = np.maximum(2 * blups.max(), 3 * own.quantile(0.9))
     return (own > limit).any(axis=1).to_numpy() & (len(own) > MAX_LABELS)
 
 
-def _plane(ax: Axes, part: Shrinkage, terms: Sequence[str]) -> None:
-    count, far = len(part.own), _far(part, terms)
+def _two_terms(ax: Axes, part: Shrinkage, terms: Sequence[str]) -> None:
+    count, far = len(part.own), _outlying(part, terms)
     shown = np.flatnonzero(~far)[evenly(count - far.sum(), MAX_ARROWS)]
     own, blups = (frame[list(terms)].iloc[shown] for frame in (part.own, part.blups))
     (cross,) = ax.plot(*part.centre[list(terms)], "+", color="C3", markersize=12, markeredgewidth=1.6, zorder=4)
@@ -137,7 +137,7 @@ def _name_points(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame) -> None:
     starts, ends = np.where(own.isna().to_numpy().any(1, keepdims=True), blups, own), blups.to_numpy()
     names = [short(name, 16) for name in spell(own.index, trim=True)]
     up = starts[:, 1] >= ends[:, 1]  # on the side away from the arrow
-    places = (starts - ends.mean(0)) / _spans(own, blups) + np.outer(2 * up - 1, [0, 0.03])
+    places = (starts - ends.mean(0)) / _ranges(own, blups) + np.outer(2 * up - 1, [0, 0.03])
     room, named = np.array([0.018 * (max(map(len, names)) + 1), 0.04]), np.zeros(len(names), dtype=bool)
     for i in np.argsort(-np.hypot(*places.T)):
         if not (np.abs(places[named] - places[i]) < room).all(1).any():
@@ -147,11 +147,11 @@ def _name_points(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame) -> None:
     ax.margins(0.07)
 
 
-def _cloud(ax: Axes, part: Shrinkage, term: str) -> None:
-    own, centre, far = part.own[term].to_numpy(), part.centre[term], _far(part, [term])
+def _one_term_scatter(ax: Axes, part: Shrinkage, term: str) -> None:
+    own, centre, far = part.own[term].to_numpy(), part.centre[term], _outlying(part, [term])
     shown = ~np.isnan(own) & ~far
     points(ax, own[shown], part.blups[term].to_numpy()[shown])
-    none = ax.axline((centre, centre), slope=1, color="C1", linewidth=0.8, zorder=3)
-    entries = [("No shrinkage", none), ("Population", ax.axhline(centre, **GUIDE))]
+    identity = ax.axline((centre, centre), slope=1, color="C1", linewidth=0.8, zorder=3)
+    entries = [("No shrinkage", identity), ("Population", ax.axhline(centre, **GUIDE))]
     legend(ax, entries, loc="upper left")
     label(ax, f"Own estimate{_left_out(far.sum(), np.isnan(own).sum())}", "BLUP", f"{part.group}: {term}")

@@ -23,7 +23,7 @@ def _cells(index: pd.Index, names: Sequence[str]) -> tuple[Ints, list[str]]:
     return codes, [", ".join(cell) for cell in cells]
 
 
-def draw(table: pd.DataFrame, what: str, alpha: float, ax: Axes | None) -> Figure:
+def draw(table: pd.DataFrame, quantity: str, alpha: float, ax: Axes | None) -> Figure:
     """The first level of the index runs along x, and each combination of the others has a colour."""
     index = table.index
     names = [str(name) for name in index.names if name is not None]
@@ -34,7 +34,7 @@ def draw(table: pd.DataFrame, what: str, alpha: float, ax: Axes | None) -> Figur
             f"The plot gives a colour to each level of {' and '.join(series)}, and tells at most {MAX_COLOURS} apart, "
             f"not {len(colours):,}. Put the factor with most levels first, or choose levels with at=."
         )
-    where = beside(ax)
+    legend_position = beside(ax)
     figure, (ax,) = panels(1, ax, (5.6 if series else 4.4, 3.4))
     place, ticks = _cells(index, along)
     x, step = place.astype(np.float64), 1.0
@@ -56,6 +56,6 @@ def draw(table: pd.DataFrame, what: str, alpha: float, ax: Axes | None) -> Figur
         dots.set(linestyle="-" if numeric or series else "", linewidth=0.9)
         entries.append((name, dots))
     if series:
-        legend(ax, entries, ", ".join(series), **where)
-    label(ax, "".join(along), f"{what}, with {100 * (1 - alpha):g}% interval")
+        legend(ax, entries, ", ".join(series), **legend_position)
+    label(ax, "".join(along), f"{quantity}, with {100 * (1 - alpha):g}% interval")
     return figure
