@@ -13,10 +13,8 @@ class PicklesWithoutCache:
     """Leaves the values of cached properties out of its pickle. They are computed again on first use."""
 
     def __getstate__(self) -> dict[str, Any]:
-        cls = type(self)
-        return {
-            key: value for key, value in vars(self).items() if not isinstance(getattr(cls, key, 0), cached_property)
-        }
+        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
 
 class PicklesWithVersion(PicklesWithoutCache):

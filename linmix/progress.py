@@ -22,7 +22,7 @@ class Progress:
         if not isinstance(show, bool | None):
             raise InputError(f"progress must be True, False or None, not {show!r}.")
         self._show, self._options = show, {"desc": title, "unit": f" {unit}", "total": total}
-        self._due = time.monotonic() + (0 if show else DELAY)
+        self._show_at = time.monotonic() + (0 if show else DELAY)
         self._count = 0
         self._bar: Any = None
 
@@ -30,7 +30,7 @@ class Progress:
         self._count += steps
         if self._bar is not None:
             self._bar.update(steps)
-        elif self._show is not False and sys.stderr is not None and time.monotonic() >= self._due:
+        elif self._show is not False and sys.stderr is not None and time.monotonic() >= self._show_at:
             from tqdm import tqdm
 
             # With `disable=None` tqdm draws only on a terminal, which a notebook's output is not.
