@@ -6,13 +6,15 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+_INTERNAL = ("linmix", "contextlib", "functools", "numpy")  # the last three only as decorators of our functions
+
 
 class InputError(ValueError):
     """A formula, data or an argument that linmix refuses. The message names the cause."""
 
 
 class FitWarning(UserWarning):
-    """A fit was returned, but some of its numbers are in doubt. The same sentences are among the fit's `notes`.
+    """A result was returned, but some of its numbers are in doubt. A fit keeps these sentences among its `notes`.
 
     Examples
     --------
@@ -23,11 +25,11 @@ class FitWarning(UserWarning):
     """
 
 
-def warn(sentences: Iterable[str]) -> None:
+def warn(*sentences: str) -> None:
     """Issue the sentences, if there are any, as one `FitWarning` at the line that called linmix."""
     if message := " ".join(sentences):
         frame, level = sys._getframe(), 1
-        while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("linmix."):
+        while frame.f_back is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _INTERNAL:
             frame, level = frame.f_back, level + 1
         warnings.warn(message, FitWarning, stacklevel=level)
 

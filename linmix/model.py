@@ -95,7 +95,7 @@ class Model(PicklesWithVersion):
         if self._problem.design.recipe.response is None:
             raise InputError(f"The formula {self._problem.design.recipe.formula!r} needs a response, left of the ~.")
         fitted = Fitted.of(self._problem, bool(reml), progress)
-        warn(doubts(fitted))
+        warn(*doubts(fitted))
         return Results(fitted)
 
 

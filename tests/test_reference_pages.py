@@ -65,7 +65,7 @@ def test_the_files_that_the_docs_name_exist():
         ("random effects in one cluster", "inference.fixed.sandwich.LARGEST"),
         ("rows of `residual_cov`", "inference.estimates.residuals.MOST_ROWS"),
         ("cells of the grid", "design.grid.MAX_CELLS"),
-        ("Dunnett's contrasts", "inference.prediction.largest.MAX_SIMULATED"),
+        ("Dunnett's contrasts", "inference.prediction.max_t.MAX_SIMULATED"),
         ("in `influence`,", "inference.checks.influence.MAX_NEIGHBOURS"),
         ("in `influence(groups)`", "inference.checks.deletion.MAX_WORK"),
         ("panels", "report.plots.canvas.MAX_PANELS"),

@@ -80,7 +80,7 @@ class Resampling(Tests):
         response = read_response(fit.design, y)
         observed = ~np.isnan(response)
         refitted = batch.refit(batch.on_rows(fit.problem, observed), fit.reml, response[observed], progress)
-        warn(doubts(refitted))
+        warn(*doubts(refitted))
         return type(self)(refitted)
 
     def bootstrap(

@@ -5,7 +5,6 @@ Least squares has exact intervals instead. See docs/methods/profiles.md.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,7 +16,7 @@ from linmix.arrays import Floats
 from linmix.engine.criterion import Criterion
 from linmix.engine.search import local_optima
 from linmix.engine.state import State
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, warn
 from linmix.inference.distributions import t_quantiles
 from linmix.inference.estimates.components import Component, components
 from linmix.inference.fitted import Fitted, coefficients
@@ -91,10 +90,9 @@ def _intervals(compute: Callable[[_Profile], Floats], fit: Fitted, alpha: float,
                 profile = replace(profile, phi=better.args[0], optima=np.vstack([profile.optima, profile.phi]))
                 continue
             if attempt:
-                warnings.warn(
+                warn(
                     f"Profiling found a better optimum: its criterion is {profile.state.value[0]:.4f}, and the fit's "
-                    f"{fit.deviance:.4f}. The intervals are about the better one.",
-                    stacklevel=5,
+                    f"{fit.deviance:.4f}. The intervals are about the better one."
                 )
             return bounds
     raise InputError(
