@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 import linmix
 from linmix.design.functions import FUNCTIONS, RESERVED
 from linmix.design.repeated import FORMS
-from linmix.design.transforms import LEARNERS
 from tests.awkward import study
 
 DATA = study().assign(one=1.0, row=np.arange(40))
@@ -36,7 +35,7 @@ def damaged(texts):
 
 NUMBERS, GROUPS = st.sampled_from(["x", "t", "w", "one", "row"]), st.sampled_from(["g", "c", "f", "t", "one", "row"])
 CONSTANTS = st.sampled_from(["2", "3", "0", "0.5", "-1", "1e300", "Inf", "'a'", "TRUE", "NULL", "c(0, 2, 200)"])
-CALLS = st.sampled_from([*LEARNERS, *RESERVED, *FUNCTIONS, "offset"])
+CALLS = st.sampled_from([*RESERVED, *FUNCTIONS, "offset"])
 VARIABLES = st.recursive(
     NUMBERS | GROUPS,
     lambda inner: (

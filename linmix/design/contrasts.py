@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,12 @@ from linmix.arrays import Floats
 from linmix.design.levels import match, spell
 from linmix.exceptions import InputError, some
 
-NAMES = ("treatment", "sum", "helmert", "poly", "diff", "SAS")
+CONTRAST_NAMES = ("treatment", "sum", "helmert", "poly", "diff", "SAS")
 
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """Columns for a factor of m levels."""
+    """The contrast matrix of a factor of m levels, and the labels of its c columns."""
 
     suffixes: tuple[str, ...]  # per column, what follows the factor's name: `[T.b]`
     matrix: Floats | sparse.csr_array | None = None  # (m, c); None for the indicators of the last c levels
@@ -38,70 +39,119 @@ class Coding:
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedContrast:
     """A contrast as a formula names it: `contr.sum`, or with arguments, `contr.treatment(base = "b")`."""
 
     name: str
     base: Any = None
     size: int | None = None  # the number of levels, if the formula states it
-    counts: bool = True  # whether a number is R's count or position, or patsy's label
+    from_patsy: bool = False  # a number in patsy's Treatment(2) is a label, and in R's contr.treatment(2) the size
 
     def __call__(self, first: Any = None, *, base: Any = None, reference: Any = None, **options: Any) -> Any:
-        size = first if self.counts and isinstance(first, int) else None
+        size = first if not self.from_patsy and isinstance(first, int) else None
         label = reference if first is None or size is not None else first
         if options:
             return getattr(_formulaic().ContrastsRegistry, self.name)(**options)
         if (base, label) != (None, None) and self.name not in ("treatment", "SAS"):
             raise InputError("only treatment coding has a base level")
-        return Named(self.name, base if label is None else str(label), size)
+        return NamedContrast(self.name, base if label is None else str(label), size)
+
+
+@dataclass(frozen=True, eq=False)
+class CompletedContrast:
+    """A contrast as `C()` sets it: a matrix of too few columns is completed, and then `how_many` are kept."""
+
+    contrast: Any
+    how_many: int | None  # None for all
+    categories: pd.Index | None  # of a Categorical, with those that have no rows
+
+
+ORDERED = NamedContrast("poly")  # the contrast of an ordered factor
 
 
 def _formulaic() -> Any:
-    """Its contrasts, imported late: treatment coding, the default, does without them."""
+    """formulaic's contrasts, imported late: treatment coding, the default, does without them."""
     return importlib.import_module("formulaic.transforms.contrasts")
 
 
 def indicators(levels: pd.Index) -> Coding:
+    """A column for each level."""
     return Coding(tuple(f"[{label}]" for label in spell(levels)))
 
 
-def find_level(levels: pd.Index, wanted: Any) -> int:
-    """The position of a reference level. As in R, a number may also count the levels from 1."""
+def find_level(levels: pd.Index, wanted: Any, categories: pd.Index | None = None) -> int:
+    """The position of a reference level. As in R, a number may also count the levels from 1.
+
+    A Categorical's `categories` include the levels that have no rows, which R counts in some calls and not in others.
+    """
     position = int(match(levels, pd.Index([wanted]))[0])
-    if isinstance(wanted, int) and not isinstance(wanted, bool) and 1 <= wanted <= len(levels):
-        if position not in (-1, wanted - 1):
+    declared = levels if categories is None else categories
+    if isinstance(wanted, Real) and not isinstance(wanted, bool) and wanted in range(1, len(declared) + 1):
+        number = int(float(wanted))
+        if number > len(levels) or levels[number - 1] != declared[number - 1]:
             raise InputError(
-                f"{wanted} could mean the level labelled {wanted} or, as in R, level number {wanted}. "
-                f'Put the label in quotes, as in "{wanted}"'
+                f"some of its levels have no rows, so level number {number} is ambiguous. Give its label, in quotes"
             )
-        return wanted - 1
+        if position not in (-1, number - 1):
+            raise InputError(
+                f"{number} could mean the level labelled {number} or, as in R, level number {number}. "
+                f'Put the label in quotes, as in "{number}"'
+            )
+        return number - 1
     if position < 0:
         raise InputError(f"{wanted!r} is not among its levels: {some(levels.tolist(), 10)}")
     return position
 
 
 def code_levels(levels: pd.Index, contrast: Any) -> Coding:
-    """The reduced coding that a name, a formulaic contrast or a matrix gives. None is treatment coding."""
+    """The contrasts that a name, a formulaic contrast or a matrix gives a factor. None is treatment coding."""
+    if levels.dtype == np.float64:  # R would merge the levels that agree to 15 digits
+        values = np.sort(levels.to_numpy())
+        if (is_close := np.diff(values) < np.minimum(1e-14 * np.abs(values[1:]), 0.5)).any():
+            pair = some(values[is_close.argmax() :][:2].tolist())
+            raise InputError(f"its levels {pair} differ only by rounding error. Round the column first")
+    if not isinstance(contrast, CompletedContrast):
+        is_vector = isinstance(contrast, list | tuple | np.ndarray | pd.Series) and np.ndim(contrast) == 1
+        coding = _coding(levels, contrast)
+        return _complete(coding, len(levels)) if is_vector else coding  # as R's contrasts.arg
+    coding = _complete(_coding(levels, contrast.contrast, contrast.categories), len(levels))
+    if (count := contrast.how_many) is None:
+        return coding
+    if count not in range(1, len(levels)):
+        raise InputError(f"how.many must be a whole number from 1 to {len(levels) - 1}")
+    return replace(coding, suffixes=coding.suffixes[: int(count)], matrix=coding.to_dense(len(levels))[:, : int(count)])
+
+
+def _complete(coding: Coding, size: int) -> Coding:
+    """Add orthonormal columns, orthogonal to a constant and to those given, until there are `size` − 1."""
+    if (given := len(coding.suffixes)) >= size - 1:
+        return coding
+    matrix = coding.to_dense(size)
+    rest = np.linalg.qr(np.column_stack([np.ones(size), matrix]), mode="complete").Q[:, given + 1 :]
+    return Coding((*coding.suffixes, *(f"[{j}]" for j in range(given + 1, size))), np.hstack([matrix, rest]))
+
+
+def _coding(levels: pd.Index, contrast: Any, categories: pd.Index | None = None) -> Coding:
     labels = spell(levels)
     if contrast is None:
         return Coding(tuple(f"[T.{label}]" for label in labels[1:]), is_treatment=True)
     contrasts = _formulaic()
     if isinstance(contrast, str):
-        names = {name.lower(): name for name in NAMES}
+        names = {name.lower(): name for name in CONTRAST_NAMES}
         if (name := names.get(contrast.lower().removeprefix("contr."))) is None:
-            raise InputError(f"{contrast!r} is no contrast. Choose from {some(NAMES, len(NAMES))}, or give a matrix")
-        contrast = Named(name)
-    if isinstance(contrast, Named):
+            raise InputError(f"{contrast!r} is no contrast. Choose from {some(CONTRAST_NAMES, 10)}, or give a matrix")
+        contrast = NamedContrast(name)
+    if isinstance(contrast, NamedContrast):
         if contrast.size not in (None, len(levels)):
             raise InputError(f"it has {len(levels)} levels, not {contrast.size}. Name a reference level with base =")
         kind = getattr(contrasts.ContrastsRegistry, contrast.name)
-        contrast = kind if contrast.base is None else kind(labels[find_level(levels, contrast.base)])
+        contrast = kind if contrast.base is None else kind(labels[find_level(levels, contrast.base, categories)])
     if isinstance(contrast, type) and issubclass(contrast, contrasts.Contrasts):
         contrast = contrast()
     if isinstance(contrast, contrasts.CustomContrasts):
         contrast = pd.DataFrame(contrast.contrasts, columns=contrast.get_coding_column_names(labels))
     if not isinstance(contrast, contrasts.Contrasts):
-        return _custom(levels, contrast)
+        return _from_matrix(levels, contrast)
     is_treatment = isinstance(contrast, contrasts.TreatmentContrasts)
     if is_treatment and contrast.base is not contrasts.UNSET:
         contrast = contrasts.TreatmentContrasts(labels[find_level(levels, str(contrast.base))])
@@ -110,12 +160,12 @@ def code_levels(levels: pd.Index, contrast: Any) -> Coding:
     return Coding(suffixes, sparse.csr_array(contrast.get_coding_matrix(labels, sparse=True)), is_treatment)
 
 
-def _custom(levels: pd.Index, contrast: Any) -> Coding:
+def _from_matrix(levels: pd.Index, contrast: Any) -> Coding:
     """A matrix with a row per level. A frame's own index says which level each row is for."""
     if isinstance(contrast, Mapping):
         contrast = pd.DataFrame(dict(contrast))
     if not np.ndim(contrast):
-        raise InputError(f"a contrast is one of {some(NAMES, len(NAMES))}, a formulaic contrast or a matrix")
+        raise InputError(f"a contrast is one of {some(CONTRAST_NAMES, 10)}, a formulaic contrast or a matrix")
     names = spell(contrast.columns) if isinstance(contrast, pd.DataFrame) else None
     if isinstance(contrast, pd.DataFrame | pd.Series) and not isinstance(contrast.index, pd.RangeIndex):
         if ((rows := match(contrast.index, levels)) < 0).any():

@@ -1,8 +1,7 @@
-"""The variables of a formula as small programs: bound to columns, learnt from rows, and run on any table."""
+"""The variables of a formula as expressions: bound to columns, fitted to the data, and evaluated on any rows."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,19 +12,30 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.design.columns import Basis, Column, all_finite, as_numbers, to_series
-from linmix.design.functions import Arithmetic, Foreign, exported, imported
-from linmix.design.levels import Coded
+from linmix.design.columns import Basis, Column, all_finite, as_factor, as_numbers
+from linmix.design.factors import STATEFUL_FACTORS
+from linmix.design.functions import Arithmetic, Summary, ifelse
+from linmix.design.levels import Cells, Coded, cross, factorise
 from linmix.design.table import Parts, Table
-from linmix.design.transforms import LEARNERS, Sample
+from linmix.design.transforms import STATEFUL_TRANSFORMS, Sample
+from linmix.design.user_functions import (
+    UserFunction,
+    check_row_order,
+    extreme_rows,
+    from_pandas,
+    same_values,
+    to_pandas,
+    trial_samples,
+)
 from linmix.exceptions import InputError
 from linmix.formula import Node
 
+_STATEFUL = (*STATEFUL_TRANSFORMS.values(), *STATEFUL_FACTORS.values())
 _NO_ROWS = Table({}, pd.RangeIndex(0))
 _NOT_ROWS = "it does not give one value for each row"
 
 
-class _Located(InputError):
+class _FormulaError(InputError):
     """An error that already has its carets."""
 
 
@@ -35,15 +45,17 @@ def located(node: Node, doing: str = "evaluate") -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
-    except _Located:
+    except _FormulaError:
         raise
     except Exception as error:
         reason = str(error).rstrip(".") or type(error).__name__
-        raise _Located(*node.error(f"Cannot {doing} {node.label[:80]}: {reason}.").args) from error
+        raise _FormulaError(*node.error(f"Cannot {doing} {node.label[:80]}: {reason}.").args) from error
 
 
 @dataclass(frozen=True, eq=False)
 class Constant:
+    """A value that is the same for all rows: typed, taken from the caller, or a summary of the fitted rows."""
+
     node: Node
     value: Any
     columns: tuple[str, ...] = ()
@@ -54,6 +66,8 @@ class Constant:
 
 @dataclass(frozen=True, eq=False)
 class Lookup:
+    """A column of the data."""
+
     node: Node
     columns: tuple[str]
 
@@ -63,11 +77,15 @@ class Lookup:
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """A function or an operator with its arguments."""
+
     node: Node
     function: Callable[..., Any]
     args: tuple[Expression, ...]
     options: Mapping[str, Expression] = field(default_factory=dict)
-    by_row: bool = True  # False if a row's value depends on the other rows, in a way that cannot be learnt
+    takes_one_column: bool = False  # whether all its arguments but the first must be constants
+    is_rowwise: bool = True  # False if a row's value depends on the other rows
+    example: tuple[Table, Column | Basis] | None = None  # for a user's function, a few fitted rows and their values
 
     @property
     def inputs(self) -> tuple[Expression, ...]:
@@ -77,29 +95,33 @@ class Call:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for arg in self.inputs for name in arg.columns))
 
-    def raw(self, table: Table) -> Any:
-        args = [self._input(arg, table) for arg in self.args]
-        options = {key: self._input(arg, table) for key, arg in self.options.items()}
+    def run(self, table: Table) -> Any:
+        """Whatever the function returns, which may be a summary and not a column."""
+        args = [self._argument(arg, table) for arg in self.args]
+        options = {key: self._argument(arg, table) for key, arg in self.options.items()}
         with located(self.node):
             return self.function(*args, **options)
 
-    def _input(self, arg: Expression, table: Table) -> Any:
-        if isinstance(self.function, Foreign):
-            return exported(arg(table)) if arg.columns else arg(table)
-        return arg(table) if self.passes_gaps_on else finite(arg, table)
-
-    def __call__(self, table: Table) -> Column | Basis:
-        result = self.raw(table)
-        with located(self.node):
-            if not _is_rows(result, len(table)):
-                raise InputError(_NOT_ROWS)
-            is_own = isinstance(result, np.ndarray | Coded | Basis) and not isinstance(self.function, Foreign)
-            return result if is_own else imported(result)
+    def _argument(self, arg: Expression, table: Table) -> Any:
+        value = arg(table) if self._accepts_nan else finite(arg, table)
+        return to_pandas(value) if isinstance(self.function, UserFunction) and arg.columns else value
 
     @property
-    def passes_gaps_on(self) -> bool:
+    def _accepts_nan(self) -> bool:
         """Undefined values are refused only where they would be used: `ifelse(x > 0, log(x), 0)` is sound."""
-        return isinstance(self.function, Arithmetic) or self.node.kind == "brackets"
+        if isinstance(self.function, Arithmetic):
+            return self.function.propagates_nan
+        if isinstance(self.function, UserFunction):
+            return not isinstance(self.function, Summary)
+        return self.function is ifelse or self.node.kind == "brackets"
+
+    def __call__(self, table: Table) -> Column | Basis:
+        result = self.run(table)
+        with located(self.node):
+            if not _is_column(result, len(table)):
+                raise InputError(_NOT_ROWS)
+            is_ready = isinstance(result, np.ndarray | Coded | Basis) and not isinstance(self.function, UserFunction)
+            return result if is_ready else from_pandas(result)
 
 
 Expression = Constant | Lookup | Call
@@ -112,7 +134,7 @@ def finite(expression: Expression, table: Table) -> Any:
     if isinstance(expression, Call) and isinstance(values, np.ndarray) and not all_finite(values):
         rows, node = table.where(~np.isfinite(np.atleast_2d(values)).all(axis=0)), expression.node
         message = f"{node.label[:80]} is infinite or undefined in {rows}. Change it, or leave those rows out."
-        raise _Located(*node.error(message).args)
+        raise _FormulaError(*node.error(message).args)
     return value
 
 
@@ -125,101 +147,111 @@ def numbers(expression: Expression, table: Table) -> Floats:
         return as_numbers(value.values[0] if isinstance(value, Basis) and len(value.labels) == 1 else value)
 
 
-def _is_rows(value: Any, size: int) -> bool:
-    if isinstance(value, Coded | Basis):
-        return True
-    return np.shape(value)[:1] == (size,) and np.ndim(value) <= 2
+def _is_column(value: Any, size: int) -> bool:
+    return isinstance(value, Coded | Basis) or (np.shape(value)[:1] == (size,) and np.ndim(value) <= 2)
 
 
 def fold_constants(call: Call) -> Expression:
-    """A call that reads no column is worked out once."""
-    if call.columns or call.function in LEARNERS.values():
+    """Replace a call that reads no column by its value."""
+    if call.columns or call.function in _STATEFUL:
         return call
-    value = call.raw(_NO_ROWS)
+    value = call.run(_NO_ROWS)
     return Constant(call.node, value.item() if isinstance(value, np.number | np.bool_) else value)
 
 
-def learn_variable(expression: Expression, parts: Parts) -> Expression:
-    learnt = learn(expression, parts)
-    if not learnt.columns:
-        raise learnt.node.error(f"Cannot use {learnt.node.label[:80]}: {_NOT_ROWS}.")
-    return learnt
+def fit_variable(expression: Expression, parts: Parts) -> Expression:
+    """Fix what depends on all the rows, such as a mean or knots, so that old and new rows are treated alike."""
+    fitted = _fit(expression, parts)
+    if not fitted.columns:
+        raise fitted.node.error(f"Cannot use {fitted.node.label[:80]}: {_NOT_ROWS}.")
+    return fitted
 
 
-def learn(expression: Expression, parts: Parts) -> Expression:
-    """Fix whatever depends on the rows as a whole, so that the result treats each row, old or new, alike."""
+def _fit(expression: Expression, parts: Parts) -> Expression:
     if not isinstance(expression, Call):
         return expression
-    args = tuple(learn(arg, parts) for arg in expression.args)
-    call = replace(expression, args=args, options={key: learn(arg, parts) for key, arg in expression.options.items()})
-    if call.function in LEARNERS.values():
-        return _learn_transform(call, parts)
+    args = tuple(_fit(arg, parts) for arg in expression.args)
+    call = replace(expression, args=args, options={key: _fit(arg, parts) for key, arg in expression.options.items()})
+    if call.takes_one_column and any(arg.columns for arg in call.inputs[1:]):
+        raise call.node.error(f"Cannot evaluate {call.node.label[:80]}: it takes one column, and then constants.")
+    if call.function in _STATEFUL:
+        return _fit_stateful(call, parts)
     if not call.columns:
         return fold_constants(call)
-    if not isinstance(call.function, Foreign) or call.function.by_row:
-        _check_single_constants(call)
-        return call
-    if parts.total(partial(_works_by_row, call), operator.and_):
-        return call
-    if not isinstance(parts, Table):
-        raise call.node.error("This needs all the rows at once, which a Dask frame does not give. Compute it first.")
-    result = call.raw(parts)
-    return replace(call, by_row=False) if _is_rows(result, len(parts)) else Constant(call.node, result)
-
-
-def _check_single_constants(call: Call) -> None:
-    """A vector in arithmetic would be paired with whichever rows happened to be at hand."""
-    if isinstance(call.function, Arithmetic | Foreign):
-        for arg in call.inputs:
+    if isinstance(call.function, UserFunction):
+        return _fit_user_function(call, parts)
+    if isinstance(call.function, Arithmetic) or call.function is ifelse:
+        for arg in call.inputs:  # a vector would be paired with whichever rows happened to be at hand
             with located(arg.node, "use"):
                 if isinstance(arg, Constant) and np.ndim(arg.value) and np.size(arg.value) != 1:
                     raise InputError(f"it has {np.size(arg.value):,} values, which is not one per row of the data")
+    return call
 
 
-def _learn_transform(call: Call, parts: Parts) -> Call:
+def _fit_stateful(call: Call, parts: Parts) -> Call:
+    """Replace a call such as `scale(x)` or `relevel(f, "b")` by the function of single rows that the data give."""
     with located(call.node):
-        if not call.args or not call.args[0].columns or any(arg.columns for arg in call.inputs[1:]):
-            raise InputError("it takes one column, and then constants")
-        column, *args = call.args
-        sample = Sample(parts, partial(numbers, column))
-        options = {key.lower().replace(".", "_"): arg(_NO_ROWS) for key, arg in call.options.items()}
-        transform = call.function(sample, *(arg(_NO_ROWS) for arg in args), **options)
-    return Call(call.node, partial(_of_numbers, transform), (column,))
+        columns = tuple(arg for arg in call.args if arg.columns)
+        if not columns:
+            raise InputError("its first argument must be a column, without a name")
+        constants = [arg(_NO_ROWS) for arg in call.args[len(columns) :]]
+        options = {key: arg(_NO_ROWS) for key, arg in call.options.items()}
+        if call.function in STATEFUL_FACTORS.values():
+            cells = parts.total(lambda table: cross([as_factor(finite(arg, table)) for arg in columns])[1])
+            return Call(call.node, call.function(*cells.parts, *constants, **options), columns)
+        transform = call.function(Sample(parts, partial(numbers, columns[0])), *constants, **options)
+        return Call(call.node, Arithmetic(transform, propagates_nan=False), columns)
 
 
-def _of_numbers(transform: Callable[[Floats], Any], column: Column) -> Any:
-    return transform(as_numbers(column))
-
-
-def _works_by_row(call: Call, table: Table) -> bool:
-    """Whether some rows, each on its own, get the values that they get among all the others."""
-    result = call.raw(table)
+def _fit_user_function(call: Call, parts: Parts) -> Expression:
+    """Tell a summary, which becomes a constant, from a function of single rows and from one of all the rows."""
+    is_rowwise, extremes = parts.total(partial(_try_rowwise, call), lambda a, b: (a[0] and b[0], a[1] + b[1]))
+    rows = Table(dict(zip(call.columns, extremes.parts, strict=True)), pd.RangeIndex(len(extremes)))
+    # Rows from different partitions must be tried together too: within each, the column may be constant.
+    if is_rowwise and (isinstance(parts, Table) or _try_rowwise(call, rows)[0]):
+        return replace(call, example=(rows, call(rows)))
+    if not isinstance(parts, Table):
+        raise call.node.error("This needs all the rows at once, which a Dask frame does not give. Compute it first.")
+    result = call.run(parts)
+    if not _is_column(result, len(parts)):
+        return Constant(call.node, result)
     with located(call.node):
-        if not _is_rows(result, len(table)):
-            return False
-        whole = imported(result)
-    for row in np.linspace(0, len(table) - 1, 5).astype(np.intp)[:, None]:
-        try:
-            alone, among = (
-                value.values if isinstance(value, Basis) else to_series(value).to_numpy()
-                for value in (call(table.take(row)), whole[row])
-            )
-        except InputError:
-            return False
-        is_float = alone.dtype.kind == among.dtype.kind == "f" and alone.shape == among.shape
-        same = partial(np.allclose, rtol=1e-9, atol=0, equal_nan=True) if is_float else np.array_equal
-        if not same(alone, among):
-            return False
-    return True
+        check_row_order(result)
+    return replace(call, is_rowwise=False)
+
+
+def _try_rowwise(call: Call, table: Table) -> tuple[bool, Cells]:
+    """Whether rows keep their values among other rows, and the columns that the call reads on a few extreme rows."""
+    table = replace(table, columns={name: table.columns[name] for name in call.columns})
+    result, extremes, is_rowwise = call.run(table), np.zeros(1, dtype=np.intp), False
+    with located(call.node):
+        values = from_pandas(result) if _is_column(result, len(table)) else None
+    if values is not None:
+        arguments = [arg(table) for arg in call.inputs if arg.columns]
+        extremes = extreme_rows([*arguments, values])
+        is_rowwise = all(_gives(call, table.take(rows), values[rows]) for rows in trial_samples(arguments, extremes))
+    columns = table.take(extremes).columns.values()
+    return is_rowwise, cross([column if isinstance(column, Coded) else factorise(column) for column in columns])[1]
+
+
+def _gives(call: Call, table: Table, values: Column | Basis) -> bool:
+    try:
+        return same_values(call(table), values)
+    except InputError:
+        return False
 
 
 def check_by_row(expression: Expression) -> None:
-    """Refuse to evaluate on new rows what would mean something else there."""
+    """Refuse to evaluate on new rows what would mean something else there than in the fit."""
     if isinstance(expression, Call):
-        if not expression.by_row:
+        for arg in expression.inputs:
+            check_by_row(arg)
+        if not expression.is_rowwise:
             raise expression.node.error(
                 "A row's value of this depends on the other rows, so it cannot be carried over to new ones. "
                 "Make it a column of the data, or use scale(), poly() or a spline, which remember the fitted rows."
             )
-        for arg in expression.inputs:
-            check_by_row(arg)
+        if expression.example is not None and not _gives(expression, *expression.example):
+            raise expression.node.error(
+                "This no longer gives the values that it gave in the fit. Has a variable that it reads changed?"
+            )

@@ -10,31 +10,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.design.expressions import Call, Constant, Expression, Lookup, fold_constants, learn_variable, located
+from linmix.design.columns import as_factor
+from linmix.design.expressions import Call, Constant, Expression, Lookup, finite, fit_variable, fold_constants, located
 from linmix.design.frames import Frame
 from linmix.design.functions import (
     CONSTANTS,
     CONTRASTS,
+    FACTOR_CALLS,
     FUNCTIONS,
+    MISSING_VALUE_FUNCTIONS,
+    ONE_COLUMN_CALLS,
     OPERATORS,
     RESERVED,
-    SEEK_MISSING,
     Arithmetic,
-    Attribute,
-    Foreign,
+    Summary,
 )
-from linmix.design.table import Parts
-from linmix.design.transforms import LEARNERS
+from linmix.design.levels import Cells, Coded, cross
+from linmix.design.table import Parts, Table
+from linmix.design.user_functions import SeriesAttribute, UserFunction
 from linmix.exceptions import suggestion
-from linmix.formula import Formula, Node, Term, parse_formula
+from linmix.formula import Bar, Formula, Node, Term, parse_formula
+from linmix.formula.terms import STRUCTURES
 
 _ABSENT = object()
-_SETTINGS = ("knots", "Boundary.knots", "boundary_knots", "levels", "labels", "contrasts", "contr", "bins", "breaks")
+_TAKE_NUMBERS = ("as.numeric", "as.integer", "ifelse", "scale", "center", "poly", "bs", "ns", "cut")
+# The keyword arguments that are never a column, even if they happen to have one value per row.
+_SETTINGS = ("knots", "boundary_knots", "levels", "labels", "contrasts", "contr", "bins", "breaks")
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """What to compute from each row."""
+    """The expressions that give the response, the offsets and the variables from each row."""
 
     formula: Formula
     response: Expression | None
@@ -55,16 +61,46 @@ class Plan:
         return {name for factor in self.factors for name in factor}
 
     def learn(self, parts: Parts) -> Plan:
-        return replace(
+        """The same expressions, with their means, knots and orders of levels fixed from the data."""
+        plan = replace(
             self,
-            response=None if self.response is None else learn_variable(self.response, parts),
-            offsets=tuple(learn_variable(offset, parts) for offset in self.offsets),
-            variables={name: learn_variable(variable, parts) for name, variable in self.variables.items()},
+            response=None if self.response is None else fit_variable(self.response, parts),
+            offsets=tuple(fit_variable(offset, parts) for offset in self.offsets),
+            variables={name: fit_variable(variable, parts) for name, variable in self.variables.items()},
         )
+        for bar in self.formula.bars:
+            _check_not_from_mmrm(plan, bar, parts)
+        return plan
 
 
-def columns_of(found: Iterable[Expression]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(name for expression in found for name in expression.columns))
+def _check_not_from_mmrm(plan: Plan, bar: Bar, parts: Parts) -> None:
+    """Refuse `cs(visit | id)` where each id has each visit at most once, and `ar1(time | id)` always.
+
+    mmrm means a covariance of the residuals by these. As a random term they would have an intercept, and contrasts or a
+    slope, which is another model.
+    """
+    if (call := bar.mmrm_form) is None:
+        return
+    (time,) = bar.left.variables
+    expressions = [plan.variables[name] for name in (time, *plan.factors[bar.factor])]
+
+    def rows_and_cells(table: Table) -> tuple[int, Cells | None]:
+        values = [finite(expression, table) for expression in expressions]
+        is_factor = isinstance(values[0], Coded) and values[0].is_factor
+        return len(table), cross(list(map(as_factor, values)))[1] if is_factor else None
+
+    if bar.structure != "ar1":
+        nobs, cells = parts.total(rows_and_cells, lambda a, b: (a[0] + b[0], a[1] and b[1] and a[1] + b[1]))
+        if cells is None or len(cells) < nobs:
+            return
+    raise call.error(
+        f"For a covariance of the residuals, as in mmrm, move this out of the formula, to residual={call.label!r}. "
+        f"For a random effect of each level, as in lme4, write {call.label.replace('(', '(0 + ', 1)} with a factor."
+    )
+
+
+def columns_of(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for expression in expressions for name in expression.columns))
 
 
 def make_plan(text: str, frame: Frame, context: Mapping[str, Any] | None) -> tuple[Plan, dict[str, pd.Series]]:
@@ -80,7 +116,22 @@ def make_plan(text: str, frame: Frame, context: Mapping[str, Any] | None) -> tup
     return Plan(formula, response, offsets, used, predictors), binder.vectors
 
 
+def _check_no_factor_as_number(call: Call) -> None:
+    """Refuse `as.numeric(factor(x))` and its like, where R would take the levels' positions or give NA."""
+    if isinstance(call.function, Arithmetic | Summary) or call.node.value in _TAKE_NUMBERS:
+        for arg in call.inputs:
+            while isinstance(arg, Call) and arg.args and (arg.node.kind == "brackets" or arg.node.value == "I"):
+                arg = arg.args[0]
+            is_builtin = isinstance(arg, Call) and not isinstance(arg.function, UserFunction)
+            if is_builtin and arg.node.value in FACTOR_CALLS:
+                raise arg.node.error(
+                    "The levels of a factor are not numbers. Use the column itself, or make one in the data."
+                )
+
+
 class _Binder:
+    """Resolves each name of a formula to a column, an object of the caller's, or a built-in function."""
+
     def __init__(self, frame: Frame, context: Mapping[str, Any]) -> None:
         self.frame, self.context = frame, context
         self.vectors: dict[str, pd.Series] = {}
@@ -104,25 +155,29 @@ class _Binder:
         if node.kind != "call" and node.kind not in OPERATORS:
             raise node.error("This cannot stand inside a call.")
         function, args = self.function(node) if node.kind == "call" else (OPERATORS[node.kind], [])
-        has_settings = node.kind == "%in%" or node.value in (*LEARNERS, "factor", "ordered", "C", "relevel")
+        is_builtin = not isinstance(function, UserFunction)
+        takes_one_column = node.kind == "%in%" or (is_builtin and node.value in ONE_COLUMN_CALLS)
         options = {}
         for arg in node.args:
             if arg.kind != "keyword":
-                args.append(self.bind(arg, setting=setting or (has_settings and bool(args))))
-            elif arg.value in options:
+                args.append(self.bind(arg, setting=setting or (takes_one_column and bool(args))))
+                continue
+            key = arg.value.lower().replace(".", "_") if is_builtin else arg.value  # R's Boundary.knots, how.many
+            if key in options:
                 raise arg.error(f"{arg.value!r} is given twice.")
-            else:
-                options[arg.value] = self.bind(arg.args[0], setting=setting or arg.value in _SETTINGS)
-        return fold_constants(Call(node, function, tuple(args), options))
+            options[key] = self.bind(arg.args[0], setting=setting or key in _SETTINGS)
+        call = Call(node, function, tuple(args), options, takes_one_column)
+        _check_no_factor_as_number(call)
+        return fold_constants(call)
 
     def name(self, node: Node, setting: bool) -> Expression:
         if node.value in self.frame.keys:
             return Lookup(node, (node.value,))
-        value = self.outside(node, {**CONSTANTS, **CONTRASTS} if setting else CONSTANTS)
+        value = self.from_caller(node, {**CONSTANTS, **CONTRASTS} if setting else CONSTANTS)
         if value is _ABSENT:
-            if (found := self.attribute(node, called=False)) is None:
+            if (attribute := self.attribute(node, is_method=False)) is None:
                 raise node.error(self.frame.lacks(node.value))
-            return Call(node, found[0], tuple(found[1]))
+            return Call(node, attribute[0], tuple(attribute[1]))
         is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list) and not setting
         if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.frame.index) > 1:
             self.vectors[node.value] = self.frame.line_up(value, repr(node.value))
@@ -134,26 +189,31 @@ class _Binder:
     def function(self, node: Node) -> tuple[Callable[..., Any], list[Expression]]:
         """What a call runs, and the column that it is a method of, if any."""
         name = node.value
-        if name in RESERVED or name in LEARNERS:
-            return RESERVED.get(name) or LEARNERS[name], []
-        if name in SEEK_MISSING or name.rpartition(".")[2] in SEEK_MISSING:
+        if name in RESERVED:
+            return RESERVED[name], []
+        if name in MISSING_VALUE_FUNCTIONS or name.rpartition(".")[2] in MISSING_VALUE_FUNCTIONS:
             raise node.error(
                 "Rows with missing values are dropped before the formula is evaluated, so this would see none. "
                 "Make it a column of the data."
             )
-        function = self.outside(node, {"np": np})
+        function = self.from_caller(node, {"np": np})
         if isinstance(function, np.ufunc) and function.nout == 1 and function.signature is None:
             return Arithmetic(function), []
         if callable(function):
-            return Foreign(function), []
+            return UserFunction(function), []
         if name in FUNCTIONS:
             return FUNCTIONS[name], []
-        if found := self.attribute(node, called=True):
-            return found
+        if method := self.attribute(node, is_method=True):
+            return method
+        if any(arg.kind == "|" for arg in node.args):
+            raise node.error(
+                f"A random term's structure is one of {', '.join(STRUCTURES)}.{suggestion(name, STRUCTURES)} A "
+                f"covariance of the residuals, as in mmrm, goes outside the formula: residual={node.label!r}."
+            )
         place = replace(node, stop=node.start + len(name))
-        raise place.error(f"There is no function {name!r}.{suggestion(name, [*RESERVED, *LEARNERS, *FUNCTIONS])}")
+        raise place.error(f"There is no function {name!r}.{suggestion(name, [*RESERVED, *FUNCTIONS])}")
 
-    def outside(self, node: Node, fallback: Mapping[str, Any]) -> Any:
+    def from_caller(self, node: Node, fallback: Mapping[str, Any]) -> Any:
         """The caller's object of this name. `a.b` is looked up here, so that no module is kept: they do not pickle."""
         head, _, path = node.value.partition(".")
         for names in (self.context, fallback):
@@ -164,7 +224,7 @@ class _Binder:
                     return operator.attrgetter(path)(names[head])
         return _ABSENT
 
-    def attribute(self, node: Node, *, called: bool) -> tuple[Foreign, list[Expression]] | None:
+    def attribute(self, node: Node, *, is_method: bool) -> tuple[UserFunction, list[Expression]] | None:
         """`x.mean()` or `date.dt.year`, where the start of the name is a column."""
         heads = [name for name in self.frame.keys if node.value.startswith(f"{name}.")]
         if not heads:
@@ -173,4 +233,4 @@ class _Binder:
         path = node.value[len(head) + 1 :]
         if not hasattr(pd.Series, path.partition(".")[0]):
             return None
-        return Foreign(Attribute(path, called)), [Lookup(node, (head,))]
+        return UserFunction(SeriesAttribute(path, is_method)), [Lookup(node, (head,))]

@@ -1,4 +1,4 @@
-"""Transforms that learn from the rows: `scale`, `poly`, `bs`, `ns` and `cut`, with R's arguments and R's values.
+"""The transforms that depend on the fitted rows: `scale`, `poly`, `bs`, `ns` and `cut`, as R defines them.
 
 Each takes a `Sample` of its column and returns a function that gives the same transform of any other rows.
 """
@@ -35,10 +35,15 @@ class Sample:
     read: Callable[[Table], Floats]
 
     def total(self, summarise: Callable[[Floats], Any], combine: Any = operator.add) -> Floats:
+        """Summarise each partition, and combine the summaries."""
         read = self.read
         return self.parts.total(lambda table: np.array(summarise(read(table))), combine)
 
+    def range(self) -> Floats:
+        return self.total(lambda x: (-x.min(), x.max()), np.maximum) * [-1, 1]
+
     def reserve(self, columns: int) -> None:
+        """Refuse a basis of so many columns that it would not fit in memory."""
         if isinstance(self.parts, Table):
             check_room(len(self.parts), columns)
 
@@ -47,20 +52,21 @@ class Sample:
         return count, total / count
 
 
-def _numbered(values: Floats) -> Basis:
+def _numbered_basis(values: Floats) -> Basis:
     return Basis(np.ascontiguousarray(values), tuple(str(j + 1) for j in range(len(values))))
 
 
-def _count(name: str, value: Any, least: int = 1) -> int:
+def _whole_number(name: str, value: Any, least: int = 1) -> int:
     if not isinstance(value, int | float | np.integer) or value % 1 != 0 or not least <= value <= MAX_BASIS:
         raise InputError(f"{name} must be a whole number from {least} to {MAX_BASIS}")
     return int(value)
 
 
 def scale(x: Sample, center: bool | float = True, scale: bool | float = True) -> Transform:
+    """(x − center) / scale: by default the mean, and the root mean square about the centre on n − 1 df."""
     count, mean = x.count_and_mean()
     origin = mean if center is True else float(center)
-    unit = float(scale) or 1.0
+    unit = 1.0 if scale is False else float(scale)
     if scale is True:
         unit = math.sqrt(x.total(lambda x: np.square(x - origin).sum()) / max(count - 1, 1))
         if not unit > 1e-15 * abs(origin):
@@ -78,7 +84,7 @@ def _standardise(origin: float, unit: float, x: Floats) -> Floats:
 
 def poly(x: Sample, degree: int = 1, raw: bool = False) -> Transform:
     """Orthonormal polynomials, by the three-term recurrence: its coefficients are sums, which add over partitions."""
-    degree = _count("the degree", degree)
+    degree = _whole_number("the degree", degree)
     x.reserve(degree)
     if raw:
         return partial(_powers, degree)
@@ -93,68 +99,68 @@ def poly(x: Sample, degree: int = 1, raw: bool = False) -> Transform:
     return partial(_orthonormal, mean, steps)
 
 
-def _recur(u: Floats, steps: tuple[tuple[float, float], ...]) -> list[Floats]:
+def _recurrence(u: Floats, steps: tuple[tuple[float, float], ...]) -> list[Floats]:
     """The polynomials that `steps` (each one's centre and norm) define, then the next one before it is normalised."""
-    found = [np.zeros_like(u), np.ones_like(u)]
+    polynomials = [np.zeros_like(u), np.ones_like(u)]
     for centre, norm in steps:
-        found[-1] /= norm
-        found.append((u - centre) * found[-1] - norm * found[-2])
-    return found[1:]
+        polynomials[-1] /= norm
+        polynomials.append((u - centre) * polynomials[-1] - norm * polynomials[-2])
+    return polynomials[1:]
 
 
 def _next_moments(mean: float, steps: tuple[tuple[float, float], ...], x: Floats) -> tuple[float, float]:
-    squares = np.square(_recur(x - mean, steps)[-1])
+    squares = np.square(_recurrence(x - mean, steps)[-1])
     return squares.sum(), (squares * (x - mean)).sum()
 
 
 def _orthonormal(mean: float, steps: tuple[tuple[float, float], ...], x: Floats) -> Basis:
-    return _numbered(np.array(_recur(x - mean, steps)[1:-1]))
+    return _numbered_basis(np.array(_recurrence(x - mean, steps)[1:-1]))
 
 
 def _powers(degree: int, x: Floats) -> Basis:
-    return _numbered(x ** np.arange(1, degree + 1)[:, None])
+    return _numbered_basis(x ** np.arange(1, degree + 1)[:, None])
 
 
 def bs(
     x: Sample, df: Any = None, knots: Any = None, degree: int = 3, intercept: bool = False, boundary_knots: Any = None
 ) -> Transform:
     """B-splines, continued beyond the boundary knots as polynomials."""
-    degree = _count("the degree", degree)
-    grid = _knots(x, df, degree + bool(intercept), knots, boundary_knots, degree)
-    return partial(_spline, grid, np.eye(len(grid) - degree - 1)[:, not intercept :], degree)
+    degree = _whole_number("the degree", degree)
+    all_knots = _knots(x, df, degree + bool(intercept), knots, boundary_knots, degree)
+    return partial(_spline, all_knots, np.eye(len(all_knots) - degree - 1)[:, not intercept :], degree)
 
 
 def ns(x: Sample, df: Any = None, knots: Any = None, intercept: bool = False, boundary_knots: Any = None) -> Transform:
     """Natural cubic splines: the B-splines' combinations that have no curvature at the boundary knots."""
     from scipy.interpolate import BSpline
 
-    grid = _knots(x, df, 1 + bool(intercept), knots, boundary_knots, 3)
-    splines = np.eye(len(grid) - 4)[:, not intercept :]
-    curvature = BSpline(grid, splines, 3)(grid[[0, -1]], nu=2)
-    return partial(_natural_spline, grid, splines @ np.linalg.qr(curvature.T, mode="complete").Q[:, 2:])
+    all_knots = _knots(x, df, 1 + bool(intercept), knots, boundary_knots, 3)
+    splines = np.eye(len(all_knots) - 4)[:, not intercept :]
+    curvature = BSpline(all_knots, splines, 3)(all_knots[[0, -1]], nu=2)
+    return partial(_natural_spline, all_knots, splines @ np.linalg.qr(curvature.T, mode="complete").Q[:, 2:])
 
 
-def _spline(grid: Floats, coefficients: Floats, degree: int, x: Floats, derivative: int = 0) -> Basis:
+def _spline(all_knots: Floats, coefficients: Floats, degree: int, x: Floats, derivative: int = 0) -> Basis:
     from scipy.interpolate import BSpline
 
-    return _numbered(BSpline(grid, coefficients, degree)(x, nu=derivative).T)
+    return _numbered_basis(BSpline(all_knots, coefficients, degree)(x, nu=derivative).T)
 
 
-def _natural_spline(grid: Floats, coefficients: Floats, x: Floats) -> Basis:
-    inside = x.clip(grid[0], grid[-1])
-    value, slope = (_spline(grid, coefficients, 3, inside, derivative).values for derivative in (0, 1))
-    return _numbered(value + slope * (x - inside))
+def _natural_spline(all_knots: Floats, coefficients: Floats, x: Floats) -> Basis:
+    inside = x.clip(all_knots[0], all_knots[-1])
+    value, slope = (_spline(all_knots, coefficients, 3, inside, derivative).values for derivative in (0, 1))
+    return _numbered_basis(value + slope * (x - inside))
 
 
 def _knots(x: Sample, df: Any, least_df: int, knots: Any, boundary: Any, degree: int) -> Floats:
     """All the knots in order, with each boundary knot `degree` + 1 times."""
     if boundary is None:
-        boundary = x.total(lambda x: (-x.min(), x.max()), np.maximum) * [-1, 1]
+        boundary = x.range()
     ends = np.sort(np.array(boundary, dtype=float, ndmin=1))
     if ends.shape != (2,) or not ends[0] < ends[1]:
         raise InputError("a spline needs two distinct boundary knots")
     low, high = ends
-    if knots is None and df is not None and (count := _count("df", df, least_df) - least_df):
+    if knots is None and df is not None and (count := _whole_number("df", df, least_df) - least_df):
         if not isinstance(x.parts, Table):
             raise InputError("on a Dask frame, give the knots, as in knots = c(10, 20), in place of df")
         values = x.read(x.parts)
@@ -171,21 +177,22 @@ def _knots(x: Sample, df: Any, least_df: int, knots: Any, boundary: Any, degree:
 
 
 def cut(x: Sample, breaks: Any, labels: Any = None, include_lowest: bool = False, right: bool = True) -> Transform:
+    """A factor of the intervals between `breaks`, or of that many intervals of equal width."""
     if np.size(breaks) == 1:
-        low, high = x.total(lambda x: (-x.min(), x.max()), np.maximum) * [-1, 1]
-        edges = np.linspace(low, high, _count("the number of intervals", breaks, 2) + 1)
+        low, high = x.range()
+        edges = np.linspace(low, high, _whole_number("the number of intervals", breaks, 2) + 1)
         edges[[0, -1]] += (high - low) / 1000 * np.array([-1, 1])
     else:
         edges = np.sort(np.array(breaks, dtype=float).ravel()) + 0.0  # no label shows a negative zero
     if len(edges) < 2 or not (np.diff(edges) > 0).all():
         raise InputError("it needs two or more breaks, all different")
-    names = _intervals(edges, include_lowest, right) if labels is None else labels
+    names = _interval_labels(edges, include_lowest, right) if labels is None else labels
     if np.shape(names) != (len(edges) - 1,) or len(set(names)) < len(names):
         raise InputError(f"it needs a label of its own for each of the {len(edges) - 1} intervals")
     return partial(_bin, edges, pd.CategoricalDtype(names), include_lowest, right)
 
 
-def _intervals(edges: Floats, include_lowest: bool, right: bool) -> list[str]:
+def _interval_labels(edges: Floats, include_lowest: bool, right: bool) -> list[str]:
     spellings = ([f"{edge:.{digits}g}".replace("inf", "Inf") for edge in edges] for digits in range(3, 18))
     words = next(words for words in spellings if len(set(words)) == len(words))
     names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(words)]
@@ -206,4 +213,6 @@ def _bin(edges: Floats, declared: pd.CategoricalDtype, include_lowest: bool, rig
     return Coded(codes, declared.categories, declared=declared)[np.arange(len(x))]
 
 
-LEARNERS: dict[str, Callable[..., Transform]] = {each.__name__: each for each in (scale, center, poly, bs, ns, cut)}
+STATEFUL_TRANSFORMS: dict[str, Callable[..., Transform]] = {
+    each.__name__: each for each in (scale, center, poly, bs, ns, cut)
+}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -27,9 +27,10 @@ _TOKEN = re.compile(
       | (?P<stray>.)""",
     re.VERBOSE | re.DOTALL,
 )
-_PYTHON_SIGNS = {"**": "^", "//": "%/%", "%": "%%"}
-_LADDER = ("~", "| ||", "&", "!", "== != < <= > >=", "+ -", "* /", "%in% %% %/%", ":", "unary", "^")  # loosest first
-_RANK = {sign: rank for rank, signs in enumerate(_LADDER, 1) for sign in signs.split()}
+# Loosest first. Python's % and // bind as in Python, and R's %% and %/% as in R.
+_COMPARISONS = "== != < <= > >="
+_PRECEDENCE = ("~", "| ||", "&", "!", _COMPARISONS, "+ -", "* / % //", "%in% %% %/%", ":", "unary", "^")
+_RANK = {sign: rank for rank, signs in enumerate(_PRECEDENCE, 1) for sign in signs.split()}
 _PREFIX_RANK = {"~": _RANK["~"], "!": _RANK["!"], "+": _RANK["unary"], "-": _RANK["unary"]}
 
 
@@ -109,9 +110,7 @@ class _Parser:
         for match in reversed(list(_TOKEN.finditer(source))):
             kind, text = str(match.lastgroup), match.group()
             if kind != "space":
-                self.pending.append(
-                    _Token(_PYTHON_SIGNS.get(text, text) if kind == "sign" else kind, text, *match.span())
-                )
+                self.pending.append(_Token(text.replace("**", "^") if kind == "sign" else kind, text, *match.span()))
 
     @property
     def next(self) -> _Token:
@@ -145,7 +144,7 @@ class _Parser:
         """The longest expression whose operators all bind more tightly than rank `floor`."""
         self.nesting += 1
         if self.nesting > MAX_DEPTH:
-            raise self.error(self.next, "")  # `node` words the refusal
+            raise self.error(self.next, "")  # never reached: `node` raises first, with the message for deep nesting
         left = self.operand()
         while (sign := self.next.kind) != "!" and (rank := _RANK.get(sign, 0)) > floor:
             if sign in ("+", "-"):
@@ -153,6 +152,8 @@ class _Parser:
             else:
                 self.pending.pop()
                 right = self.expression(rank - (sign == "^"))  # powers group to the right
+                if rank == _RANK["=="] == _RANK.get(left.kind):
+                    raise replace(left, stop=right.stop).error("Comparisons cannot be chained. Write a < x & x < b.")
                 left = self.node(sign, left.start, right.stop, left, right)
         self.nesting -= 1
         return left
@@ -191,18 +192,18 @@ class _Parser:
         return self.node(kind, start, inner.stop, inner)
 
     def arguments(self, opening: _Token, closing: str) -> tuple[list[Node], int]:
-        found = []
+        arguments = []
         while self.next.kind not in (closing, "end"):
             argument = self.expression(0)
             if self.next.kind == "=" and argument.kind == "name":
                 self.pending.pop()
                 value = self.expression(0)
                 argument = self.node("keyword", argument.start, value.stop, value, value=argument.value)
-            found.append(argument)
+            arguments.append(argument)
             if self.next.kind != ",":
                 break
             self.pending.pop()
-        return found, self.close(opening, closing)
+        return arguments, self.close(opening, closing)
 
     def close(self, opening: _Token, closing: str) -> int:
         if self.next.kind == "end":

@@ -12,7 +12,7 @@ from linmix.formula.syntax import Node, parse
 MAX_TERMS = 2_000
 MAX_PRODUCTS = 200_000  # pairs of terms multiplied while expanding one formula
 STRUCTURES = ("us", "diag", "cs", "ar1")
-TRUTHS = {"TRUE": True, "FALSE": False, "True": True, "False": False, "T": True, "F": False}
+LOGICALS = {"TRUE": True, "FALSE": False, "True": True, "False": False, "T": True, "F": False}
 
 Term = tuple[str, ...]  # the labels of the variables that it multiplies, as typed
 _TermSet = dict[frozenset[str], Term]
@@ -35,7 +35,8 @@ class Bar:
     left: Terms
     factor: int  # its position in `Formula.factors`
     structure: str
-    hom: bool
+    hom: bool  # whether its columns share one variance
+    mmrm_form: Node | None = None  # the call, if it is written as mmrm writes a covariance: `cs(visit | id)`
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def _is_random(node: Node) -> bool:
     return wraps_bar and (node.kind == "brackets" or (node.kind == "call" and node.value in STRUCTURES))
 
 
-def _unwrapped(node: Node) -> Node:
+def _without_factor_call(node: Node) -> Node:
     """Right of a bar, `factor(g)` is `g`."""
     is_wrapped = node.kind == "call" and node.value in ("factor", "as.factor", "C") and len(node.args) == 1
     return node.args[0] if is_wrapped else node
@@ -104,6 +105,8 @@ def _merge(*terms: Term) -> Term:
 
 
 class _Expander:
+    """Expands the right side of a formula into fixed terms, collecting its random terms and offsets on the way."""
+
     def __init__(self, dot: list[str], response: Node | None) -> None:
         self.dot, self.response = dot, response
         self.labels: dict[Node, str] = {}
@@ -126,9 +129,9 @@ class _Expander:
         return side
 
     def expand(self, node: Node, *, top: bool = False, added: bool = True) -> _TermSet:
-        """The terms of a node. Bars and offsets, which may only be added at the `top`, are put aside."""
+        """The terms of a node. Bars and offsets, which may only be added at the `top`, are collected apart."""
         if _is_random(node) or (node.kind == "call" and node.value == "offset"):
-            self.put_aside(node, top)
+            self.collect(node, top)
             return {}
         match node.kind, node.args:
             case (("brackets" | "+"), [inner]):
@@ -155,7 +158,9 @@ class _Expander:
             case (("name" | "call"), _):
                 return self.extend(node, {}, iter([(self.variable(node),)]))
             case "^", [base, power]:
-                return self.power(node, self.operand(base), power)
+                return self.power(node, base, power)
+            case ((":" | "*"), [left, right]) if left == right and left.kind in ("name", "call") and left.text != ".":
+                raise node.error(f"A variable crossed with itself is itself. For its square, write I({left.text}^2).")
             case ((":" | "*" | "/" | "%in%"), [left, right]):
                 return self.extend(node, {}, self.combine(node.kind, self.operand(left), self.operand(right)))
             case (("|" | "||"), [left, right]):
@@ -180,9 +185,14 @@ class _Expander:
                 self.products += 1
                 yield _merge(first, second)
 
-    def power(self, node: Node, base: list[Term], power: Node) -> _TermSet:
+    def power(self, node: Node, operand: Node, power: Node) -> _TermSet:
+        base = self.operand(operand)
         if power.kind != "number" or power.value < 1 or power.value % 1 != 0:
             raise power.error("Here '^' crosses terms, and takes a whole number from 1 up. For a power, use I(x^p).")
+        if len(base) == 1 and power.value > 1 and not any(inner.text == "." for inner in operand.walk()):
+            raise node.error(
+                f"Outside I(), a power crosses terms, and does nothing to a single one. Write I({node.label[:60]})."
+            )
         terms = self.extend(node, {}, iter(base))
         for _ in range(min(int(power.value), len(base)) - 1):
             terms = self.extend(node, {}, self.combine(":", base, list(terms.values())))
@@ -208,18 +218,18 @@ class _Expander:
         self.appeared[label] = None
         return label
 
-    def put_aside(self, node: Node, top: bool) -> None:
+    def collect(self, node: Node, top: bool) -> None:
         if not top:
             what = "A random term" if _is_random(node) else "An offset"
             raise node.error(f"{what} can only be added to the model, with '+'.")
         if _is_random(node):
-            self.add_bars(node)
+            self.add_random_terms(node)
         elif len(node.args) != 1 or node.args[0].kind == "keyword":
             raise node.error("offset() takes one expression.")
         elif node.args[0] not in self.offsets:
             self.offsets.append(node.args[0])
 
-    def add_bars(self, node: Node) -> None:
+    def add_random_terms(self, node: Node) -> None:
         bar, *options = node.args
         if bar.kind == "||" and node.kind == "call":
             raise node.error(f"'||' means diag(), so {node.value}() takes a single bar.")
@@ -228,21 +238,24 @@ class _Expander:
         for option in options:
             if structure == "us":
                 raise option.error("us() takes no options.")
-            if option.kind != "keyword" or option.value != "hom" or option.args[0].text not in TRUTHS:
+            if option.kind != "keyword" or option.value != "hom" or option.args[0].text not in LOGICALS:
                 raise option.error(f"The only option of {structure}() is hom = TRUE or hom = FALSE.")
-            hom = TRUTHS[option.args[0].text]
+            hom = LOGICALS[option.args[0].text]
         left, right = self.side(bar.args[0]), bar.args[1]
         if not left.intercept and not left.terms:
             raise bar.args[0].error("This random term has neither an intercept nor a slope.")
+        is_like_mmrm = node.value in ("us", "cs", "ar1") and bar.args[0].kind in ("name", "call")
+        is_like_mmrm = is_like_mmrm and len(left.terms) == 1 and not options
         groups = self.groups(right)
         for group in groups:
             text = node.label
             if len(groups) > 1:
                 before, after = replace(node, stop=right.start), replace(node, start=right.stop)
                 text = before.label + ":".join(group) + after.label
-            key = frozenset(_unwrapped(self.variables[label]) for label in group)
+            key = frozenset(_without_factor_call(self.variables[label]) for label in group)
             factor, _ = self.factors.setdefault(key, (len(self.factors), group))
-            self.bars.setdefault((left, factor, structure, hom), Bar(text, left, factor, structure, hom))
+            term = Bar(text, left, factor, structure, hom, node if is_like_mmrm else None)
+            self.bars.setdefault((left, factor, structure, hom), term)
         if len(self.bars) > MAX_TERMS:
             raise node.error(f"The formula has more than {MAX_TERMS:,} random terms.")
 

@@ -30,7 +30,18 @@ formulas <- c(
   "cut(k, breaks = c(10, 2, 5), right = FALSE, include.lowest = TRUE, labels = c('low', 'high'))",
   "ordered(k) * b", "as.ordered(a)", "ordered(a, levels = c('q', 'r', 'p'))", "factor(k, ordered = TRUE)",
   "as.integer(3 * z) + as.integer(x > 4)", "as.character(k)", "droplevels(factor(a))", "paste(b, a)",
-  "paste0('k', k, z > 9)", "paste(a, 1, sep = '_')"
+  "paste0('k', k, z > 9)", "paste(a, 1, sep = '_')", "paste(k * 0.1 + 0.1 == 0.3, (x + 0.1) - x)",
+  "interaction(k, b)", "interaction(a, b, drop = TRUE, sep = '_')", "interaction(k, a, lex.order = TRUE)",
+  "interaction(relevel(factor(a), 'r'), b)", "relevel(interaction(k, b), '5.v')",
+  "relevel(relevel(factor(a), 'q'), 'r')", "relevel(factor(a), 3.0)", "factor(relevel(factor(a), 'r'))",
+  "C(relevel(factor(a), 'r'), sum)", "C(factor(a), c(-1, 0, 1))", "C(interaction(a, b), c(1, 4, 2, 0, 0, 3))",
+  "C(factor(a), c(-1, 0, 1), 1)", "C(factor(k), poly, how.many = 1)", "C(factor(a), treatment, 1)",
+  "as.factor(C(factor(a), sum))", "C(C(factor(a), sum), helmert)", "C(ordered(k))", "factor(ordered(k))",
+  "factor(ordered(k), levels = c(10, 2, 5))", "factor(ordered(k), ordered = FALSE)", "droplevels(ordered(k))",
+  "round(x, 1) + round(ties / 20 + 0.1, 1) + round(k / 2) + round(5 * ties, -1)", "floor(log(10^ties, 10))",
+  "I(k %% 0.3) + I(-x %% 2) + I(z %/% 0.25) + I(2 * k %% 3)", "ifelse(k - 2, a, b)",
+  "ifelse(test = z > 0, no = 1, yes = x)", "as.numeric(a == 'p') + sign(z) + ceiling(z) + pmin(x, k)",
+  "tan(z) + tanh(z) + atan(z) + asin(z / 5) + acos(x / 12) + log1p(x) + expm1(z)"
 )
 
 matrices <- function(right) {
@@ -43,5 +54,5 @@ matrices <- function(right) {
     new = unname(model.matrix(terms, rows, contrasts.arg = fit$contrasts))
   )
 }
-found <- list(data = data, new = new, cases = sapply(formulas, matrices, simplify = FALSE))
-jsonlite::write_json(found, "tests/design/matrices.json", dataframe = "columns", digits = I(11))
+reference <- list(data = data, new = new, cases = sapply(formulas, matrices, simplify = FALSE))
+jsonlite::write_json(reference, "tests/design/matrices.json", dataframe = "columns", digits = I(11))

@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose
 from linmix import InputError
 from linmix.design import build
 from linmix.design.functions import FUNCTIONS, RESERVED
-from linmix.design.transforms import LEARNERS
 
 x = np.array([1.0, 2, 4, 8, 9, 12])
 DATA = pd.DataFrame({"y": x[::-1], "x": x, "f": list("ababab"), "yield": x + 1, "a.b": x + 2, "a b": x + 3, 7: x + 4})
@@ -45,6 +44,8 @@ def double(values):
         ("I((x - x.mean()) / sd(x))", (x - 6) / x.std(ddof=1)),
         ("ifelse(x > 1, log(x - 1), 0)", np.log(np.maximum(x - 1, 1))),
         ("round(x / 7, 1)", (x / 7).round(1)),
+        ("I(3 * x % 5 + 3 * x // 2)", 3 * x % 5 + 3 * x // 2),
+        ("ifelse(x > 3, x.where(x > 3), 1)", np.where(x > 3, x, 1)),
         ("np.vander(x, 2)", x),
         ("I(f == 'b')", [0, 1] * 3),
         ("pd.cut(x, [0, 5, 20])", x > 5),
@@ -61,13 +62,6 @@ def test_values_on_fitted_and_new_rows(term, want):
 def test_the_callers_vector_loses_the_dropped_rows():
     design = build("y ~ offset(known)", DATA.assign(y=[np.nan, *x[1:]]), context={"known": x})
     assert_allclose(design.offset, x[1:])
-
-
-def test_a_function_of_all_rows_fits_but_does_not_predict():
-    design = build("y ~ np.cumsum(x)", DATA)
-    assert_allclose(design.rows.X.dense[1], x.cumsum())
-    with pytest.raises(InputError, match="depends on the other rows"):
-        design.recipe.apply(DATA)
 
 
 def test_transforms_do_not_mind_a_far_origin():
@@ -103,6 +97,18 @@ def test_the_response_keeps_its_spelling(response):
         ("y ~ scale(0 * x + 0.1)", "constant", "scale(0 * x + 0.1)"),
         ("y ~ bs(x, knots = 20)", "between 1 and 12", "bs(x, knots = 20)"),
         ("y ~ as.numeric(f)", "levels of a factor", "as.numeric(f)"),
+        ("y ~ as.numeric(factor(x > 3))", "levels of a factor", "factor(x > 3)"),
+        ("y ~ I(2 * (factor(x)))", "levels of a factor", "factor(x)"),
+        ("y ~ poly(ordered(x), 2)", "levels of a factor", "ordered(x)"),
+        ("y ~ ifelse(x > 3, factor(x), 0)", "levels of a factor", "factor(x)"),
+        ("y ~ ifelse(sqrt(x - 3), 1, 0)", "condition is undefined in 2", "ifelse(sqrt(x - 3), 1, 0)"),
+        ("y ~ ifelse(f, 1, 0)", "text where numbers", "ifelse(f, 1, 0)"),
+        ("y ~ I(sqrt(x - 3) & x > 0)", "undefined in rows 0, 1", "sqrt(x - 3)"),
+        ("y ~ I(!sqrt(x - 3))", "undefined in rows 0, 1", "sqrt(x - 3)"),
+        ("y ~ I(x - mean(sqrt(x - 3)))", "undefined in rows 0, 1", "sqrt(x - 3)"),
+        ("y ~ I(x %in% a.b)", "one column", "x %in% a.b"),
+        ("y ~ scale(x, scale = 0)", "undefined", "scale(x, scale = 0)"),
+        ("y ~ toep(f | x)", r"residual='toep\(f \| x\)'", "toep(f | x)"),
         ("f ~ x", "text where numbers are needed: 'a', 'b'", "f"),
     ],
 )
@@ -116,7 +122,7 @@ def test_errors_mark_the_place(formula, message, marked):
 ATOMS = st.sampled_from(
     ["x", "x", "f", "f", "y", "a.b", ".", "0", "1", "2", "0.5", "'a'", "TRUE", "NULL", "sum", "np", "df = 3"]
 )
-CALLS = st.sampled_from([*RESERVED, *LEARNERS, *FUNCTIONS, "offset", "diag", "ar1", "", "", "", "", "", ""])
+CALLS = st.sampled_from([*RESERVED, *FUNCTIONS, "offset", "diag", "ar1", "", "", "", "", "", ""])
 SIGNS = st.sampled_from(["+", "+", "-", "*", ":", "/", "^", "|", "||", "%in%", ">", "&", ","])
 EXPRESSIONS = st.recursive(
     ATOMS,

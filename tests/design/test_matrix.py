@@ -100,7 +100,7 @@ def test_recoding_adds_the_intercept_that_cell_means_imply():
 
 @pytest.mark.parametrize("formula", ["y ~ a * x", "y ~ 0 + a * x", "y ~ 0 + b * a"])
 def test_recoding_keeps_the_span_of_too_few_contrasts(formula):
-    design = build(formula, DATA, contrasts={"a": [0, 1, 5]})
+    design = build(formula, DATA, contrasts={"a": [[0], [1], [5]]})
     assert_same_span(design.rows.X.toarray(), recoded_x(design))
 
 
@@ -142,11 +142,49 @@ def test_contrasts_find_a_factor_by_its_column():
         ("relevel(k, 2)", None, "could mean"),
         ("C(a, contr.treatment(2))", None, "3 levels, not 2"),
         ("factor(a, levels = c('p', 'q'))", None, "leave out 'r'"),
+        ("factor(a, levels = b)", None, "one column, and then constants"),
+        ("factor(C(a, sum))", None, "discard the contrasts"),
+        ("droplevels(C(a, sum))", None, "discard the contrasts"),
+        ("relevel(C(a, sum), 'q')", None, "discard the contrasts"),
+        ("relevel(ordered(k), '5')", None, "no reference level"),
+        ("C(a, sum, 3)", None, "from 1 to 2"),
+        ("factor((x + 0.1) - x)", None, "only by rounding error"),
+        ("interaction(ifelse(k > 2, '1.1', '1'), ifelse(z > 0, '1.1', '1'))", None, "spelled '1.1.1'"),
     ],
 )
 def test_bad_codings_are_refused(right, contrasts, message):
     with pytest.raises(InputError, match=message):
         build(f"y ~ {right}", SMALL, contrasts=contrasts)
+
+
+@pytest.mark.parametrize("call", ["relevel(a, {})", "C(a, base = {})"])
+def test_a_level_number_is_refused_where_unused_levels_shift_it(call):
+    without_first = SMALL.astype({"a": "category"}).query("a != 'p'")
+    for number in (1, 2, 3):
+        with pytest.raises(InputError, match="levels have no rows"):
+            build(f"y ~ {call.format(number)}", without_first)
+    assert build("y ~ " + call.format("'r'"), without_first).recipe.x_names[1].endswith("[T.q]")
+    without_last = SMALL.astype({"a": "category"}).query("a != 'r'")
+    assert build(f"y ~ {call.format(2)}", without_last).recipe.x_names[1].endswith("[T.p]")
+
+
+def test_a_vector_of_contrasts_is_completed_as_in_r():
+    assert_allclose(
+        x_of("y ~ a", SMALL, contrasts={"a": [-1, 0, 1]}), R["cases"]["C(factor(a), c(-1, 0, 1))"]["fitted"]
+    )
+
+
+@pytest.mark.parametrize("right", ["interaction(k, a)", "relevel(a, 'r')", "relevel(interaction(a, k), 'q.5')"])
+def test_levels_keep_their_order_when_no_partition_has_them_all(right):
+    dd = pytest.importorskip("dask.dataframe")
+    partitioned = dd.from_pandas(SMALL[::-1].reset_index(drop=True), npartitions=9)
+    assert build(f"y ~ {right}", partitioned).recipe.x_names == build(f"y ~ {right}", SMALL).recipe.x_names
+
+
+def test_an_interaction_that_groups_takes_new_levels():
+    recipe = build("y ~ (1 | interaction(a, b))", SMALL).recipe
+    new = recipe.apply({"a": ["w", "q"], "b": ["u", "v"]}, allow_new_levels=True)
+    assert new.rows.codes[0].tolist() == [-1, 4]
 
 
 def test_random_terms_share_factors():
@@ -160,6 +198,21 @@ def test_random_terms_share_factors():
         (1, "us", False),
     ]
     assert recipe.random[2].names == ("Intercept", "x", "c[T.c1]", "c[T.c2]", "c[T.c3]")
+
+
+@pytest.mark.parametrize(
+    "term", ["cs(a | b:k)", "us(a | b/k)", "ar1(a | b:k)", "cs(factor(k) | a:b)", "ar1(k | a:b)", "ar1(a | b)"]
+)
+def test_a_covariance_pasted_from_mmrm_is_refused(term):
+    with pytest.raises(InputError, match="residual="):
+        build(f"y ~ x + {term}", SMALL[1:])
+
+
+@pytest.mark.parametrize(
+    "term", ["cs(0 + a | b:k)", "ar1(0 + a | b:k)", "cs(1 + a | b:k)", "us(x | a)", "us(a | b)", "cs(a | b)"]
+)
+def test_lme4s_structured_terms_are_accepted(term):
+    assert build(f"y ~ x + {term}", SMALL).recipe.random[0].text == term
 
 
 def test_a_structured_term_notes_treatment_coding():
