@@ -8,9 +8,9 @@ import linmix
 from benchmarks import awkward
 from benchmarks.optimum import examine
 from linmix import InputError
-from linmix.optimize.trust_region import minimise
-from tests import oracle
 from tests.conftest import load
+from tests.insides import local_minima
+from tests.oracle import DenseFit
 
 SLEEP = load("sleepstudy")
 SLOPES = "Reaction ~ Days + (Days | Subject)"
@@ -139,7 +139,7 @@ def test_one_row_per_level_is_fine_with_unequal_weights():
     data = pd.DataFrame({"y": rng.normal(size=300) * np.sqrt(1 + v), "study": np.arange(300)})
     res = linmix.fit("y ~ (1 | study)", data, weights=1 / v)
     assert res.converged
-    assert res.deviance == pytest.approx(oracle.dense(res).deviance(True))
+    assert res.deviance == pytest.approx(DenseFit(res, data, weights=1 / v).deviance(True))
 
 
 def test_a_slope_that_is_constant_within_levels_gets_a_note():
@@ -180,12 +180,7 @@ def test_a_small_positive_variance_is_not_taken_for_zero():
 
 
 def best_of_many_starts(res):
-    criterion = res._fit.criterion
-    rng = np.random.default_rng(0)
-    points = rng.normal(size=(60, criterion.count)) * 10 ** rng.uniform(-1.5, 1.5, size=(60, 1))
-    members = np.zeros(60, dtype=int)
-    with np.errstate(all="ignore"):
-        values = minimise(criterion.local, points, criterion.local(points, members), members, 1e-9).value
+    values = local_minima(res)
     assert np.ptp(values) > 1, "the problem should have several optima"
     return values.min()
 

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import linmix
-from tests.structured import FORMS, dense, kinship, trial
+from tests.oracle import DenseFit
+from tests.structured import FORMS, kinship, trial
 
 DATA = trial(subjects=30, seed=3)
 each_form = pytest.mark.parametrize("form", FORMS)
@@ -48,7 +49,7 @@ def test_a_visit_that_everyone_missed_still_counts(form):
         assert list(res.residual_params().index) == ["sd", "rho[lag 1]", "rho[lag 2]", "rho[lag 3]"]
     else:
         assert_allclose(correlations.loc[0, [2, 3]], correlations.loc[2, 3] ** np.array([2, 3]))
-    assert_allclose(res.deviance, dense(res).deviance(True))
+    assert_allclose(res.deviance, DenseFit(res, data, residual=f"{form}(t | id)").deviance(True))
     assert_same(res, fit(form, DATA.assign(y=DATA.y.mask(DATA.t == 1))))
     if form != "sp_exp":
         assert_same(res, fit(form, data.assign(t=pd.Categorical.from_codes(data.t, list("dcba")))))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import linmix
 from linmix.inference.fitted import covariances
-from tests import oracle
+from tests.oracle import Dense, DenseFit
 
 FIXED = ["1", "0", "x", "x + f", "0 + f + x", "x * f + offset(z)", "x + wide", "x + I(2 * x) + z", "z:wide"]
 RANDOM = [
@@ -41,24 +41,27 @@ def models(draw):
     )
     data["y"] = 5 + data.x + rng.normal(size=20)[data.g] + rng.normal(size=n)
     formula = f"y ~ {draw(st.sampled_from(FIXED))} + {draw(st.sampled_from(RANDOM))}"
-    return linmix.fit(formula, data, reml=draw(st.booleans()), weights=draw(st.sampled_from([None, "w"]))), rng
+    options = {"reml": draw(st.booleans()), "weights": draw(st.sampled_from([None, "w"]))}
+    res = linmix.fit(formula, data, **options)
+    return res, DenseFit(res, data, **options), rng
 
 
 @settings(max_examples=60)
 @given(models())
 def test_criterion_and_gradient_at_any_point(drawn):
-    res, rng = drawn
+    res, model, rng = drawn
     fit = res._fit
     criterion = fit.criterion
     phi = rng.normal(size=(1, criterion.count)) * (rng.random(criterion.count) < 0.8)
     state = criterion.at(phi)
-    dense = oracle.dense(res, [cov[0] for cov in covariances(criterion, phi, state.scale)], state.scale[0])
+    G = model.random_cov([cov[0] for cov in covariances(criterion, phi, state.scale)])
+    dense = Dense(model.X, model.y, model.Z, G, np.diag(state.scale[0] / model.weights))
     assert state.value[0] == pytest.approx(dense.deviance(res.reml), abs=1e-8)
 
     expected = []
     for step in np.eye(criterion.count):  # Σ is quadratic in φ, so a central difference of it is exact
         ends = [covariances(criterion, phi + sign * step, state.scale) for sign in (1, -1)]
-        change = oracle.random_cov(fit.design, [(up[0] - down[0]) / 2 for up, down in zip(*ends, strict=True)])
+        change = model.random_cov([(up[0] - down[0]) / 2 for up, down in zip(*ends, strict=True)])
         expected.append(dense.slope(dense.Z @ change @ dense.Z.T, res.reml))
     np.testing.assert_allclose(criterion.gradient(phi, state)[0], expected, atol=1e-7)
 
@@ -66,8 +69,8 @@ def test_criterion_and_gradient_at_any_point(drawn):
 @settings(max_examples=60)
 @given(models())
 def test_estimates_are_those_of_the_dense_model_at_its_optimum(drawn):
-    res, rng = drawn
-    fit, dense = res._fit, oracle.dense(res)
+    res, dense, rng = drawn
+    fit = res._fit
     assert res.converged
     assert res.deviance == pytest.approx(dense.deviance(res.reml), abs=1e-8)
     np.testing.assert_allclose(res.params, dense.beta, atol=1e-8)

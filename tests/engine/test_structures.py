@@ -12,10 +12,26 @@ from linmix.engine.starts import first_start
 from linmix.engine.visits import Repeated
 from linmix.inference.fitted import Fitted
 from linmix.results import Results
-from tests.structured import FORMS, changes, dense, kinship, moved, trial
+from tests.insides import moved, optimum
+from tests.oracle import DenseFit
+from tests.structured import FORMS, kinship, trial
 
 DATA = trial(subjects=12)
 RANDOM = {"alone": "", "nested": "+ (x | id) + (1 | site)", "crossed": "+ (0 + x | id) + (x | rater)"}
+
+
+def cov_derivatives(res, oracle):
+    """(P + 1, n, n): the derivatives of V by φ at a fixed σ, and by log σ²."""
+
+    def relative(phi):
+        there = moved(res, phi)
+        return oracle.at(oracle.estimates_of(there)).V / there.scale
+
+    phi = optimum(res)
+    steps = 1e-5 * np.eye(len(phi))
+    return res.scale * np.array(
+        [*((relative(phi + step) - relative(phi - step)) / 2e-5 for step in steps), relative(phi)]
+    )
 
 
 def check(formula, reml=True, data=DATA, **options):
@@ -24,7 +40,8 @@ def check(formula, reml=True, data=DATA, **options):
     criterion = problem.criterion(reml)
     points = first_start(criterion) + 0.15 * np.random.default_rng(1).normal(size=(2, criterion.count))
     res = moved(Results(Fitted(problem, Optimum(criterion, points, criterion.at(points), True, {}), reml)), points[1])
-    oracle, slopes = dense(res, options.get("cov")), changes(res, options.get("cov"))
+    oracle = DenseFit(res, data, **options)
+    slopes = cov_derivatives(res, oracle)
     local, state = criterion.local(points, np.zeros(2, dtype=np.intp)), criterion.at(points)
     assert_allclose([local.value[1], res.deviance], oracle.deviance(reml), rtol=1e-10)
     assert_allclose(res.params, oracle.beta, atol=1e-9)

@@ -6,6 +6,7 @@ import numpy as np
 
 import linmix
 from tests import structured
+from tests.oracle import DenseFit
 
 DATA = structured.trial().reset_index(drop=True)
 KIN = {"id": structured.kinship(np.arange(28))}  # four levels have no rows
@@ -39,4 +40,4 @@ KINDS = {
 def fitted(kind):
     formula, options = KINDS[kind]
     res = linmix.fit(formula, DATA, **options)
-    return res, structured.dense(res, options.get("cov"))
+    return res, DenseFit(res, DATA, **options)

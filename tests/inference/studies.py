@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import linmix
+from tests.oracle import DenseFit
 
 
 def study(seed=4, groups=9):
@@ -42,6 +43,11 @@ MODELS = {
 def fitted(name):
     formula, options = MODELS[name]
     return linmix.fit(formula, study(), **options)
+
+
+@cache
+def dense(name):
+    return DenseFit(fitted(name), study(), **MODELS[name][1])
 
 
 def each_model(*but):

@@ -9,8 +9,7 @@ from scipy import stats
 
 import linmix
 from benchmarks import calibration
-from tests import oracle
-from tests.inference.studies import each_model, fitted, study
+from tests.inference.studies import dense, each_model, fitted, study
 
 both_kinds = pytest.mark.parametrize("kind", ["deviation", "total"])
 
@@ -19,14 +18,8 @@ both_kinds = pytest.mark.parametrize("kind", ["deviation", "total"])
 @both_kinds
 def test_errors_with_known_variances_are_hendersons(name, kind):
     res = fitted(name)
-    model, recipe = oracle.dense(res), res._fit.recipe
-    factors = [recipe.factors[term.factor] for term in recipe.random]
-    keys = [
-        (f.name, level, n)
-        for f, term in zip(factors, recipe.random, strict=True)
-        for level in f.levels
-        for n in term.names
-    ]
+    model = dense(name)
+    keys = list(model.effects.itertuples(index=False, name=None))
     fixed = np.array([res.params.index == key[2] for key in keys]) * (kind == "total")
     left = fixed - model.G @ model.Z.T @ model.W @ model.X
     conditional, prior = model.conditional_cov.diagonal(), model.G.diagonal()

@@ -1,16 +1,14 @@
 """`compare`, `ranova` and `table`. tests/reference/comparisons.R made R's values."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from pytest import approx
 from scipy import special
 
 import linmix
-from linmix.results import Results
-from tests import oracle
 from tests.inference.studies import study
+from tests.insides import moved, optimum
+from tests.oracle import DenseFit
 from tests.reference.values import cases
 from tests.report.examples import lines
 from tests.structured import kinship, trial
@@ -224,7 +222,7 @@ def test_reml_fits_are_refitted_unless_x_is_the_same(right, options, heading):
 def test_least_squares_has_the_likelihood_of_a_zero_variance(weights):
     plain, mixed = (linmix.fit(f"flat ~ x{more}", study(), weights=weights) for more in ("", " + (1 | g)"))
     table = linmix.compare(plain, mixed)
-    dense = oracle.dense(plain, scale=plain.ssr / plain.nobs).deviance(reml=False)
+    dense = DenseFit(plain, study(), weights=weights).at([np.sqrt(plain.ssr / plain.nobs)]).deviance(reml=False)
     assert table.deviance.tolist() == approx([dense, dense], abs=1e-8)
     assert table[["statistic", "p"]].iloc[1].tolist() == [0, 1]
     assert mixed.ranova()[["statistic", "p"]].iloc[0].tolist() == [0, 1]
@@ -263,10 +261,8 @@ def test_the_order_of_the_rows_and_the_scale_of_the_weights_change_no_test():
 
 
 def test_a_larger_fit_that_missed_its_optimum_gets_no_p():
-    large = fit("x + (x | id)")._fit
-    phi = 5 * large.optimum.phi
-    worse = Results(replace(large, optimum=replace(large.optimum, phi=phi, state=large.criterion.at(phi))))
-    row = linmix.compare(fit("x + (1 | id)"), worse).iloc[1]
+    large = fit("x + (x | id)")
+    row = linmix.compare(fit("x + (1 | id)"), moved(large, 5 * optimum(large))).iloc[1]
     assert np.isnan(row.p) and "missed its optimum" in row.test
 
 

@@ -1,5 +1,7 @@
 """Influence against leaving rows out of the dense model, and R² and ICC against its variances."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,48 +18,48 @@ def without(model, out):
     return Dense(model.X[~out], model.y[~out], model.Z[~out], model.G, model.R[np.ix_(~out, ~out)])
 
 
-def shift_t(res, model, out):
+def shift_t(model, out):
     """The t of a further column that marks some rows."""
     more = Dense(np.c_[model.X, out], model.y, model.Z, model.G, model.R)
-    rescale = more.y @ more.P @ more.y / (len(out) - len(more.beta)) if res._fit.problem.least_squares else 1
+    rescale = more.y @ more.P @ more.y / (len(out) - len(more.beta)) if model.least_squares else 1
     return more.beta[-1] / np.sqrt(more.cov_beta[-1, -1] * rescale)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_rows_are_as_if_left_out(kind):
     res, model = fitted(kind)
-    found, precision = res.influence(), np.linalg.inv(model.R)
-    assert_allclose(found.hat, 1 - model.P.diagonal() / precision.diagonal(), atol=1e-8)
+    table, precision = res.influence(), np.linalg.inv(model.R)
+    assert_allclose(table.hat, 1 - model.P.diagonal() / precision.diagonal(), atol=1e-8)
     for row in (0, 17, 60):
         out = np.arange(len(DATA)) == row
         rest = without(model, out)
         b = rest.b - model.b
         moved = model.X @ (rest.beta - model.beta) + model.Z @ b
         distance = (moved @ precision @ moved + b @ np.linalg.pinv(model.G, 1e-11) @ b) / len(model.beta)
-        assert_allclose(found.iloc[row, 1:], [shift_t(res, model, out), distance], rtol=1e-5)
+        assert_allclose(table.iloc[row, 1:], [shift_t(model, out), distance], rtol=1e-5)
 
 
 @pytest.mark.parametrize("groups", ["id", "rater", "site"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_levels_are_as_if_left_out(kind, groups, monkeypatch):
     res, model = fitted(kind)
-    if groups not in res._fit.design.frame:
+    if not re.search(rf"\b{groups}\b", res.formula + KINDS[kind][1].get("residual", "")):
         with pytest.raises(InputError, match=f"groups must name .* not '{groups}'"):
             res.influence(groups)
         return
-    found = res.influence(groups)
-    assert found.n.to_dict() == DATA[groups].value_counts().to_dict()
-    assert_allclose(found.hat, res.influence().hat.groupby(DATA[groups]).sum()[found.index])
-    for level in found.index[:5]:
+    table = res.influence(groups)
+    assert table.n.to_dict() == DATA[groups].value_counts().to_dict()
+    assert_allclose(table.hat, res.influence().hat.groupby(DATA[groups]).sum()[table.index])
+    for level in table.index[:5]:
         out = (DATA[groups] == level).to_numpy()
         wanted = [np.nan, np.nan]
         if np.linalg.matrix_rank(model.X[~out]) == len(model.beta):
             moved = without(model, out).beta - model.beta
-            wanted = [shift_t(res, model, out), moved @ np.linalg.solve(model.cov_beta, moved) / len(moved)]
-        assert_allclose(found.loc[level, ["student_resid", "cooks_d"]], wanted, rtol=1e-5, atol=1e-9)
+            wanted = [shift_t(model, out), moved @ np.linalg.solve(model.cov_beta, moved) / len(moved)]
+        assert_allclose(table.loc[level, ["student_resid", "cooks_d"]], wanted, rtol=1e-5, atol=1e-9)
     for name, value in (("_NUMBERS", 600), ("WIDEST", -1)):  # several batches, and conjugate gradients
         monkeypatch.setattr(deletion, name, value)
-        assert_allclose(res.influence(groups), found, rtol=1e-6, atol=1e-9)
+        assert_allclose(res.influence(groups), table, rtol=1e-6, atol=1e-9)
 
 
 def test_least_squares_agrees_with_refits():
@@ -71,11 +73,11 @@ def test_least_squares_agrees_with_refits():
 
 def test_rows_line_up_and_an_exactly_fitted_one_has_no_residual():
     data = DATA.assign(y=DATA.y.mask(DATA.index == 3), alone=DATA.index == 7).set_axis(["a", "b"] * 41)
-    found = linmix.fit("y ~ x + alone + (1 | id)", data).influence()
-    assert found.index.equals(data.index)
-    assert found.iloc[3].isna().all()
-    assert_allclose(found.iloc[7], [1, np.nan, np.nan])
-    assert found.cooks_d.notna().sum() == 80
+    table = linmix.fit("y ~ x + alone + (1 | id)", data).influence()
+    assert table.index.equals(data.index)
+    assert table.iloc[3].isna().all()
+    assert_allclose(table.iloc[7], [1, np.nan, np.nan])
+    assert table.cooks_d.notna().sum() == 80
 
 
 def test_work_past_the_limits_is_refused(monkeypatch):
@@ -91,7 +93,7 @@ def test_work_past_the_limits_is_refused(monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_r2_and_icc_divide_the_dense_variance(kind):
     res, model = fitted(kind)
-    if res._fit.problem.least_squares:
+    if model.least_squares:
         assert res.r2().to_dict() == {"marginal": res.rsquared, "conditional": res.rsquared}
         return
     weights, n = DATA.w if "weights" in KINDS[kind][1] else None, len(DATA)

@@ -11,28 +11,23 @@ from linmix import InputError
 from linmix.inference.prediction import conditional, predict
 from tests import structured
 from tests.inference.kinds import DATA, KIN, KINDS, fitted
+from tests.oracle import DenseFit
 
 # Levels that never met, so that their covariances are off the pattern of the cross-products.
 MIXED = DATA.assign(rater=np.roll(DATA.rater, 1), site=np.roll(DATA.site, 2), x=DATA.x + 1).drop(columns="y")
 
 
-def dense_prediction(res, model, new):
+def dense_prediction(model, new):
     """The estimates less any offset, and their error variances with β known and with β estimated."""
-    fit = res._fit
-    rows, parts = fit.recipe.apply(new).rows, [np.empty((len(new), 0))]
-    for term, z in zip(fit.recipe.random, rows.Z, strict=True):
-        indicators = np.eye(fit.recipe.factors[term.factor].size)[rows.codes[term.factor]]
-        parts.append((indicators[:, :, None] * z.T[:, None]).reshape(len(new), -1))
-    X, Z = rows.X.toarray()[:, fit.basis.kept], np.hstack(parts)
-    left, known = X - Z @ model.G @ model.Z.T @ model.W @ model.X, np.diag(Z @ model.conditional_cov @ Z.T)
-    return X @ model.beta + Z @ model.b, known, known + np.diag(left @ model.cov_beta @ left.T)
+    X, Z = model.fixed_matrix(new), model.matrices.Z(new)
+    return X @ model.beta + Z @ model.b, np.diag(Z @ model.conditional_cov @ Z.T), model.prediction_variances(X, Z)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_as_the_dense_model(kind):
     res, model = fitted(kind)
     new = MIXED.assign(id=MIXED.id + 4) if "relatives" in kind and "residual" not in KINDS[kind][1] else MIXED
-    estimate, known, variance = dense_prediction(res, model, new)
+    estimate, known, variance = dense_prediction(model, new)
     assert_allclose(res.predict(new), estimate + new.u * ("offset" in res.formula), atol=1e-7)
     assert_allclose(res.predict(), res.fittedvalues)
     assert_allclose(res.predict_interval(new, se="prediction").se ** 2, variance, rtol=1e-6)
@@ -63,7 +58,7 @@ def test_the_df_see_the_error_of_the_residual_variance():
 def test_least_squares_has_the_t_interval():
     res, model = fitted("least squares")
     found = res.predict_interval(MIXED, "prediction", alpha=0.1)
-    variance = dense_prediction(res, model, MIXED)[2] + res.scale
+    variance = dense_prediction(model, MIXED)[2] + res.scale
     assert_allclose(found.upper - found.estimate, stats.t.ppf(0.95, res.df_resid) * np.sqrt(variance))
 
 
@@ -129,7 +124,7 @@ def test_relatives_with_no_rows_beside_a_larger_factor():
     cov = {"site": structured.kinship(np.arange(11), rank=6)}
     res = linmix.fit("y ~ x + (1 | id) + (1 | site)", DATA, cov=cov)
     new = MIXED.assign(site=MIXED.site + 3)
-    variance = dense_prediction(res, structured.dense(res, cov), new)[2]
+    variance = dense_prediction(DenseFit(res, DATA, cov=cov), new)[2]
     assert_allclose(res.predict_interval(new, se="prediction").se ** 2, variance, rtol=1e-6)
 
 

@@ -6,59 +6,42 @@ import pytest
 from pandas.testing import assert_frame_equal
 from pytest import approx
 from scipy import stats
-from scipy.linalg import cholesky, fractional_matrix_power
 
 import linmix
 from linmix.inference.fixed import sandwich
-from tests import oracle
-from tests.inference.studies import each_model, fitted, study
+from tests.inference.studies import MODELS, each_model, fitted, study
+from tests.oracle import DenseFit
 
 
-def dense_cr2(res, codes, L):
-    """The robust covariance of Lβ, and the df of the Wishart matrix that is most like it."""
-    model = oracle.dense(res)
-    root = 1 / np.sqrt(model.R.diagonal())
-    X, y, V = model.X * root[:, None], model.y * root, model.V * root * root[:, None]
-    left = V - X @ model.cov_beta @ X.T  # the residuals' covariance
-    shares = np.zeros((codes.max() + 1, len(L), len(y)))
-    for share, rows in zip(shares, np.equal.outer(np.unique(codes), codes), strict=True):
-        block = np.ix_(rows, rows)
-        D = cholesky(V[block])
-        A = D.T @ fractional_matrix_power(D @ left[block] @ D.T, -0.5).real @ D
-        share[:, rows] = L @ model.cov_beta @ X[rows].T @ np.linalg.solve(V[block], A)
-    scores = shares @ (y - X @ model.beta)
-    unit = np.linalg.inv(np.linalg.cholesky(L @ model.cov_beta @ L.T)) @ shares
-    pairs = np.einsum("jsn,ktn->jkst", unit @ left, unit)
-    variation = (pairs * pairs.mT).sum() + (pairs.trace(0, 2, 3) ** 2).sum()
-    return scores.T @ scores, min(len(L) * (len(L) + 1) / variation, codes.max())
-
-
-def check(res, codes, **options):
-    rows = np.eye(len(res.params))
-    expected = np.array([[cov[0, 0] ** 0.5, df] for cov, df in (dense_cr2(res, codes, row[None]) for row in rows)])
-    assert res.coef_table(robust="CR2", **options)[["se", "df"]].to_numpy() == approx(expected, rel=1e-7)
-    cov, nu = dense_cr2(res, codes, rows[:2])
-    beta, test = res.params.to_numpy()[:2], res.f_test(rows[:2], robust="CR2", **options)
+def check(formula, data, codes, cluster=None, **options):
+    """The t and F tests, with `cluster` as the user gives it, against the oracle's for the clusters `codes`."""
+    res = linmix.fit(formula, data, **options)
+    model, rows = DenseFit(res, data, **options), np.eye(len(res.params))
+    expected = np.array([[cov[0, 0] ** 0.5, df] for cov, df in (model.cr2(codes, row[None]) for row in rows)])
+    assert res.coef_table(robust="CR2", cluster=cluster)[["se", "df"]].to_numpy() == approx(expected, rel=1e-7)
+    cov, nu = model.cr2(codes, rows[:2])
+    beta, test = res.params.to_numpy()[:2], res.f_test(rows[:2], robust="CR2", cluster=cluster)
     assert [test.F, test.den_df] == approx([beta @ np.linalg.solve(cov, beta) * (nu - 1) / nu / 2, nu - 1], rel=1e-7)
 
 
 @each_model("crossed")
 def test_cr2_clusters_on_the_outermost_factor(name):
-    check(fitted(name), study()["h" if name == "nested" else "g"].to_numpy())
+    formula, options = MODELS[name]
+    check(formula, study(), study()["h" if name == "nested" else "g"], **options)
 
 
 def test_cr2_on_wider_clusters_and_for_least_squares():
     data = study()
-    check(fitted("weights"), data.h.to_numpy(), cluster=data.h)
-    check(linmix.fit("y ~ x + arm", data, weights="w"), data.g.to_numpy(), cluster=data.g.tolist())
-    check(linmix.fit("y ~ x + g", data), data.g.to_numpy(), cluster="g")
-    check(linmix.fit("y ~ x + arm", data), np.arange(len(data)))
+    check(MODELS["weights"][0], data, data.h, cluster=data.h, weights="w")
+    check("y ~ x + arm", data, data.g, cluster=data.g.tolist(), weights="w")
+    check("y ~ x + g", data, data.g, cluster="g")
+    check("y ~ x + arm", data, np.arange(len(data)))
 
 
 def test_tall_clusters_are_read_in_parts(monkeypatch):
     monkeypatch.setattr(sandwich, "_NUMBERS", 1)
     data = study(groups=20)
-    check(linmix.fit("y ~ x + (1 | c)", data), data.c.to_numpy())
+    check("y ~ x + (1 | c)", data, data.c)
 
 
 def test_a_cluster_of_very_many_rows_gives_the_t_test_of_the_means():
@@ -83,7 +66,7 @@ def test_a_leverage_near_one_keeps_its_df():
         for far in (1e3, 1e5)
     ]
     assert dfs[1] == approx(dfs[0], rel=1e-2)
-    check(linmix.fit("y ~ x", data.assign(x=data.x.mask(data.index == 0, 300))), np.arange(len(data)))
+    check("y ~ x", data.assign(x=data.x.mask(data.index == 0, 300)), np.arange(len(data)))
 
 
 def test_cluster_effects_may_be_fixed():

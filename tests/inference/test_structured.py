@@ -1,18 +1,16 @@
 """Tests, BLUPs and refits with `residual=`, `variance=`, `cov=` or `sigma=`, against dense algebra and mmrm."""
 
-from dataclasses import replace
 from functools import cache
-from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.linalg import fractional_matrix_power
 
 import linmix
+from tests.oracle import DenseFit
 from tests.reference.values import cases, key
-from tests.structured import FORMS, changes, dense, kinship, moved, trial
+from tests.structured import FORMS, kinship, trial
 
 DATA = trial(subjects=30, seed=3)
 FIXED = "y ~ x + arm + factor(t)"
@@ -44,39 +42,16 @@ def fitted(name):
 
 
 @cache
-def oracle(name):
-    """The dense model; the derivatives of V by φ and log σ²; and the covariances of those by either information."""
-    res, cov = fitted(name), MODELS[name][1].get("cov")
-    assert not res.is_singular
-    phi, size = res._fit.optimum.phi[0], res._fit.criterion.count + ("sigma" not in MODELS[name][1])
-
-    model, slopes = dense(res, cov), changes(res, cov)[:size]
-
-    def deviance(step):
-        there = moved(res, phi + step[: len(phi)])
-        near, factor = dense(there, cov), res.scale / there.scale * np.exp(step[len(phi) :].sum())
-        return replace(near, G=near.G * factor, R=near.R * factor).deviance(True) - model.deviance(True)
-
-    steps, sums = 3e-4 * np.eye(size), np.empty((size, size))
-    for i, j in combinations_with_replacement(range(size), 2):
-        sums[i, j] = sums[j, i] = (deviance(steps[i] + steps[j]) + deviance(-steps[i] - steps[j])) / 3e-4**2
-    observed = (sums - np.add.outer(sums.diagonal(), sums.diagonal()) / 4) / 4
-    products = model.P @ slopes
-    expected = np.einsum("ikl,jlk->ij", products, products) / 2
-    return model, slopes, np.linalg.inv(observed), np.linalg.inv(expected)
-
-
-def dense_df(model, slopes, W, L):
-    A = model.W @ model.X @ model.cov_beta @ L.T
-    rates = (A.T @ slopes @ A).diagonal(0, 1, 2)
-    return 2 * (L @ model.cov_beta @ L.T).diagonal() ** 2 / (rates * (W @ rates)).sum(0)
+def dense(name):
+    assert not fitted(name).is_singular
+    return DenseFit(fitted(name), DATA, **MODELS[name][1])
 
 
 @each_model
 def test_satterthwaite_and_anova(name):
-    res, (model, slopes, observed, _) = fitted(name), oracle(name)
+    res, model = fitted(name), dense(name)
     rows = np.eye(len(res.params))
-    assert_allclose(res.coef_table().df, dense_df(model, slopes, observed, rows), rtol=1e-3)
+    assert_allclose(res.coef_table("satterthwaite").df, model.t_tests(rows).df, rtol=1e-3)
     visits, table = rows[res.params.index.str.startswith("factor")], res.anova()
     values = visits @ model.beta
     wald = values @ np.linalg.solve(visits @ model.cov_beta @ visits.T, values) / 3
@@ -86,13 +61,10 @@ def test_satterthwaite_and_anova(name):
 
 @each_model
 def test_kenward_roger(name):
-    res, (model, slopes, observed, expected) = fitted(name), oracle(name)
-    W = observed if "residual" in MODELS[name][1] else expected
-    moves = slopes @ model.W @ model.X @ model.cov_beta
-    inflation = np.einsum("ij,ika,jkb->ab", W, moves, model.P @ moves, optimize=True)
-    table = res.coef_table("kenward-roger")
-    assert_allclose(table.se**2, (model.cov_beta + 2 * inflation).diagonal(), rtol=1e-4)
-    assert_allclose(table.df, dense_df(model, slopes, W, np.eye(len(table))), rtol=1e-3)
+    res = fitted(name)
+    table, expected = res.coef_table("kenward-roger"), dense(name).t_tests(np.eye(len(res.params)), "kenward-roger")
+    assert_allclose(table.se**2, expected.se**2, rtol=1e-4)
+    assert_allclose(table.df, expected.df, rtol=1e-3)
     assert_allclose(res.anova(ddf="kenward-roger").F["x"], table.t["x"] ** 2, rtol=1e-6)
 
 
@@ -126,22 +98,15 @@ def test_a_complete_mmrm_gives_hotellings_test():
 
 @pytest.mark.parametrize(("name", "cluster"), [("us", "id"), ("arms", "id"), ("slopes", "id"), ("sites", "site")])
 def test_cr2_is_that_of_the_whitened_rows(name, cluster):
-    res, model = fitted(name), dense(fitted(name))
-    root = fractional_matrix_power(model.R, -0.5).real
-    X, V, e = root @ model.X, root @ model.V @ root, root @ (model.y - model.X @ model.beta)
-    left, scores = V - X @ model.cov_beta @ X.T, []
-    for rows in DATA.groupby(cluster).indices.values():
-        block = np.ix_(rows, rows)
-        D = np.linalg.cholesky(V[block]).T
-        A = D.T @ fractional_matrix_power(D @ left[block] @ D.T, -0.5).real @ D
-        scores.append(model.cov_beta @ X[rows].T @ np.linalg.solve(V[block], A @ e[rows]))
-    assert_allclose(res.coef_table(robust="CR2").se, np.linalg.norm(scores, axis=0), rtol=1e-7)
+    table = fitted(name).coef_table(robust="CR2")
+    cov, _ = dense(name).cr2(DATA[cluster], np.eye(len(table)))
+    assert_allclose(table.se, np.sqrt(cov.diagonal()), rtol=1e-7)
 
 
 @pytest.mark.parametrize("robust", ["HC3", "CR2"])
 def test_robust_errors_take_modelled_variances_as_weights(robust):
     res = fitted("variance")
-    weighted = linmix.fit(FIXED, DATA, weights=1 / dense(res).R.diagonal())
+    weighted = linmix.fit(FIXED, DATA, weights=1 / dense("variance").R.diagonal())
     assert_allclose(res.coef_table(robust=robust), weighted.coef_table(robust=robust), rtol=1e-7)
 
 
@@ -161,38 +126,30 @@ def test_robust_errors_are_refused_by_name(name, options, message):
 
 @pytest.mark.parametrize("name", [name for name, (random, _) in MODELS.items() if random])
 def test_blups(name, monkeypatch):
-    res, (model, _, observed, _) = fitted(name), oracle(name)
-    fit, cov = res._fit, MODELS[name][1].get("cov")
-    shapes = [(fit.recipe.factors[term.factor].size, len(term.names)) for term in fit.recipe.random]
-    starts = np.cumsum([0, *map(np.prod, shapes)])
-    order = np.hstack(
-        [at + np.arange(m * k).reshape(m, k).T.ravel() for at, (m, k) in zip(starts, shapes, strict=False)]
-    )
-    given, errors = (
-        model.conditional_cov.diagonal(),
-        (model.G - model.G @ model.Z.T @ model.P @ model.Z @ model.G).diagonal(),
-    )
-    table = res.blups(se="conditional")
-    assert_allclose(table.estimate, model.b[order], atol=1e-8)
-    assert_allclose(table.se**2, given[order], rtol=1e-7)
-    assert_allclose(table.weight, (1 - given / model.G.diagonal())[order], atol=1e-7)
-    assert_allclose(res.blups(se="prediction").se ** 2, errors[order], rtol=1e-7)
+    res, model = fitted(name), dense(name)
+
+    def blups(**options):
+        return model.effects.merge(res.blups(**options))
+
+    conditional = model.conditional_cov.diagonal()
+    prediction = (model.G - model.G @ model.Z.T @ model.P @ model.Z @ model.G).diagonal()
+    table = blups(se="conditional")
+    assert_allclose(table.estimate, model.b, atol=1e-8)
+    assert_allclose(table.se**2, conditional, rtol=1e-7)
+    assert_allclose(table.weight, 1 - conditional / model.G.diagonal(), atol=1e-7)
+    assert_allclose(blups(se="prediction").se ** 2, prediction, rtol=1e-7)
     # Away from the boundary the correction is Kackar and Harville's alone.
     monkeypatch.setattr("linmix.inference.estimates.corrected.FAR", -1)
-    phi = fit.optimum.phi[0]
-    rates = [
-        (dense(moved(res, phi + s), cov).b - dense(moved(res, phi - s), cov).b) / 2e-5 for s in 1e-5 * np.eye(len(phi))
-    ]
-    wobble = (rates * (observed[: len(phi), : len(phi)] @ rates)).sum(0)
-    assert_allclose(res.blups().se ** 2, (errors + wobble)[order], rtol=1e-3)
+    rates = model.derivatives(lambda theta: model.at(theta).b)
+    assert_allclose(blups().se ** 2, prediction + (rates * (model.cov_theta @ rates)).sum(0), rtol=1e-3)
     monkeypatch.undo()
-    assert (res.blups().se ** 2 > errors[order]).all()
+    assert (blups().se ** 2 > prediction).all()
 
 
 @each_model
 def test_simulated_responses_have_the_models_distribution(name):
     res = fitted(name)
-    model, count = dense(res, MODELS[name][1].get("cov")), 4000
+    model, count = dense(name), 4000
     draws = res.simulate(count, seed=1).to_numpy() - (model.X @ model.beta)[:, None]
     white = np.linalg.solve(np.linalg.cholesky(model.V), draws)
     assert np.abs(white.mean(1)).max() * count**0.5 < 4.5
@@ -209,9 +166,10 @@ def test_refit_bootstrap_and_fit_many_are_fresh_fits(name):
     Y.iloc[[3, 40, 41], 2] = np.nan
     many = linmix.fit_many(f"{FIXED[2:]} {random}", DATA, Y, **options)
     for i, column in enumerate(Y):
-        fresh = refitted(name, DATA.assign(y=Y[column]))
+        data = DATA.assign(y=Y[column])
+        fresh = refitted(name, data)
         assert_allclose(many[column].deviance, fresh.deviance, atol=1e-6)
-        assert_allclose(many[column].params, dense(fresh, options.get("cov")).beta, atol=1e-5)
+        assert_allclose(many[column].params, DenseFit(fresh, data.dropna(), **options).beta, atol=1e-5)
         table, tests = (each[each.response == column] for each in (many.coef_table(), many.anova()))
         assert_allclose(table[["estimate", "se", "df"]], fresh.coef_table()[["estimate", "se", "df"]], 1e-3, 1e-5)
         assert_allclose(tests[["F", "den_df"]], fresh.anova()[["F", "den_df"]], rtol=1e-3)
