@@ -1,15 +1,23 @@
-"""Every kind of model, as users come by it, beside the dense model of a plain fit to the same clean rows."""
+"""Every kind of model, as users come by it, beside the dense model of a plain fit to the same clean rows.
+
+To add a kind of model, add a line to `MODELS`. Every test then runs on it, except that one with a `family` is left out
+of the tests that take `case`, whose oracle is Gaussian. To add a call, add a function `test_<its name>` to a test module
+in this folder, with `refused` around it if some models have no such thing.
+"""
 
 import pickle
-from dataclasses import replace
+from contextlib import nullcontext
 from functools import cached_property
-from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
 
 import linmix
-from tests.structured import changes, dense, kinship, moved, trial
+from tests.oracle import DenseFit
+from tests.structured import kinship, trial
 
 DATA = trial(subjects=18, seed=3).rename(index="row {}".format)
 KIN = {"id": kinship(np.arange(20))}
@@ -34,8 +42,10 @@ MODELS = {  # fixed terms, random terms, options
     "ar1 term": (FIXED, "ar1(0 + factor(t) | rater) + (1 | id)", {}),
     "residual alone": (FIXED, "", {"residual": "cs(t | id)"}),
     "residual": (f"{FIXED} + offset(u)", "(1 | site)", {"residual": "ar1(t | id)", "weights": "w"}),
+    "slopes and residual": (FIXED, "(x | id)", {"residual": "ar1(t | id)"}),
     "variance alone": (FIXED, "", {"variance": "~ u"}),
     "variance": (FIXED, "(1 | id)", {"variance": "~ arm"}),
+    "slopes and variance": (FIXED, "(x | id)", {"variance": "~ arm"}),
     "cov": (FIXED, "(1 | id)", {"cov": KIN}),
     "sigma alone": (FIXED, "", {"sigma": 1.5, "weights": "w"}),
     "sigma": (FIXED, "(1 | id)", {"sigma": 1.5}),
@@ -82,7 +92,7 @@ def member(formula, options):
     return linmix.fit_many(formula[2:], DATA.drop(columns="y"), Y, **options)["y"], DATA[DATA.id != 4]
 
 
-KINDS = {name: (name, plain) for name in MODELS if name != "intercepts"} | {
+KINDS = {name: (name, plain) for name in MODELS if name != "intercepts"} | {  # a model, and the way to its result
     "zero weights": ("weights", zero_weights),
     "missing rows": ("intercepts", missing_rows),
     "Dask": ("offset", dask),
@@ -93,103 +103,85 @@ KINDS = {name: (name, plain) for name in MODELS if name != "intercepts"} | {
 }
 
 
+def formula_of(*parts):
+    return f"y ~ {' + '.join(filter(None, parts))}"
+
+
 class Case:
     """`res` is under test. `rows` are those it should have used, and `twin` is an ordinary fit to them."""
 
     def __init__(self, model, way):
         self.fixed, self.random, self.options = MODELS[model]
-        self.way, self.formula = way, self.spelt(self.fixed, self.random)
+        self.formula, self.is_dask = formula_of(self.fixed, self.random), way is dask
         self.res, self.rows = way(self.formula, self.options)
         self.twin = self.res if way is plain else self.fit()
-        self.model = dense(self.twin, self.options.get("cov"))
-        self.least_squares = not self.random and not self.options.keys() & {"residual", "variance", "sigma"}
+        self.least_squares = not self.random and self.options.keys() <= {"weights", "reml"}
         self.reml = self.options.get("reml", True) and not self.least_squares
-        self.n, self.p = self.model.X.shape
         self.names = {"0": [], "0 + x": ["x"]}.get(self.fixed.partition(" + offset")[0], ["Intercept", "x", "arm[T.b]"])
-        self.offset = self.rows.u * ("offset" in self.fixed)
-        self.weights = self.rows.w if "weights" in self.options else pd.Series(1.0, self.rows.index)
-        self.fitted = self.offset + self.model.X @ self.model.beta + self.model.Z @ self.model.b
-        self.npar = self.p + len(self.twin._fit.optimum.phi[0]) + ("sigma" not in self.options)
-        self.scale = self.twin._fit.scale
-        if self.least_squares:  # whose tests use RSS / (n − p), whatever `reml` says
-            self.model = replace(self.model, R=np.diag(self.scale / self.weights))
-
-    @staticmethod
-    def spelt(*parts):
-        return f"y ~ {' + '.join(filter(None, parts))}"
+        self.n, self.p = len(self.rows), len(self.names)
+        grouping = self.random + self.options.get("residual", "")
+        self.groups = [name for name in ("id", "site", "rater") if f"| {name}" in grouping]
 
     def fit(self, fixed=None, random=None, y=None, **options):
         """An ordinary fit to the rows, with some of the model changed."""
-        formula = self.spelt(fixed or self.fixed, self.random if random is None else random)
+        formula = formula_of(fixed or self.fixed, self.random if random is None else random)
         return linmix.fit(formula, self.rows if y is None else self.rows.assign(y=y), **self.options | options)
+
+    def aligned(self, by_row):
+        """The rows that were used, of something that has all the input's and is NaN on the others."""
+        assert by_row.index.equals(DATA.index)
+        assert by_row.drop(self.rows.index).isna().all(axis=None)
+        return by_row.loc[self.rows.index]
+
+    def row(self, **values):
+        """A row of X from the values of its columns."""
+        return [values.get(name.partition("[")[0], 0) for name in self.names]
 
     @cached_property
     def ml(self):
         return self.fit(reml=False)
 
     @cached_property
+    def model(self):
+        return DenseFit(self.twin, self.rows, **self.options)
+
+    @property
+    def fitted(self):
+        return self.model.offset + self.model.X @ self.model.beta + self.model.Z @ self.model.b
+
+    @property
+    def npar(self):
+        return self.p + len(self.model.theta)
+
+    @cached_property
     def deviance(self):
-        if not self.least_squares:
-            return self.model.deviance(self.reml)
-        return replace(self.model, R=self.model.R * (self.n - self.p) / self.n).deviance(False)
+        if self.least_squares:
+            return self.model.at(self.model.theta * np.sqrt(1 - self.p / self.n)).deviance(reml=False)
+        return self.model.deviance(self.reml)
 
     @cached_property
-    def effects(self):
-        """The group, level and term of each of the dense model's random effects."""
-        recipe = self.twin._fit.recipe
-        keys = [
-            (recipe.factors[term.factor].name, level, name)
-            for term in recipe.random
-            for level in recipe.factors[term.factor].levels
-            for name in term.names
-        ]
-        return pd.DataFrame(keys, columns=["group", "level", "term"])
+    def fixed_parts(self):
+        """(random effects, p): which coefficient each random effect is a deviation from."""
+        return np.equal.outer(self.model.effects.term.to_numpy(str), np.array(self.names, str)) * 1.0
 
-    @cached_property
-    def slopes(self):
-        """The derivatives of V by each of its parameters."""
-        if not len(self.twin._fit.optimum.phi[0]):
-            return self.model.V[None][: self.npar - self.p]
-        return changes(self.twin, self.options.get("cov"))[: self.npar - self.p]
+    def t_tests(self, L, ddf="satterthwaite", offset=0):
+        """The oracle's test and 95% interval of each row of L."""
+        table = self.model.t_tests(L, ddf)
+        estimate, half = table.estimate + offset, stats.t.ppf(0.975, table.df) * table.se
+        t = estimate / table.se
+        p = 2 * stats.t.sf(abs(t), table.df)
+        return table.assign(estimate=estimate, t=t, p=p, lower=estimate - half, upper=estimate + half)
 
-    @cached_property
-    def observed(self):
-        """The covariance of those parameters, from second differences of the dense deviance."""
-        phi, size = self.twin._fit.optimum.phi[0], self.npar - self.p
-        if not len(phi):
-            return np.eye(size) * 2 / (self.n - self.p)
 
-        def rise(step):
-            there = moved(self.twin, phi + step[: len(phi)])
-            near, factor = (
-                dense(there, self.options.get("cov")),
-                self.scale / there.scale * np.exp(sum(step[len(phi) :])),
-            )
-            return replace(near, G=near.G * factor, R=near.R * factor).deviance(self.reml) - self.deviance
+def refused(name, when):
+    """If `when`, the block must raise an error that names the call or option."""
+    return pytest.raises(linmix.InputError, match=rf"\b{name}\b") if when else nullcontext()
 
-        steps, sums = 3e-4 * np.eye(size), np.empty((size, size))
-        for i, j in combinations_with_replacement(range(size), 2):
-            sums[i, j] = sums[j, i] = (rise(steps[i] + steps[j]) + rise(-steps[i] - steps[j])) / 3e-4**2
-        return np.linalg.inv((sums - np.add.outer(sums.diagonal(), sums.diagonal()) / 4) / 4)
 
-    def tests(self, L, kenward_roger=False):
-        """The estimate, error and df of each row of L."""
-        model, slopes, W, L = self.model, self.slopes, self.observed, np.array(L, dtype=float)
-        cov = model.cov_beta
-        if kenward_roger and len(slopes):
-            phi = self.twin._fit.optimum.phi[0]
-            if self.twin.is_singular and "residual" not in self.options:  # a zero variance has no slope in φ
-                slopes = changes(moved(self.twin, phi + 0.1 * (phi == 0)), self.options.get("cov"))[: len(slopes)]
-            if "residual" not in self.options:
-                W = np.linalg.pinv(np.einsum("ikl,jlk->ij", model.P @ slopes, model.P @ slopes) / 2)
-            moves = slopes @ model.W @ model.X @ cov
-            cov = cov + 2 * np.einsum("ij,ika,jkb->ab", W, moves, model.P @ moves, optimize=True)
-        A = model.W @ model.X @ model.cov_beta @ L.T
-        rates = (A.T @ slopes @ A).diagonal(0, 1, 2)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            df = 2 * (L @ model.cov_beta @ L.T).diagonal() ** 2 / (rates * (W @ rates)).sum(0)
-        return pd.DataFrame({"estimate": L @ model.beta, "se": np.sqrt((L @ cov @ L.T).diagonal()), "df": df})
+def assert_close(actual, expected, tolerance=1e-5):
+    assert np.shape(actual) == np.shape(expected)
+    assert_allclose(np.asarray(actual, float), np.asarray(expected, float), tolerance, tolerance / 10, equal_nan=False)
 
-    def row(self, **values):
-        """A row of X from the values of its columns."""
-        return [values.get(name.partition("[")[0], 0) for name in self.names]
+
+def assert_same_tests(table, expected):
+    assert_close(table, expected[table.columns], 1e-3)

@@ -160,7 +160,7 @@ class DenseFit(Dense):
         variation = (pairs * pairs.mT).sum() + (pairs.trace(0, 2, 3) ** 2).sum()
         return scores.T @ scores, min(len(L) * (len(L) + 1) / variation, len(labels) - 1)
 
-    def profile(self, reml, held=None, coefficient=None):
+    def profile(self, held=None, coefficient=None):
         """The least deviance near the estimates, with a variance parameter or a coefficient `(place, value)` held.
 
         A held coefficient β adds (β − β̂)²/Var(β̂), both at the variance parameters that are being tried.
@@ -173,9 +173,11 @@ class DenseFit(Dense):
             theta[free] = values
             model = self.at(theta)
             if np.linalg.eigvalsh(model.V)[0] <= 0:
-                return model.deviance(reml) + 1e6
+                return model.deviance(self.restricted) + 1e6
             j, value = coefficient or (None, None)
-            return model.deviance(reml) + (0 if j is None else (value - model.beta[j]) ** 2 / model.cov_beta[j, j])
+            return model.deviance(self.restricted) + (
+                0 if j is None else (value - model.beta[j]) ** 2 / model.cov_beta[j, j]
+            )
 
         if not free.any():
             return deviance([])
