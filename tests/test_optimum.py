@@ -5,8 +5,6 @@ import pandas as pd
 import pytest
 
 import linmix
-from benchmarks import awkward
-from benchmarks.optimum import examine
 from linmix import InputError
 from tests.conftest import load
 from tests.insides import local_minima
@@ -240,8 +238,10 @@ def test_one_effect_of_a_term_far_larger_than_the_other(sds, seed):
     assert res.sigma == pytest.approx(linmix.fit("y ~ t * factor(g)", data).sigma, rel=1e-3)
 
 
-@pytest.mark.parametrize("seed", [14324, 18932, 19932])
-def test_a_wide_singular_term_in_forty_unequal_groups(seed):
-    problem = awkward.draw(seed)
-    res = linmix.fit(problem.formula, problem.data, reml=problem.reml)
-    assert res.deviance < examine(problem, seed)["starts"] + 0.01
+@pytest.mark.parametrize(("rows", "least"), [(331, 1046.8017), (356, 1581.1718), (664, 1994.4670)])
+def test_a_wide_singular_term_in_forty_unequal_groups(rows, least):
+    """`least` is the best deviance that `benchmarks.optimum` reaches from its many starts."""
+    data = load(f"simulated/three_slopes_{rows}_rows")
+    res = linmix.fit("y ~ x * z + (x * z | g)", data, reml=False)
+    assert res.deviance == pytest.approx(DenseFit(res, data).deviance(reml=False), abs=1e-4)
+    assert res.deviance < least + 0.01

@@ -1,7 +1,7 @@
 """Every kind of model, as users come by it, beside the dense model of a plain fit to the same clean rows.
 
 To add a kind of model, add a line to `MODELS`. Every test then runs on it, except that one with a `family` is left out
-of the tests that take `case`, whose oracle is Gaussian. To add a call, add a function `test_<its name>` to a test module
+of the tests that take `case`, whose oracle is Gaussian. To add a call, add a function `test_<its name>` to a module
 in this folder, with `refused` around it if some models have no such thing.
 """
 

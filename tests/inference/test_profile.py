@@ -1,7 +1,5 @@
 """Profile intervals beside closed forms, dense likelihoods and lme4. tests/reference/comparisons.R made R's values."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,11 +9,11 @@ from scipy import linalg, optimize, special, stats
 import linmix
 from benchmarks import awkward
 from linmix.inference.likelihood import profile
-from linmix.results import Results
-from tests.inference.dense_profile import DenseProfile
 from tests.inference.studies import MODELS, study
+from tests.insides import moved, optimum
+from tests.oracle import DenseProfile
 from tests.reference.values import cases, key
-from tests.structured import kinship, row_per_level, trial
+from tests.structured import kinship, trial
 
 CUTOFF = special.chdtri(1, 0.05)
 
@@ -85,20 +83,23 @@ def test_the_mean_of_equal_groups_is_profiled_as_that_of_their_means(load, reml)
     assert ends(res)[0][0] - means.mean() == approx([-half, half], rel=1e-6)
 
 
-def check_against_dense(res, starts=2):
-    dense, (fixed, random) = DenseProfile(res, starts), ends(res)
+def check_against_dense(formula, data, starts=2, **options):
+    """Returns the ends of the rows of `varcorr`."""
+    res = linmix.fit(formula, data, **options)
+    dense, (fixed, random) = DenseProfile(res, data, starts, **options), ends(res)
     for (j, _), end in np.ndenumerate(fixed):
         assert dense.at_coefficient(j, end) - res.deviance == approx(CUTOFF, abs=2e-3)
     for (row, _), end in np.ndenumerate(random[: len(random) - (dense.sigma is not None)]):
         rise = dense.at_component(row, end) - res.deviance
         assert rise < CUTOFF if end in (0, -1, 1) else rise == approx(CUTOFF, abs=2e-3)
+    return random
 
 
 @pytest.mark.parametrize("name", ["diagonal", "crossed", "weights", "known sigma", "collinear", "singular slopes"])
 @pytest.mark.parametrize("reml", [True, False])
 def test_the_dense_deviance_has_risen_by_the_cutoff_at_each_end(name, reml):
     formula, options = MODELS[name]
-    check_against_dense(linmix.fit(formula.replace(" + arm", ""), study(groups=6), reml=reml, **options))
+    check_against_dense(formula.replace(" + arm", ""), study(groups=6), reml=reml, **options)
 
 
 def one_steep_group(groups, slope):
@@ -110,17 +111,17 @@ def one_steep_group(groups, slope):
 
 @pytest.mark.parametrize(("groups", "slope", "reml"), [(30, 82, False), (30, 77, True)])
 def test_a_second_peak_is_followed_with_many_groups(groups, slope, reml):
-    res = linmix.fit("y ~ x + (x || g)", one_steep_group(groups, slope), reml=reml)
-    random = ends(res)[1]
+    random = check_against_dense("y ~ x + (x || g)", pd.DataFrame(one_steep_group(groups, slope)), starts=6, reml=reml)
     assert random[1, 0] < 0.5 and random[1, 1] > 5  # the slopes' SD is small at one peak, and large at the other
-    check_against_dense(res, starts=6)
 
 
-@pytest.mark.parametrize("seed", [726, 1121])
-def test_the_furthest_lobe_of_the_region_is_found(seed):
-    problem = awkward.draw(seed)
-    res = linmix.fit(problem.formula, problem.data, reml=False)
-    rise = DenseProfile(res, starts=8).at_coefficient(0, ends(res)[0][0, 1]) - res.deviance
+@pytest.mark.parametrize(
+    ("name", "random"), [("three_by_five_crossed_groups", "(1 | g) + (1 | h)"), ("four_groups_with_slopes", "(x | g)")]
+)
+def test_the_furthest_lobe_of_the_region_is_found(name, random, load):
+    data = load(f"simulated/{name}")
+    res = linmix.fit(f"y ~ x + {random}", data, reml=False)
+    rise = DenseProfile(res, data, starts=8, reml=False).at_coefficient(0, ends(res)[0][0, 1]) - res.deviance
     assert rise == approx(CUTOFF, abs=2e-3)
 
 
@@ -151,13 +152,25 @@ def two_variances(y, K, R, reml):
 
 
 @pytest.mark.filterwarnings("ignore:Profiling found a better optimum")
-@pytest.mark.parametrize("seed", [33, 40, 68, 185, 238])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "forty_relatives_sigma_zero",
+        "six_relatives_sigma_zero",
+        "weighted_studies_sigma_zero",
+        "weighted_studies_sigma_small",
+        "weighted_studies_sigma_moderate",
+    ],
+)
 @pytest.mark.parametrize("reml", [True, False])
-def test_a_row_per_level_where_sigma_may_be_zero(seed, reml):
+def test_a_row_per_level_where_sigma_may_be_zero(name, reml, load):
     """Animal models and meta-analyses. Next to σ = 0, rounding offers false optima."""
-    res, y, K, weights = row_per_level(seed, reml)
+    data = load(f"simulated/{name}").assign(g=lambda rows: rows.index)
+    K = data.filter(like="K").set_axis(data.index, axis=1) if "relatives" in name else None
+    res = linmix.fit("y ~ (1 | g)", data, weights="w", cov=None if K is None else {"g": K}, reml=reml)
+    expected = two_variances(data.y.to_numpy(), np.eye(len(data)) if K is None else K, np.diag(1 / data.w), reml)
     bounds = np.vstack(ends(res))
-    assert bounds == approx(two_variances(y, K, np.diag(1 / weights), reml), abs=5e-3)
+    assert bounds == approx(expected, abs=5e-3)
     assert bounds[-1, 0] == 0
 
 
@@ -214,8 +227,7 @@ def test_ends_on_the_boundary_are_exact():
 
 def test_a_better_optimum_is_not_hidden():
     res = linmix.fit("y ~ x + (1 | g)", study(), reml=False)
-    fit, phi = res._fit, 3 * res._fit.optimum.phi
-    worse = Results(replace(fit, optimum=replace(fit.optimum, phi=phi, state=fit.criterion.at(phi))))
+    worse = moved(res, 3 * optimum(res))
     with pytest.warns(UserWarning, match=f"better optimum: its criterion is {res.deviance:.4f}"):
         assert np.vstack(ends(worse)) == approx(np.vstack(ends(res)), rel=1e-5)
 
@@ -224,9 +236,9 @@ def test_units_weights_and_order_change_no_interval():
     data, formula = study(), "y ~ x + (x | g)"
     fixed, random = ends(linmix.fit(formula, data, weights="w"))
     other = data.assign(y=data.y * 1e-9, x=data.x * 1e6, w=data.w * 100).sample(frac=1, random_state=0)
-    moved = ends(linmix.fit(formula, other, weights="w"))
-    assert moved[0] / [[1e-9], [1e-15]] == approx(fixed, rel=1e-5)
-    assert moved[1] / [[1e-9], [1e-15], [1], [1e-8]] == approx(random, rel=1e-5)
+    rescaled = ends(linmix.fit(formula, other, weights="w"))
+    assert rescaled[0] / [[1e-9], [1e-15]] == approx(fixed, rel=1e-5)
+    assert rescaled[1] / [[1e-9], [1e-15], [1], [1e-8]] == approx(random, rel=1e-5)
 
 
 def test_a_slope_on_a_calendar_year_has_the_same_intervals(load):

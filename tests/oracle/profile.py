@@ -1,24 +1,37 @@
 """A fit's REML or ML criterion with one parameter held, minimised by brute force on dense matrices."""
 
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
 
-from linmix.inference.estimates.components import components
+from tests.oracle.fit import DenseFit
+from tests.oracle.matrices import levels_of
+
+
+class Component(NamedTuple):
+    """A row of `varcorr`: the covariance of columns i and j of a random term, or with `term` −1 the residual's."""
+
+    term: int
+    i: int
+    j: int
 
 
 class DenseProfile:
     """For `us` and `diag` terms of up to three columns, in the user's own SDs, correlations and coefficients."""
 
-    def __init__(self, res, starts=3):
-        fit = res._fit
-        rows, self.recipe, self.sigma = fit.design.rows, fit.recipe, fit.problem.sigma
-        self.X, self.y, self.Z = rows.X.toarray()[:, fit.basis.kept], rows.y, rows.Z
-        self.noise = np.diag(np.ones(len(rows.y)) if rows.weights is None else 1 / rows.weights)
-        self.same = [rows.codes[term.factor][:, None] == rows.codes[term.factor] for term in self.recipe.random]
-        self.reml = fit.reml
-        self.rows, self.starts = components(self.recipe), starts
+    def __init__(self, res, data, starts=3, **options):
+        model = DenseFit(res, data, **options)
+        self.X, self.y, self.noise, self.reml = model.X, model.y, np.diag(1 / model.weights), model.restricted
+        self.sigma, self.starts = options.get("sigma"), starts
+        self.Z, self.same, self.rows = [term.columns(data).T for term in model.terms], [], []
+        for t, term in enumerate(model.terms):
+            levels, columns = levels_of(data, term.group).to_numpy(), range(len(term.names))
+            self.same.append(levels[:, None] == levels)
+            self.rows += [Component(t, i, i) for i in columns]
+            self.rows += [Component(t, i, j) for i, j in combinations(columns, 2) if term.structure != "diag"]
+        self.rows.append(Component(-1, 0, 0))
         self.estimates = res.varcorr.sdcor.fillna(0).to_numpy()
         self.is_sd = np.array([row.i == row.j for row in self.rows])
         spread = [np.sqrt(np.mean(self.Z[t][i] ** 2)) if t >= 0 else 1 for t, i, _ in self.rows]
