@@ -13,7 +13,7 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.design.columns import Column, as_factor, as_numbers, read_column, to_series
 from linmix.design.design import Design
-from linmix.design.levels import Coded, cell_codes
+from linmix.design.levels import Coded, cell_codes, concatenate
 from linmix.design.table import Table
 
 
@@ -68,10 +68,7 @@ class Census:
         return design.fold_tables(partial(_count, columns, coerced))
 
     def __add__(self, other: Census) -> Census:
-        factors = {
-            name: as_factor(read_column(pd.concat([to_series(mine), to_series(other.factors[name])]))[0])
-            for name, mine in self.factors.items()
-        }
+        factors = {name: concatenate(mine, other.factors[name]) for name, mine in self.factors.items()}
         covariates = {name: mine + other.covariates[name] for name, mine in self.covariates.items()}
         weights = np.r_[self.weights, other.weights]
         return Census(*_combinations(factors, weights, len(weights)), covariates)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import re
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
@@ -14,12 +13,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linmix.arrays import Flags, Floats, Ints
+from linmix.design.labels import MARKS_AMONG_NUMBERS, is_text, tidy, to_list, why_text
 from linmix.design.levels import Coded, factorise, spell
-from linmix.exceptions import InputError, some
+from linmix.exceptions import InputError
 
-MAX_NUMERIC_LABELS = 20
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-_NUMBER_WITH_COMMAS = re.compile(r"\s*[-+]?\d[\d.]*(,[\d.]+)+\s*")
 _DAY = pd.Timedelta(days=1)
 
 Column = NDArray[Any] | Coded
@@ -50,6 +47,8 @@ def as_list(values: Any) -> list[Any]:
 
 def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, Flags | None]:
     """A private copy of a column, and which of its values are missing. None says that all are there and finite."""
+    if isinstance(series.dtype, pd.ArrowDtype):
+        series = _decode_arrow(series)
     dtype = series.dtype
     if dtype.kind in "iuf":
         if isinstance(dtype, np.dtype):
@@ -65,33 +64,77 @@ def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, F
         return values, missing
     coded = _code(series.astype(object) if dtype.kind == "S" else series)
     missing = coded.codes < 0
-    if not coded.is_factor and coded.levels.dtype.kind in "iuf":
+    if not coded.is_factor and coded.levels.dtype.kind in "iuf" and len(coded.levels):
         return coded.levels.to_numpy()[coded.codes], missing
     if missing.any():
         return coded, missing
     return coded if coded.declared is None else coded[np.arange(len(coded))], None
 
 
+def _decode_arrow(series: pd.Series) -> pd.Series:
+    """An Arrow column in a type that pandas can factorise. Only a dictionary marked as ordered keeps its order."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    def supported(kind: Any) -> Any:
+        if pa.types.is_decimal(kind) and kind.bit_width < 128:
+            return pa.decimal128(kind.precision, kind.scale)
+        return pa.large_string() if kind == "string_view" else kind
+
+    values = series.array.__arrow_array__()
+    if not pa.types.is_dictionary(values.type):
+        return pd.Series(pd.arrays.ArrowExtensionArray(values.cast(supported(values.type))))
+    kind = supported(values.type.value_type)
+    dictionaries = [chunk.dictionary.cast(kind) for chunk in values.chunks]
+    decoded = pa.chunked_array([d.take(c.indices) for d, c in zip(dictionaries, values.chunks, strict=True)], kind)
+    if not values.type.ordered and kind in (pa.string(), pa.large_string()):
+        return pd.Series(pd.arrays.ArrowExtensionArray(decoded))
+    categories = pa.chunked_array(dictionaries, kind).unique()
+    categories = categories.filter(pc.invert(categories.is_null(nan_is_null=True)))
+    codes = pc.index_in(decoded, categories).fill_null(-1).to_numpy()
+    factor = pd.Categorical.from_codes(codes, categories.to_pandas(), ordered=values.type.ordered)
+    return pd.Series(factor if factor.ordered else factor.reorder_categories(factor.categories.sort_values()))
+
+
 def _code(series: pd.Series) -> Coded:
-    if isinstance(series.dtype, pd.ArrowDtype) and str(series.dtype).startswith("dictionary"):
-        series = series.array.__arrow_array__().to_pandas()
+    """Code a column that is not plainly numeric. Blank text is missing, and gets the code -1."""
     if isinstance(series.dtype, pd.CategoricalDtype):
-        if not (categories := _plain(series.dtype.categories)).is_unique:
-            raise InputError(f"several of its categories are spelled {categories[categories.duplicated()][0]!r}")
-        declared = pd.CategoricalDtype(categories, series.dtype.ordered)
-        return Coded(series.cat.codes.to_numpy().astype(np.intp), declared.categories, declared=declared)
+        categories, ordered = series.dtype.categories, bool(series.dtype.ordered)
+        is_sorted = not ordered and categories.is_monotonic_increasing
+        positions, levels, _ = _clean_levels(categories, sort=is_sorted)
+        # R sorts a factor's labels without regard to case.
+        incidental = is_sorted or (not ordered and is_text(levels) and levels.str.lower().is_monotonic_increasing)
+        codes = np.append(positions, -1).take(series.array.codes)
+        return Coded(codes, levels, declared=pd.CategoricalDtype(levels, ordered), order_is_incidental=incidental)
     try:
         codes, distinct = series.array.factorize()
     except (TypeError, NotImplementedError) as error:
         raise InputError("it holds lists or other compound values") from error
     if distinct.dtype.kind == "c":
         raise InputError("it holds complex numbers")
-    if isinstance(distinct.dtype, pd.StringDtype) and distinct.dtype.na_value is not pd.NA:  # already plain
-        order = distinct.argsort()
-        ranks, levels = order.argsort(), pd.Index(distinct[order], copy=False)
-    else:  # making the values plain may merge some, such as 1 and "1"
-        ranks, levels = pd.factorize(_plain(pd.Index(distinct, dtype=series.dtype)), sort=True)
-    return Coded(np.append(ranks, -1).take(codes), levels, is_factor=levels.dtype.kind not in "iufMm")
+    positions, levels, marks = _clean_levels(pd.Index(distinct, dtype=series.dtype, copy=False), sort=True)
+    is_factor = levels.dtype.kind not in "iufMm"
+    return Coded(np.append(positions, -1).take(codes), levels, is_factor=is_factor, missing_marks=marks)
+
+
+def _clean_levels(distinct: pd.Index, *, sort: bool) -> tuple[Ints, pd.Index, frozenset[str]]:
+    """Each distinct value's position among the levels, those levels, and the marks of missing values among them.
+
+    Values that differ only in their type or spacing, such as 1, "1" and "1 ", are one level. A blank has position -1.
+    """
+    filled, marks = np.ones(len(distinct), dtype=bool), frozenset[str]()
+    if distinct.dtype.kind in "OU":
+        labels = tidy(given := to_list(distinct))
+        marks = MARKS_AMONG_NUMBERS.intersection(labels)
+        if "" in marks or labels != given:
+            filled = np.array([label != "" for label in labels])
+            distinct = pd.Index(labels, dtype=object, tupleize_cols=False)[filled]
+        elif isinstance(distinct.dtype, pd.StringDtype) and distinct.dtype.na_value is not pd.NA:  # clean already
+            order = distinct.array.argsort() if sort else np.arange(len(distinct))
+            return order.argsort(), distinct[order], marks
+    positions = np.full(len(filled), -1)
+    positions[filled], levels = pd.factorize(_plain(distinct), sort=sort)
+    return positions, levels, marks
 
 
 def _plain(values: pd.Index) -> pd.Index:
@@ -111,7 +154,7 @@ def _plain(values: pd.Index) -> pd.Index:
     if kind == "date":
         return pd.DatetimeIndex(items)
     if kind.startswith("mixed") and kind != "mixed-integer-float":
-        return pd.Index(spell(values))
+        return pd.Index([str(item).removesuffix(".0" * isinstance(item, float)) for item in items])
     return pd.Index(items)
 
 
@@ -173,39 +216,5 @@ def _level_numbers(levels: pd.Index) -> Floats:
     if isinstance(levels, pd.TimedeltaIndex):
         return (levels / _DAY).to_numpy()
     if levels.dtype.kind not in "biuf" and len(levels):
-        raise InputError(f"it holds text where numbers are needed: {_offenders(spell(levels))}")
+        raise InputError(f"it holds text where numbers are needed: {why_text(spell(levels))}")
     return levels.to_numpy(dtype=np.float64)
-
-
-def _offenders(labels: list[str]) -> str:
-    if odd := [label for label in labels if not _NUMBER.fullmatch(label)]:
-        return some(odd)
-    return f"every value, such as {labels[0]!r}, is a number stored as text"
-
-
-def check_not_measurement(name: str, levels: pd.Index) -> None:
-    """Refuse text that is most likely a measurement read badly."""
-    if len(levels) <= MAX_NUMERIC_LABELS or levels.dtype.kind != "O":
-        return
-    labels = spell(levels)
-    count = sum(1 for label in labels if _NUMBER.fullmatch(label) or _NUMBER_WITH_COMMAS.fullmatch(label))
-    if count > MAX_NUMERIC_LABELS:
-        raise InputError(
-            f"{name!r} is text, but {count:,} of its distinct values look like numbers. What keeps it text: "
-            f"{_offenders(labels)}. Convert it with pandas.to_numeric, or write factor({name}) if these are categories."
-        )
-
-
-def check_time_order(name: str, levels: pd.Index) -> None:
-    """Refuse sorted text whose numbers run in another order, such as `week 10` before `week 2`."""
-    if levels.dtype.kind != "O":
-        return
-    labels = spell(levels)
-    pattern = re.compile(r"((?:(?<![^\s])-)?\d+(?:\.\d+)?)")
-    keys = [[float(word) if i % 2 else word for i, word in enumerate(pattern.split(label))] for label in labels]
-    for i in range(len(labels) - 1):
-        if keys[i] > keys[i + 1]:
-            raise InputError(
-                f"The order of {name!r} matters here, and as text {labels[i]!r} comes before {labels[i + 1]!r}. "
-                "Make it a number, or a Categorical with its categories in order."
-            )

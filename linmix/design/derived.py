@@ -9,6 +9,7 @@ from typing import Any
 from linmix.design.design import Design, Held, from_table
 from linmix.design.expressions import Lookup, check_by_row
 from linmix.design.frames import Frame
+from linmix.design.learning import check_text
 from linmix.design.plan import columns_of
 from linmix.design.recipe import Recipe
 from linmix.design.survey import evaluate
@@ -38,9 +39,8 @@ def planned(recipe: Recipe, data: Any, weights: Any = None, extra: Sequence[str]
     frame.require((*names, weights) if isinstance(weights, str) else names, "The design")
     for expression in (*plan.variables.values(), *plan.offsets):
         check_by_row(expression)
-    table = read_table(
-        {name: frame[name] for name in names}, frame.index, frame.weights(weights), plan.grouping_columns()
-    )
+    series = {name: frame[name] for name in names}
+    table = read_table(series, frame.index, frame.weights(weights), plan.grouping_columns(), recipe.meant)
     if not len(table):
         raise no_rows(len(frame.index), {})
     # The groups are new, so their labels may be of any kind.
@@ -48,6 +48,7 @@ def planned(recipe: Recipe, data: Any, weights: Any = None, extra: Sequence[str]
     recipe.check_measures(replace(table, columns={name: table.columns[name] for name in carried}))
     evaluated = evaluate(plan, table, categorical={name: each.categorical for name, each in recipe.variables.items()})
     survey = evaluated.survey()
+    check_text(plan, survey)
     factors = tuple(replace(factor, cells=survey.groups[f]) for f, factor in enumerate(recipe.factors))
     recipe = replace(recipe, plan=plan, factors=factors)
     held = Held(table, recipe.encode(evaluated), plan, None)

@@ -13,7 +13,8 @@ import pandas as pd
 from linmix.arrays import Columns, Floats, Ints, Rows, Sum
 from linmix.design.columns import all_finite, to_series
 from linmix.design.frames import Frame, is_partitioned
-from linmix.design.learning import make_recipe, write_notes
+from linmix.design.labels import column_name
+from linmix.design.learning import make_recipe, meant_columns, write_notes
 from linmix.design.plan import Plan, make_plan
 from linmix.design.recipe import Encoded, NewRows, Recipe
 from linmix.design.survey import Survey, evaluate
@@ -201,6 +202,7 @@ def build(
         The caller's names. Only those that the formula uses are kept.
     extra : sequence of str
         Further columns that the model uses: their missing values drop rows too, and they appear in `Design.frame`.
+        As in a formula, `factor(name)` says that a column's labels are meant.
 
     Examples
     --------
@@ -213,17 +215,21 @@ def build(
     plan, vectors = make_plan(formula, frame, context)
     if isinstance(weights, str):
         plan = replace(plan, weights=weights)
+    meant = meant_columns(plan) | {column_name(text, frame.keys) for text in extra if text not in frame.keys}
+    extra = [column_name(text, frame.keys) for text in extra]
     frame.require((*extra, weights) if isinstance(weights, str) else extra)
     names = list(dict.fromkeys((*plan.columns(), *extra)))
     if is_partitioned(data):
-        from linmix.design.partitions import Partitions
+        from linmix.design.partitions import Partitions, check_not_converted
 
-        parts = Partitions.of(frame, names, weights, plan.grouping_columns())
+        parts = Partitions.of(frame, names, weights, plan.grouping_columns(), meant)
         learnt = plan.learn(parts)
         survey, n_dropped, n_zero_weight = parts.count(lambda table: evaluate(learnt, table).survey())
-        return Design(make_recipe(learnt, survey, contrasts), n_dropped, n_zero_weight, survey, parts)
+        recipe = make_recipe(learnt, survey, contrasts)
+        check_not_converted(learnt.predictors, survey.labels)
+        return Design(recipe, n_dropped, n_zero_weight, survey, parts)
     series = {name: vectors[name] if name in vectors else frame[name] for name in names}
-    table = read_table(series, frame.index, frame.weights(weights), plan.grouping_columns())
+    table = read_table(series, frame.index, frame.weights(weights), plan.grouping_columns(), meant)
     if not len(table):
         raise no_rows(len(frame.index), {name: int(values.isna().sum()) for name, values in series.items()})
     return from_table(plan, table, contrasts)

@@ -93,15 +93,10 @@ def _from_narwhals(column: Any) -> pd.Series:
     # Not `to_pandas`, which needs pyarrow for polars and rounds large integers that have nulls among them.
     import narwhals
 
-    # polars sorts a Categorical as text; its Enum and Arrow's dictionary have an order of their own.
-    if column.dtype == narwhals.Enum:
-        return pd.Series(pd.Categorical(column.to_numpy(), categories=column.dtype.categories, ordered=True))
     if column.implementation.is_pyarrow():
-        values = column.to_native()
-        # pandas has no dtype for Arrow's views, in which polars hands over text.
-        return pd.Series(
-            pd.arrays.ArrowExtensionArray(values.cast("large_string") if values.type == "string_view" else values)
-        )
+        return pd.Series(pd.arrays.ArrowExtensionArray(column.to_native()))
+    if column.dtype == narwhals.Enum:  # it has an order, which a polars Categorical has not
+        return pd.Series(pd.Categorical(column.to_numpy(), categories=column.dtype.categories, ordered=True))
     if column.dtype in (narwhals.Int128, narwhals.UInt128):
         return pd.Series(column.to_list(), dtype=object)
     if column.dtype.is_integer() and column.null_count():

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from linmix.design.columns import check_not_measurement, check_time_order
 from linmix.design.contrasts import code_levels, find_level
-from linmix.design.expressions import Expression, Lookup, located
+from linmix.design.expressions import Call, Expression, Lookup, located
+from linmix.design.functions import Foreign
+from linmix.design.labels import check_labels, check_not_measurement, to_list
+from linmix.design.level_order import in_order
 from linmix.design.levels import Cells, Coded
 from linmix.design.matrix import Layout, Variable, lay_out
 from linmix.design.plan import Plan, columns_of
@@ -26,12 +27,16 @@ MAX_UNSTRUCTURED = 60  # columns; a Newton step costs their sixth power
 
 
 def make_recipe(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None) -> Recipe:
+    check_text(plan, survey)
     chosen = _assign_contrasts(plan, survey, contrasts)
     variables = {}
     for name, kind in survey.kinds.items():
         expression = plan.variables[name]
         if isinstance(kind, Cells):
             variables[name] = _categorical(name, expression, kind.parts[0], chosen.get(name))
+            if needed_by := _order_needed_by(plan, variables[name]):
+                ordered = in_order(name, kind.parts[0], needed_by)
+                variables[name] = _categorical(name, expression, ordered, chosen.get(name))
         else:
             variables[name] = Variable(name, expression.columns, suffixes=kind)
     factors = tuple(
@@ -41,8 +46,47 @@ def make_recipe(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None)
     _check_distinct("grouping factors", [factor.name for factor in factors])
     _check_distinct("terms", [":".join(term) for term in plan.formula.fixed.terms])
     layout = _layout(plan, plan.formula.fixed, variables, is_fixed=True)
-    random = tuple(_random(plan, bar, variables, survey) for bar in plan.formula.bars)
-    return Recipe(plan, variables, factors, random, layout, survey.measures)
+    random = tuple(_random(plan, bar, variables) for bar in plan.formula.bars)
+    return Recipe(plan, variables, factors, random, layout, survey.measures, survey.meant)
+
+
+def _order_needed_by(plan: Plan, variable: Variable) -> str | None:
+    """The part of the model that takes a factor's levels as equal steps, if there is one."""
+    if variable.coding is None:
+        return None
+    for bar in plan.formula.bars:
+        if bar.structure == "ar1" and variable.name in bar.left.variables:
+            return bar.text
+    if variable.levels is None or variable.coding.suffixes[0] != "[.L]":
+        return None
+    linear = variable.coding.to_dense(len(variable.levels))[:, 0]  # not equal steps if the user gave scores
+    return "Polynomial coding" if np.allclose(np.diff(linear, 2), 0) else None
+
+
+def meant_columns(plan: Plan) -> set[str]:
+    """The columns whose labels are not checked: those in factor(), and those that only the user's functions read."""
+    uses = list(_column_uses([*plan.variables.values(), *plan.offsets]))
+    read_by_us = {name for name, call in uses if call is None or not isinstance(call.function, Foreign)}
+    in_factor = {name for name, call in uses if call is not None and call.node.value in ("factor", "as.factor")}
+    return in_factor | ({name for name, _ in uses} - read_by_us)
+
+
+def _column_uses(expressions: Iterable[Expression], call: Call | None = None) -> Iterator[tuple[str, Call | None]]:
+    """Each mention of a column, with the call that it is an argument of."""
+    for expression in expressions:
+        if isinstance(expression, Call):
+            yield from _column_uses(expression.inputs, expression)
+        elif isinstance(expression, Lookup):
+            yield expression.columns[0], call
+
+
+def check_text(plan: Plan, survey: Survey) -> None:
+    """Refuse text columns that were probably misread."""
+    for name, coded in survey.labels.items():
+        labels = to_list(coded.levels)
+        if name in plan.predictors and coded.declared is None:
+            check_not_measurement(name, labels, coded.missing_marks)
+        check_labels(name, labels)
 
 
 def _assign_contrasts(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -64,8 +108,6 @@ def _assign_contrasts(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] |
 
 def _categorical(name: str, expression: Expression, coded: Coded, contrast: Any) -> Variable:
     levels, node = coded.levels, expression.node
-    if isinstance(expression, Lookup) and coded.declared is None:
-        check_not_measurement(name, levels)
     if len(levels) < 2:
         raise node.error(
             f"{name!r} has the one level {some(levels.tolist())} in the rows used, so it has no effect to estimate."
@@ -105,11 +147,7 @@ def _check_distinct(what: str, labels: Sequence[str]) -> None:
         raise InputError(f"Two {what} would both be labelled {label!r}. Rename the data's column.")
 
 
-def _random(plan: Plan, bar: Bar, variables: Mapping[str, Variable], survey: Survey) -> RandomTerm:
-    if bar.structure == "ar1":
-        for name in bar.left.variables:
-            if isinstance(kind := survey.kinds[name], Cells) and kind.parts[0].declared is None:
-                check_time_order(name, kind.labels)
+def _random(plan: Plan, bar: Bar, variables: Mapping[str, Variable]) -> RandomTerm:
     layout = _layout(plan, bar.left, variables, is_fixed=False)
     if bar.structure == "us" and (k := layout.width) > MAX_UNSTRUCTURED:
         raise InputError(
@@ -119,28 +157,13 @@ def _random(plan: Plan, bar: Bar, variables: Mapping[str, Variable], survey: Sur
     return RandomTerm(bar.text, bar.factor, bar.structure, bar.hom, bar.left.variables, layout)
 
 
-def _alike(levels: pd.Index) -> list[str]:
-    if levels.inferred_type != "string":
-        return []
-    labels = levels.tolist()
-    folded = [label.strip().lower() for label in labels]
-    counts = Counter(folded)
-    return [label for _, label in sorted(pair for pair in zip(folded, labels, strict=True) if counts[pair[0]] > 1)]
-
-
 def write_notes(recipe: Recipe, survey: Survey) -> Iterator[str]:
     """What the reader of a summary should know about the data and its coding."""
-    labelled = {name: kind.labels for name, kind in survey.kinds.items() if isinstance(kind, Cells)}
-    for names, factor in zip(recipe.plan.factors, recipe.factors, strict=True):
-        labelled.update((name, part.levels) for name, part in zip(names, factor.cells.parts, strict=True))
-    for name, levels in labelled.items():
-        if alike := _alike(levels):
-            yield (
-                f"Some labels of {name} differ only in case or surrounding spaces, and count as distinct: "
-                f"{some(alike, 6)}."
-            )
     for name in sorted(survey.times):
         yield f"{name} is a time, so it is counted in days; dates count from 1970-01-01."
+    for name, variable in recipe.variables.items():
+        if variable.levels is not None and (needed_by := _order_needed_by(recipe.plan, variable)):
+            yield f"{needed_by} takes {name} in equal steps, in the order {some(variable.levels.tolist(), 30)}."
     for term in recipe.random:
         if term.structure != "us":
             for name in term.layout.treatment_coded():

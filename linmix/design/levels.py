@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linmix.arrays import Ints
+from linmix.design.labels import is_text, tidy_index, to_list
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,9 @@ class Coded:
     declared: pd.CategoricalDtype | None = None
     contrast: Any = None  # as asked for by C()
     reference: Any = None  # as asked for by relevel()
+    order_is_incidental: bool = False  # the declared categories are merely alphabetical, or as Dask found them
+    labels_are_meant: bool = False  # by factor(), so that doubtful labels are not refused
+    missing_marks: frozenset[str] = frozenset()  # text such as "" or "NA" that the column held, in dropped rows too
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -86,7 +90,7 @@ def spell(levels: pd.Index, *, trim: bool = False) -> list[str]:
     """Levels as text. With `trim`, 2.0 is spelled 2, as R spells it."""
     if levels.dtype.kind == "f":
         return [str(level).removesuffix(".0" * trim) for level in levels.to_numpy()]
-    return levels.astype(str).tolist() if levels.dtype.kind == "M" else [str(level) for level in levels.tolist()]
+    return levels.astype(str).tolist() if levels.dtype.kind == "M" else list(map(str, to_list(levels)))
 
 
 def describe(held: Mapping[str, Any], digits: int = 4) -> str:
@@ -95,7 +99,19 @@ def describe(held: Mapping[str, Any], digits: int = 4) -> str:
 
 
 def match(levels: pd.Index, labels: pd.Index) -> Ints:
-    """The position of each label among the levels, or -1. Across types, 1, 1.0 and "1" are one label."""
+    """The position of each label among the levels, or -1. Across types, 1, 1.0 and "1" are one label.
+
+    Surrounding spaces and the composition of accents are ignored, as they are when a column is read.
+    """
+    positions = _match_exactly(levels, labels)
+    if (positions < 0).any():
+        tidy_levels, tidy_labels = tidy_index(levels), tidy_index(labels)
+        if (tidy_levels is not levels or tidy_labels is not labels) and tidy_levels.is_unique:
+            return _match_exactly(tidy_levels, tidy_labels)
+    return positions
+
+
+def _match_exactly(levels: pd.Index, labels: pd.Index) -> Ints:
     is_alike = levels.dtype == labels.dtype or {levels.dtype.kind, labels.dtype.kind} in ({"M"}, {"m"})
     if is_alike and (labels.dtype != object or pd.api.types.is_hashable(tuple(labels.to_numpy()))):
         # A new Index, since pandas fills an Index's hash table on first use, which is not safe across Dask's threads.
@@ -134,7 +150,7 @@ class Cells:
         return pd.Index([":".join(cell) for cell in zip(*columns, strict=True)])
 
     def __add__(self, other: Cells) -> Cells:
-        return cross([_stack(*pair) for pair in zip(self.parts, other.parts, strict=True)])[1]
+        return cross([concatenate(*pair) for pair in zip(self.parts, other.parts, strict=True)])[1]
 
     def find(self, other: Cells) -> Ints:
         """The position of each of the other's cells among these, or -1."""
@@ -157,14 +173,24 @@ def cross(factors: Sequence[Coded]) -> tuple[Ints, Cells]:
     return codes, Cells(tuple(replace(factor, codes=part) for factor, part in zip(factors, parts, strict=True)))
 
 
-def _stack(top: Coded, bottom: Coded) -> Coded:
-    """Two parts of one column, end to end."""
-    declared = top.declared
+def concatenate(top: Coded, bottom: Coded) -> Coded:
+    """Two parts of one column, end to end. If one holds numbers and the other text, all its levels become text."""
+    if is_text(top.levels) != is_text(bottom.levels):
+        top, bottom = (replace(c, levels=pd.Index(spell(c.levels, trim=True)), declared=None) for c in (top, bottom))
     levels = top.levels.append(bottom.levels).unique()
-    if declared is not None and bottom.declared is not None:
-        order = declared.categories.append(bottom.declared.categories).unique()
-        declared, levels = pd.CategoricalDtype(order, declared.ordered), order[order.isin(levels)]
-    else:
+    declared, incidental = None, top.order_is_incidental or bottom.order_is_incidental
+    if top.declared is None or bottom.declared is None:
         levels = levels.sort_values()
-    codes = np.concatenate([levels.get_indexer(part.levels)[part.codes] for part in (top, bottom)])
-    return replace(top, codes=codes, levels=levels, declared=declared)
+    else:
+        fewer, declared = sorted((top.declared, bottom.declared), key=lambda dtype: len(dtype.categories))
+        if (np.diff(declared.categories.get_indexer(fewer.categories), prepend=-1) <= 0).any():  # they disagree
+            declared, incidental = pd.CategoricalDtype(declared.categories.union(fewer.categories).sort_values()), True
+        levels = declared.categories[declared.categories.isin(levels)]
+    return replace(
+        top,
+        codes=np.concatenate([levels.get_indexer(part.levels)[part.codes] for part in (top, bottom)]),
+        levels=levels,
+        declared=declared,
+        order_is_incidental=incidental,
+        missing_marks=top.missing_marks | bottom.missing_marks,
+    )

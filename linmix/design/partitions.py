@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import operator
 import pickle
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any
 
 import pandas as pd
 
 from linmix.design.frames import Frame
+from linmix.design.labels import ISO_DATE, NUMBER, as_factor_call, to_list
+from linmix.design.levels import Coded
 from linmix.design.table import T, Table, no_rows, read_table
 from linmix.exceptions import InputError
 
@@ -37,11 +39,15 @@ class Partitions:
         return pickle.loads(self.source) if isinstance(self.source, bytes) else self.source
 
     @classmethod
-    def of(cls, frame: Frame, names: Sequence[str], weights: Any, groups: Collection[str]) -> Partitions:
+    def of(
+        cls, frame: Frame, names: Sequence[str], weights: Any, groups: Collection[str], meant: Collection[str]
+    ) -> Partitions:
         if weights is not None and not isinstance(weights, str):
             raise InputError("With a Dask frame, weights must be the name of one of its columns.")
         used = dict.fromkeys(names if weights is None else [*names, weights])
-        return cls(frame.data[[frame.keys[name] for name in used]], partial(_read, names, weights, groups))
+        data = frame.data[[frame.keys[name] for name in used]]
+        unknown = [str(key) for key, dtype in data.dtypes.items() if dtype == "category" and not data[key].cat.known]
+        return cls(data, partial(_read, names, weights, groups, meant, unknown))
 
     def total(self, summarise: Callable[[Table], T], combine: Callable[[T, T], T] = operator.add) -> T:
         return self.count(summarise, combine)[0]
@@ -62,10 +68,34 @@ class Partitions:
         return total, n_dropped, n_zero_weight
 
 
-def _read(names: Sequence[str], weights: str | None, groups: Collection[str], partition: pd.DataFrame) -> Table:
+def check_not_converted(predictors: Collection[str], labels: Mapping[str, Coded]) -> None:
+    """Refuse a predictor that may have held Decimals or dates: Dask turns columns of Python objects into text."""
+    for name, coded in labels.items():
+        if name in predictors and coded.declared is None:
+            levels = to_list(coded.levels)
+            if all(map(NUMBER.fullmatch, levels)) or all(map(ISO_DATE.fullmatch, levels)):
+                raise InputError(
+                    f"{name!r} is text such as {levels[0]!r}, which is also what Dask makes of Decimals, dates and "
+                    "other Python objects. Convert it with dask.dataframe.to_numeric or to_datetime, or write "
+                    f"{as_factor_call(name)} if these are categories."
+                )
+
+
+def _read(
+    names: Sequence[str],
+    weights: str | None,
+    groups: Collection[str],
+    meant: Collection[str],
+    unknown_categories: Collection[str],
+    partition: pd.DataFrame,
+) -> Table:
     frame = Frame(partition)
-    series = {name: frame[name] for name in names}
-    return read_table(series, frame.index, frame.weights(weights), groups)
+    table = read_table({name: frame[name] for name in names}, frame.index, frame.weights(weights), groups, meant)
+    columns = dict(table.columns)
+    for name in unknown_categories:
+        if isinstance(column := columns.get(name), Coded) and column.declared and not column.declared.ordered:
+            columns[name] = replace(column, order_is_incidental=True)
+    return replace(table, columns=columns)
 
 
 def _summarise(

@@ -15,6 +15,7 @@ from linmix.design.columns import Basis
 from linmix.design.contrasts import Coding, indicators
 from linmix.design.expressions import check_by_row
 from linmix.design.frames import Frame, is_partitioned
+from linmix.design.labels import as_factor_call, check_labels, is_text, to_list
 from linmix.design.levels import Cells, match
 from linmix.design.matrix import FixedTerm, Layout, Values, Variable
 from linmix.design.plan import Plan, columns_of
@@ -116,6 +117,7 @@ class Recipe:
     random: tuple[RandomTerm, ...]
     layout: Layout = field(repr=False)  # of X
     measures: Mapping[str, str] = field(repr=False)  # per column of the data, what it held
+    meant: frozenset[str] = field(repr=False)  # the columns whose labels are taken as they are
 
     @property
     def formula(self) -> str:
@@ -233,9 +235,17 @@ class Recipe:
                         f"{some(cells.labels[found < 0].tolist())}. Pass allow_new_levels=True to give them the "
                         "population's mean."
                     )
+                if (found < 0).any():
+                    self._check_new_labels(self.plan.factors[i], factor.cells + cells)
                 own = found[own]
             codes.append(own)
         return Encoded(size, values, tuple(codes), evaluated.response, evaluated.offset, evaluated.table.weights)
+
+    def _check_new_labels(self, names: Iterable[str], cells: Cells) -> None:
+        """Refuse a new level that is a mark of a missing value, or a fitted level in another case."""
+        for name, part in zip(names, cells.parts, strict=True):
+            if name in self.measures and name not in self.meant and is_text(part.levels):
+                check_labels(name, to_list(part.levels), f"fit the model with {as_factor_call(name)}")
 
     @cached_property
     def _row_width(self) -> int:

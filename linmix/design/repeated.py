@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from linmix.arrays import Floats, Ints
-from linmix.design.columns import as_factor, as_numbers, check_time_order
-from linmix.design.design import Design, build
+from linmix.arrays import Flags, Floats, Ints
+from linmix.design.columns import as_factor, as_numbers
+from linmix.design.design import Design, from_table
 from linmix.design.frames import Frame, is_partitioned
+from linmix.design.labels import as_factor_call
+from linmix.design.learning import meant_columns
+from linmix.design.level_order import in_order
 from linmix.design.levels import Cells, Coded, cross
 from linmix.design.plan import make_plan
-from linmix.exceptions import InputError
+from linmix.design.table import Table
+from linmix.exceptions import InputError, some
 from linmix.formula import StructureCall, parse_structure
 
 FORMS = ("us", "cs", "csh", "ar1", "ar1h", "toep", "toeph", "ad", "adh", "sp_exp")
 OWN_VARIANCES = ("us", "csh", "ar1h", "toeph", "adh")  # the forms with a variance for each time
 _BY_LAG = ("ar1", "ar1h", "toep", "toeph")
+_ORDERED = (*_BY_LAG, "ad", "adh")
+MAX_GAP = 1000  # lags between neighbouring rows, past which the correlation at one lag is too near 1 to estimate
 
 
 def read_options(
     residual: object, variance: object, data: Any, context: Mapping[str, Any]
 ) -> tuple[StructureCall | None, tuple[str, ...]]:
-    """The structure, and the columns that the two options use."""
+    """The structure, and the columns that the two options use, as `build` takes them in `extra`."""
     if residual is None and variance is None:
         return None, ()
     if is_partitioned(data):
@@ -37,12 +44,12 @@ def read_options(
     for name, value, example in (("residual", residual, "ar1(time | subject)"), ("variance", variance, "~ group")):
         if not isinstance(value, str | None):
             raise InputError(f"{name} must be text such as {example!r}, not {value!r}.")
-    frame, call, columns = Frame(data), None, tuple[str, ...]()
+    frame, call, columns, meant = Frame(data), None, tuple[str, ...](), set[str]()
     if isinstance(residual, str):
         call = parse_structure(residual, FORMS, frame.keys)
     if isinstance(variance, str):
         plan, vectors = make_plan(variance, frame, context)
-        columns = plan.columns()
+        columns, meant = plan.columns(), meant_columns(plan)
         if plan.response is not None or plan.formula.bars or plan.offsets or not plan.predictors:
             raise InputError(
                 f"variance must be a formula of fixed terms alone, such as '~ group' or '~ log(dose)', "
@@ -50,15 +57,17 @@ def read_options(
             )
         if vectors:
             raise InputError(f"variance uses {next(iter(vectors))!r}, which must be a column of the data.")
-    return call, columns if call is None else call.columns + columns
+    if call is not None:
+        columns, meant = call.columns + columns, meant | call.factors
+    return call, tuple(as_factor_call(name) if name in meant else name for name in columns)
 
 
 def variance_design(formula: str, design: Design, context: Mapping[str, Any]) -> Design:
-    """That of `variance=`, on the rows that the model uses."""
-    found = build(formula, design.frame.set_axis(design.table.labels), context=context)
-    if found.nobs < design.nobs:
-        raise InputError(f"variance={formula!r} is missing in some rows that the model uses. Leave them out.")
-    return found
+    """The design of `variance=`, on the rows that the model uses."""
+    plan, _ = make_plan(formula, Frame(design.frame), context)
+    return from_table(
+        plan, Table({name: design.table.columns[name] for name in plan.columns()}, design.table.labels), None
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +83,7 @@ class Repeats:
     time_cells: Cells
     coordinates: Floats  # (distinct times, dimensions): what distances are measured in
     order: Ints  # (n,): the rows by group, and then by time
+    time_scale: str | None  # for the summary: the order of a factor, or a lag that is not one unit or one day
 
     @property
     def text(self) -> str:
@@ -94,13 +104,16 @@ def read_repeats(call: StructureCall, design: Design) -> Repeats:
     if len(call.variables) > 1 and call.name != "sp_exp":
         raise call.node.error(f"{call.name} takes one time. Only sp_exp takes several coordinates.")
     coded = {name: as_factor(table.columns[name]) for name in call.columns}
+    text, time = f"residual={call.node.text!r}", call.variables[0]
+    if call.name in _ORDERED and (time in call.factors or getattr(table.columns[time], "is_factor", False)):
+        coded[time] = in_order(time, coded[time], text)
     groups, group_cells = cross([coded[name] for name in call.groups])
     times, time_cells = cross([coded[name] for name in call.variables])
     arms, arm_cells = cross([coded[name] for name in call.outer]) if call.outer else (np.zeros_like(groups), None)
-    coordinates = [_coordinates(call, name, part) for name, part in zip(call.variables, time_cells.parts, strict=True)]
     keys = groups * len(time_cells) + times
     order = keys.argsort(kind="stable")
-    found = Repeats(call, groups, group_cells, arms, arm_cells, times, time_cells, np.transpose(coordinates), order)
+    coordinates, time_scale = _coordinates(call, time_cells, times[order], np.diff(groups[order]) == 0)
+    found = Repeats(call, groups, group_cells, arms, arm_cells, times, time_cells, coordinates, order, time_scale)
     if len(twice := np.flatnonzero(np.diff(keys[order]) == 0)):
         row = order[twice[0]]
         others = len(np.unique(keys[order[twice]])) - 1
@@ -118,26 +131,53 @@ def read_repeats(call: StructureCall, design: Design) -> Repeats:
     return found
 
 
-def _coordinates(call: StructureCall, name: str, times: Coded) -> Floats:
-    """Of each distinct time: a number as it is, and a factor's level by its position."""
-    levels, declared = times.levels, times.declared
-    numeric = levels.dtype.kind in "iufMm"
+def _coordinates(call: StructureCall, cells: Cells, times: Ints, same_group: Flags) -> tuple[Floats, str | None]:
+    """(distinct times, dimensions): where each time lies, and `Repeats.time_scale`.
+
+    `times` (n,) are the rows' positions in `cells`, by group and time. `same_group` (n − 1,) compares neighbours.
+    """
     if call.name == "sp_exp":
-        if not numeric:
-            raise InputError(f"sp_exp measures distances, so {name!r} must be a number or a date. For levels, use ar1.")
-        return as_numbers(times)
-    if declared is not None:
-        return declared.categories.get_indexer(levels)[times.codes].astype(np.float64)
-    if call.name not in ("us", "cs", "csh"):
-        check_time_order(name, levels)
-    if not (numeric and call.name in _BY_LAG):
-        return times.codes.astype(np.float64)
-    values = as_numbers(times)
-    lags = values - values[0]
-    if (broken := np.abs(lags - np.round(lags)) > 1e-6).any():
-        first, other = pd.Index(levels)[[0, broken.argmax()]]
+        parts = zip(call.variables, cells.parts, strict=True)
+        return np.transpose([_distances(name, part, name in call.factors) for name, part in parts]), None
+    (factor,) = cells.parts
+    if call.name in _ORDERED and factor.declared is not None:
+        steps = factor.declared.categories.get_indexer(factor.levels)
+        spanned = factor.declared.categories[steps[0] : steps[-1] + 1]
+        time_scale: str | None = f"{call.variables[0]} in the order {some(spanned.tolist(), 30)}"
+        return 1.0 * steps[:, None], f"{time_scale}, one lag apart" if call.name in _BY_LAG else time_scale
+    if call.name in _BY_LAG:
+        lags, time_scale = _lags(call, factor.levels, times, same_group)
+        return lags[:, None], time_scale
+    return 1.0 * np.arange(len(cells))[:, None], None
+
+
+def _distances(name: str, times: Coded, is_factor: bool) -> Floats:
+    """Each distinct time's distance from the least value of the column, in days if it holds dates."""
+    if is_factor or times.levels.dtype.kind not in "iufMm":
+        raise InputError(f"sp_exp measures distances, so {name!r} must be a number or a date. For levels, use ar1.")
+    return as_numbers(replace(times, levels=times.levels - times.levels.min()))
+
+
+def _lags(call: StructureCall, levels: pd.Index, times: Ints, same_group: Flags) -> tuple[Floats, str | None]:
+    """Each distinct time's number of lags after the first, and the length of a lag unless it is one unit or day."""
+    name, elapsed = call.variables[0], levels - levels[0]
+    is_time = elapsed.dtype.kind == "m"
+    ticks = elapsed.asi8 if is_time else np.round(elapsed.to_numpy())
+    if not is_time and (broken := (np.abs(elapsed - ticks) > 1e-6) | (np.diff(ticks, prepend=-1) == 0)).any():
         raise InputError(
-            f"{call.name} counts whole lags, but {name!r} has {first} and {other}. Use sp_exp for distances, or make "
-            f"{name!r} a Categorical to count positions."
+            f"{call.name} counts whole lags, but {name!r} has {levels[0]} and {levels[broken.argmax()]}. Use sp_exp "
+            f"for distances, or {as_factor_call(name)} to count positions."
         )
-    return np.round(lags)
+    gap = np.median(np.diff(ticks[times])[same_group]) if same_group.any() else 0
+    tick = pd.Timedelta(1, unit=elapsed.unit) if is_time else 1
+    unit = pd.Timedelta(days=1) // tick if is_time else 1
+    if not (ticks % unit).any() and gap <= MAX_GAP * unit:
+        return ticks / unit, None
+    unit = math.gcd(*map(int, ticks.tolist()))
+    if gap > MAX_GAP * unit:
+        raise InputError(
+            f"{call.name} counts whole lags. The longest step that divides the values of {name!r} is {unit * tick}, "
+            f"so neighbouring rows are about {gap / unit:,.0f} lags apart. For times this fine use sp_exp, which is "
+            f"AR(1) in continuous time, or round {name!r}."
+        )
+    return ticks / unit, f"one lag is a step of {unit * tick} in {name}"

@@ -10,7 +10,8 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.design.columns import Basis, as_factor
 from linmix.design.expressions import finite, located, numbers
-from linmix.design.levels import Cells, Coded, cross
+from linmix.design.labels import as_factor_call
+from linmix.design.levels import Cells, Coded, concatenate, cross
 from linmix.design.plan import Plan
 from linmix.design.table import Table
 from linmix.exceptions import InputError
@@ -25,6 +26,8 @@ class Survey:
     groups: Mapping[int, Cells]
     times: frozenset[str]  # the predictors that count days
     measures: Mapping[str, str]  # per column, what it holds
+    labels: Mapping[str, Coded]  # per text column whose labels are to be checked, its levels
+    meant: frozenset[str]  # the columns whose labels are taken as they are
 
     def __add__(self, other: Survey) -> Survey:
         kinds: dict[str, Cells | tuple[str, ...]] = {}
@@ -34,9 +37,22 @@ class Survey:
             elif kind == other.kinds[name]:
                 kinds[name] = kind
             else:
-                raise InputError(f"{name!r} holds numbers in some partitions and something else in others.")
+                raise InputError(
+                    f"{name!r} holds numbers in some partitions and something else in others. Convert it to numbers, "
+                    f"or write {as_factor_call(name)} if its values are labels."
+                )
         groups = {i: cells + other.groups[i] for i, cells in self.groups.items()}
-        return Survey(self.nobs + other.nobs, kinds, groups, self.times | other.times, self.measures)
+        labels = {**self.labels, **other.labels}
+        labels |= {name: concatenate(own, labels[name]) for name, own in self.labels.items() if name in other.labels}
+        return Survey(
+            self.nobs + other.nobs,
+            kinds,
+            groups,
+            self.times | other.times,
+            self.measures,
+            labels,
+            self.meant | other.meant,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +76,8 @@ class Evaluated:
             if isinstance(column, Coded) and isinstance(kinds.get(name), tuple) and column.levels.dtype.kind in "Mm"
         )
         groups = {i: cells for i, (_, cells) in self.groups.items()}
-        return Survey(len(self.table), kinds, groups, times, self.table.measures)
+        meant = frozenset(name for name, c in self.table.columns.items() if isinstance(c, Coded) and c.labels_are_meant)
+        return Survey(len(self.table), kinds, groups, times, self.table.measures, self.table.unchecked_labels, meant)
 
 
 def evaluate(

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.columns import Column, all_finite, measure, read_column, read_numbers
+from linmix.design.labels import is_text
 from linmix.design.levels import Coded
 from linmix.exceptions import InputError, some
 
@@ -60,6 +61,15 @@ class Table:
         """Per column, what it holds."""
         return {name: measure((c.levels if isinstance(c, Coded) else c).dtype) for name, c in self.columns.items()}
 
+    @property
+    def unchecked_labels(self) -> dict[str, Coded]:
+        """The levels, without the rows, of each text column that factor() does not vouch for."""
+        return {
+            name: replace(column, codes=column.codes[:0])
+            for name, column in self.columns.items()
+            if isinstance(column, Coded) and not column.labels_are_meant and is_text(column.levels)
+        }
+
     def total(self, summarise: Callable[[Table], T], combine: Any = None) -> T:
         return summarise(self)
 
@@ -98,16 +108,26 @@ def check_room(rows: int, columns: int) -> None:
 
 
 def read_table(
-    series: Mapping[str, pd.Series], index: pd.Index, weights: pd.Series | None = None, groups: Collection[str] = ()
+    series: Mapping[str, pd.Series],
+    index: pd.Index,
+    weights: pd.Series | None = None,
+    groups: Collection[str] = (),
+    meant: Collection[str] = (),
 ) -> Table:
-    """Copy the columns, and drop every row that has a missing value or a weight of zero."""
+    """Copy the columns, and drop every row that has a missing value or a weight of zero.
+
+    `groups` names the grouping columns, and `meant` those whose labels are taken as they are.
+    """
     columns: dict[str, Column] = {}
     gaps: dict[str, Flags] = {}
     for name, values in series.items():
         try:
-            columns[name], missing = read_column(values, grouping=name in groups)
+            column, missing = read_column(values, grouping=name in groups)
         except InputError as error:
             raise InputError(f"Cannot use {name!r}: {error}.") from error
+        columns[name] = (
+            replace(column, labels_are_meant=True) if name in meant and isinstance(column, Coded) else column
+        )
         if missing is not None:
             gaps[name] = missing
     table = Table(columns, index.view())  # a view, so that renaming the user's index does not rename this one

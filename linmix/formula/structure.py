@@ -17,6 +17,7 @@ class StructureCall:
     variables: tuple[str, ...]  # the columns left of the bar
     groups: tuple[str, ...]  # the columns right of it, as typed; together they identify a group
     outer: tuple[str, ...]  # those of `groups` before the last slash: `arm` in `arm/id`
+    factors: frozenset[str]  # the columns that are written as factor(column)
     node: Node  # `node.error(message)` puts carets under the call
 
     @property
@@ -41,9 +42,14 @@ def parse_structure(
     if names is not None and call.value not in names:
         raise call.error(f"The structure must be one of {', '.join(names)}.{suggestion(call.value, names)}")
 
+    factors = set()
+
     def column(node: Node) -> str:
+        if node.kind == "call" and node.value in ("factor", "as.factor") and len(node.args) == 1:
+            factors.add(name := column(node.args[0]))
+            return name
         if node.kind != "name":
-            raise node.error("Only the name of a column can stand here.")
+            raise node.error("Only the name of a column, or factor(name), can stand here.")
         if columns is not None and node.value not in columns:
             raise node.error(f"The data has no column {node.value!r}.{suggestion(node.value, columns)}")
         return node.value
@@ -55,4 +61,5 @@ def parse_structure(
 
     last, right = call.args[-1].args
     variables = tuple(column(node) for node in (*call.args[:-1], last))
-    return StructureCall(call.value, variables, chain(right), chain(right.args[0]) if right.kind == "/" else (), call)
+    groups, outer = chain(right), chain(right.args[0]) if right.kind == "/" else ()
+    return StructureCall(call.value, variables, groups, outer, frozenset(factors), call)

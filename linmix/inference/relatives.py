@@ -11,6 +11,7 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.design import Design, GroupingFactor
+from linmix.design.labels import tidy
 from linmix.design.levels import Cells, Coded, match
 from linmix.engine.layout import Relation
 from linmix.exceptions import InputError, some
@@ -56,7 +57,7 @@ def _read(frame: Any, factor: GroupingFactor) -> Known:
             "are matched by label: pd.DataFrame(K, index=levels, columns=levels)."
         )
     labels, columns = (
-        each if each.dtype.kind == "f" else pd.Index(each.tolist(), tupleize_cols=False)
+        each if each.dtype.kind == "f" else pd.Index(tidy(each.tolist()), tupleize_cols=False)
         for each in (frame.index, frame.columns)
     )
     for each in (labels, columns):

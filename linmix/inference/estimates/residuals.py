@@ -186,4 +186,6 @@ def settings(fit: Fitted) -> dict[str, str]:
     found = {} if problem.weights_name is None else {"Weights": problem.weights_name}
     if problem.error_model is not None:
         found |= {name.capitalize(): text for name, text in problem.error_model.settings.items()}
+    if problem.repeats is not None and problem.repeats.time_scale is not None:
+        found["Times"] = problem.repeats.time_scale
     return found | ({"Known covariance among": ", ".join(problem.cov)} if problem.cov else {})

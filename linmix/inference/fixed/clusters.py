@@ -9,8 +9,11 @@ import pandas as pd
 
 from linmix.arrays import Ints
 from linmix.design import Design
+from linmix.design.columns import as_factor
 from linmix.design.frames import Frame
+from linmix.design.labels import check_labels, column_name, to_list
 from linmix.design.levels import enclosing
+from linmix.design.table import read_table
 from linmix.exceptions import InputError, some
 from linmix.inference.problem import Problem
 
@@ -48,20 +51,19 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
 
 
 def _read(design: Design, cluster: Any) -> Ints:
+    """(n,): codes for a column of the model, or for a label per row of the data."""
     if isinstance(cluster, str):
-        if cluster not in design.frame:
+        if (column := design.table.columns.get(column_name(cluster, design.table.columns))) is None:
             raise InputError(
                 f"cluster={cluster!r} is not among the columns that the model uses ({some(list(design.frame), 10)}), "
                 f"and a fit keeps no others. Pass the column itself: cluster=data[{cluster!r}]."
             )
-        values = design.frame[cluster]
-    else:
-        values = Frame(pd.DataFrame(index=design.index)).line_up(cluster, "cluster").iloc[design.table.places]
-    try:
-        codes = pd.factorize(values)[0]
-    except TypeError:
-        raise InputError("cluster= holds lists or other compound values. Pass one label for each row.") from None
-    if (missing := np.flatnonzero(codes < 0)).size:
-        rows = design.table.labels[missing]
+        return as_factor(column).codes
+    values = Frame(pd.DataFrame(index=design.index)).line_up(cluster, "cluster").iloc[design.table.places]
+    table = read_table({"cluster=": values}, design.table.labels)
+    if table.kept is not None:
+        rows = design.table.labels.delete(table.kept)
         raise InputError(f"cluster= is missing in rows that the fit uses: {some(rows.tolist())}. Drop them and refit.")
-    return codes
+    for name, coded in table.unchecked_labels.items():
+        check_labels(name, to_list(coded.levels), "pass their codes: pandas.factorize(values)[0]")
+    return as_factor(table.columns["cluster="]).codes

@@ -1,0 +1,91 @@
+"""Whether a factor's levels have an order, for models in which it matters: AR(1) errors, a polynomial trend."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Any
+
+import pandas as pd
+
+from linmix.design.labels import ISO_DATE, is_text, to_list
+from linmix.design.levels import Coded
+from linmix.exceptions import InputError, some
+
+# A hyphen after a letter or digit, as in "visit-2", is no minus sign. "01.02" is two numbers, a day and a month.
+_NUMBER_IN_LABEL = re.compile(r"((?:(?<![^\s_(=])-)?(?:(?!0\d)\d+\.\d+|\d+))")
+
+
+class Order(Enum):
+    """Where the order of a factor's levels comes from, from the surest source to none."""
+
+    VALUES = auto()  # they are numbers, dates or other values that compare
+    ORDERED = auto()  # an ordered Categorical or Arrow dictionary, or a polars Enum
+    LISTED = auto()  # `levels =`, or an unordered Categorical whose categories were put in an order of their own
+    LABELS = auto()  # text that differs in one number or one letter, ISO dates, or only two labels
+    NONE = auto()
+
+
+def order_of(factor: Coded) -> Order:
+    """The source of the order of a factor's levels. Each use decides which sources it accepts."""
+    if factor.declared is not None and not factor.order_is_incidental:
+        return Order.ORDERED if factor.declared.ordered else Order.LISTED
+    if not is_text(factor.levels):
+        return Order.VALUES
+    return Order.NONE if _sorted(factor.levels) is None else Order.LABELS
+
+
+def in_order(name: str, factor: Coded, needed_by: str) -> Coded:
+    """The factor with its levels in their order, from any source. Without one it is refused."""
+    if order_of(factor) in (Order.ORDERED, Order.LISTED):
+        return factor
+    if (levels := _sorted(factor.levels)) is None:
+        raise InputError(
+            f"{needed_by} needs the order of {name!r}, and its labels do not tell it: {some(factor.levels.tolist())}. "
+            "Make it a number or a date, or list its levels in order with pd.Categorical(values, levels, ordered=True) "
+            "or a polars Enum."
+        )
+    categories = None if factor.declared is None else _sorted(factor.declared.categories)
+    if categories is None:  # categories without rows count as steps only where their place is known
+        categories = levels
+    levels = categories[categories.isin(levels)]
+    return replace(
+        factor,
+        codes=levels.get_indexer(factor.levels)[factor.codes],
+        levels=levels,
+        declared=pd.CategoricalDtype(categories, ordered=True),
+        order_is_incidental=False,
+    )
+
+
+def _sorted(levels: pd.Index) -> pd.Index | None:
+    """The levels in the order that their values or labels tell, or None."""
+    if not is_text(levels):
+        return levels.sort_values()
+    keys = _sort_keys(to_list(levels))
+    if keys is not None and len(set(keys)) == len(keys):
+        return levels[sorted(range(len(keys)), key=keys.__getitem__)]
+    return levels if len(levels) <= 2 else None
+
+
+def _sort_keys(labels: list[str]) -> Sequence[Any] | None:
+    """What the labels differ in, if that is a date, one number or one letter."""
+    if all(map(ISO_DATE.fullmatch, labels)):
+        dates = pd.to_datetime(labels, format="ISO8601", utc=True, errors="coerce")
+        return None if dates.hasnans else dates.tolist()
+    if (numbers := _only_difference(list(map(_NUMBER_IN_LABEL.split, labels)))) and all(
+        map(_NUMBER_IN_LABEL.fullmatch, numbers)
+    ):
+        return list(map(float, numbers))
+    letters = _only_difference(labels)
+    return list(map(str.lower, letters)) if letters and all(map(str.isalpha, letters)) else None
+
+
+def _only_difference(labels: Sequence[Sequence[str]]) -> tuple[str, ...] | None:
+    """Each label's piece at the one position where they differ, or None."""
+    if len(set(map(len, labels))) > 1:
+        return None
+    differing = [pieces for pieces in zip(*labels, strict=True) if len(set(pieces)) > 1]
+    return differing[0] if len(differing) == 1 else None
