@@ -5,7 +5,9 @@ from __future__ import annotations
 import datetime
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import pairwise, starmap
 from numbers import Real
+from operator import le
 from typing import Any
 
 import numpy as np
@@ -99,42 +101,57 @@ def _decode_arrow(series: pd.Series) -> pd.Series:
 def _code(series: pd.Series) -> Coded:
     """Code a column that is not plainly numeric. Blank text is missing, and gets the code -1."""
     if isinstance(series.dtype, pd.CategoricalDtype):
-        categories, ordered = series.dtype.categories, bool(series.dtype.ordered)
-        is_sorted = not ordered and categories.is_monotonic_increasing
-        positions, levels, _ = _clean_levels(categories, sort=is_sorted)
-        # R sorts a factor's labels without regard to case.
-        incidental = is_sorted or (not ordered and is_text(levels) and levels.str.lower().is_monotonic_increasing)
-        codes = np.append(positions, -1).take(series.array.codes)
-        return Coded(codes, levels, declared=pd.CategoricalDtype(levels, ordered), order_is_incidental=incidental)
+        return _code_categorical(series.array.codes, series.dtype)
     try:
-        codes, distinct = series.array.factorize()
+        codes, values = series.array.factorize()
     except (TypeError, NotImplementedError) as error:
         raise InputError("it holds lists or other compound values") from error
-    if distinct.dtype.kind == "c":
+    if values.dtype.kind == "c":
         raise InputError("it holds complex numbers")
-    positions, levels, marks = _clean_levels(pd.Index(distinct, dtype=series.dtype, copy=False), sort=True)
+    distinct = pd.Index(values, dtype=series.dtype, copy=False)
+    given = to_list(distinct) if distinct.dtype.kind in "OU" else []
+    labels = tidy(given)
+    marks = MARKS_AMONG_NUMBERS.intersection(labels)
+    if _is_plain_text(distinct) and labels == given and "" not in marks:
+        order = values.argsort()
+        positions, levels = np.empty_like(order), pd.Index(values[order], copy=False)
+        positions[order] = np.arange(len(order))
+    else:
+        positions, levels = _merge(distinct, labels, sort=True)
     is_factor = levels.dtype.kind not in "iufMm"
     return Coded(np.append(positions, -1).take(codes), levels, is_factor=is_factor, missing_marks=marks)
 
 
-def _clean_levels(distinct: pd.Index, *, sort: bool) -> tuple[Ints, pd.Index, frozenset[str]]:
-    """Each distinct value's position among the levels, those levels, and the marks of missing values among them.
+def _code_categorical(codes: NDArray[Any], dtype: pd.CategoricalDtype) -> Coded:
+    given = to_list(dtype.categories) if dtype.categories.dtype.kind in "OU" else []
+    labels = tidy(given)
+    if is_text(dtype.categories):  # pandas sorts labels by code point, and R without regard to case
+        is_sorted = all(starmap(le, pairwise(given)))
+        incidental = is_sorted or all(starmap(le, pairwise(map(str.lower, given))))
+    else:
+        is_sorted = incidental = dtype.categories.is_monotonic_increasing
+    if not (_is_plain_text(dtype.categories) and labels == given and "" not in labels):
+        positions, levels = _merge(dtype.categories, labels, sort=is_sorted and not dtype.ordered)
+        codes, dtype = np.append(positions, -1).take(codes), pd.CategoricalDtype(levels, dtype.ordered)
+    incidental = incidental and not dtype.ordered
+    return Coded(codes.astype(np.intp), dtype.categories, declared=dtype, order_is_incidental=incidental)
 
-    Values that differ only in their type or spacing, such as 1, "1" and "1 ", are one level. A blank has position -1.
+
+def _is_plain_text(values: pd.Index) -> bool:
+    return isinstance(values.dtype, pd.StringDtype) and values.dtype.na_value is not pd.NA
+
+
+def _merge(distinct: pd.Index, labels: list[Any], *, sort: bool) -> tuple[Ints, pd.Index]:
+    """Each distinct value's position among the levels, or -1 for a blank, and those levels.
+
+    `labels` are the values tidied, if they may be text. Those that differ only in type, as 1 and "1", are one level.
     """
-    filled, marks = np.ones(len(distinct), dtype=bool), frozenset[str]()
-    if distinct.dtype.kind in "OU":
-        labels = tidy(given := to_list(distinct))
-        marks = MARKS_AMONG_NUMBERS.intersection(labels)
-        if "" in marks or labels != given:
-            filled = np.array([label != "" for label in labels])
-            distinct = pd.Index(labels, dtype=object, tupleize_cols=False)[filled]
-        elif isinstance(distinct.dtype, pd.StringDtype) and distinct.dtype.na_value is not pd.NA:  # clean already
-            order = distinct.array.argsort() if sort else np.arange(len(distinct))
-            return order.argsort(), distinct[order], marks
-    positions = np.full(len(filled), -1)
-    positions[filled], levels = pd.factorize(_plain(distinct), sort=sort)
-    return positions, levels, marks
+    positions, filled = np.full(len(distinct), -1), np.ones(len(distinct), dtype=bool)
+    if labels:
+        distinct = pd.Index(labels, dtype=object, tupleize_cols=False)
+        filled = distinct.to_numpy() != ""
+    positions[filled], levels = pd.factorize(_plain(distinct[filled]), sort=sort)
+    return positions, levels
 
 
 def _plain(values: pd.Index) -> pd.Index:

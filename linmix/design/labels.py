@@ -6,6 +6,7 @@ Everything here works on the distinct labels of a column, never on its rows.
 from __future__ import annotations
 
 import re
+import string
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
@@ -90,7 +91,8 @@ def check_labels(name: str, labels: list[str], if_meant: str | None = None) -> N
             f"the reader of the file so (na_values= in pandas, null_values= in polars). If it is a label, {if_meant}."
         )
     joined = "".join(labels)
-    if joined not in (joined.lower(), joined.upper()) and len(set(map(str.lower, labels))) < len(labels):
+    has_both_cases = not joined.isascii() or any(c in joined and c.upper() in joined for c in string.ascii_lowercase)
+    if has_both_cases and len(set(map(str.lower, labels))) < len(labels):
         counts = Counter(map(str.lower, labels))
         alike = sorted((label for label in labels if counts[label.lower()] > 1), key=str.lower)
         raise InputError(

@@ -144,11 +144,11 @@ def _coordinates(call: StructureCall, cells: Cells, times: Ints, same_group: Fla
         steps = factor.declared.categories.get_indexer(factor.levels)
         spanned = factor.declared.categories[steps[0] : steps[-1] + 1]
         time_scale: str | None = f"{call.variables[0]} in the order {some(spanned.tolist(), 30)}"
-        return 1.0 * steps[:, None], f"{time_scale}, one lag apart" if call.name in _BY_LAG else time_scale
+        return steps[:, None].astype(np.float64), f"{time_scale}, one lag apart" if call.name in _BY_LAG else time_scale
     if call.name in _BY_LAG:
         lags, time_scale = _lags(call, factor.levels, times, same_group)
         return lags[:, None], time_scale
-    return 1.0 * np.arange(len(cells))[:, None], None
+    return np.arange(len(cells), dtype=np.float64)[:, None], None
 
 
 def _distances(name: str, times: Coded, is_factor: bool) -> Floats:
@@ -169,7 +169,7 @@ def _lags(call: StructureCall, levels: pd.Index, times: Ints, same_group: Flags)
             f"for distances, or {as_factor_call(name)} to count positions."
         )
     gap = np.median(np.diff(ticks[times])[same_group]) if same_group.any() else 0
-    tick = pd.Timedelta(1, unit=elapsed.unit) if is_time else 1
+    tick: Any = pd.Timedelta(1, unit=elapsed.unit) if is_time else 1
     unit = pd.Timedelta(days=1) // tick if is_time else 1
     if not (ticks % unit).any() and gap <= MAX_GAP * unit:
         return ticks / unit, None
