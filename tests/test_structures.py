@@ -76,13 +76,11 @@ def test_times_that_no_group_has_together_have_no_covariance(load):
 def test_text_times_out_of_numeric_order(form):
     weeks = ["week 2", "week 4", "week 10", "week 12"]
     data = DATA.assign(t=np.array(weeks)[DATA.t])
-    if form in ("us", "cs", "csh"):
+    if form == "sp_exp":
+        with refused("must be a number"):
+            fit(form, data)
+    else:
         assert_same(fit(form, data), fit(form))
-        return
-    with refused("must be a number" if form == "sp_exp" else "Categorical"):
-        fit(form, data)
-    if form != "sp_exp":
-        assert_same(fit(form, data.assign(t=pd.Categorical(data.t, weeks))), fit(form))
 
 
 @each_form
