@@ -10,7 +10,6 @@ import numpy as np
 
 from linmix.design.contrasts import code_levels, find_level
 from linmix.design.expressions import Call, Expression, Lookup, located
-from linmix.design.functions import Foreign
 from linmix.design.labels import check_labels, check_not_measurement, to_list
 from linmix.design.level_order import in_order
 from linmix.design.levels import Cells, Coded
@@ -18,6 +17,7 @@ from linmix.design.matrix import Layout, Variable, lay_out
 from linmix.design.plan import Plan, columns_of
 from linmix.design.recipe import GroupingFactor, RandomTerm, Recipe
 from linmix.design.survey import Survey
+from linmix.design.user_functions import UserFunction
 from linmix.exceptions import InputError, some, suggestion
 from linmix.formula import Bar, Terms
 
@@ -66,7 +66,7 @@ def _order_needed_by(plan: Plan, variable: Variable) -> str | None:
 def meant_columns(plan: Plan) -> set[str]:
     """The columns whose labels are not checked: those in factor(), and those that only the user's functions read."""
     uses = list(_column_uses([*plan.variables.values(), *plan.offsets]))
-    read_by_us = {name for name, call in uses if call is None or not isinstance(call.function, Foreign)}
+    read_by_us = {name for name, call in uses if call is None or not isinstance(call.function, UserFunction)}
     in_factor = {name for name, call in uses if call is not None and call.node.value in ("factor", "as.factor")}
     return in_factor | ({name for name, _ in uses} - read_by_us)
 
