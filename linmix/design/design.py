@@ -20,6 +20,7 @@ from linmix.design.recipe import Encoded, NewRows, Recipe
 from linmix.design.survey import Survey, evaluate
 from linmix.design.table import Table, no_rows, read_table
 from linmix.exceptions import InputError
+from linmix.pickling import PicklesWithoutCache
 
 if TYPE_CHECKING:
     from linmix.design.partitions import Partitions
@@ -37,7 +38,7 @@ class Held:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Design(PicklesWithoutCache):
     """A recipe and its own copy of the rows that it was learnt from. Made by `build`."""
 
     recipe: Recipe

@@ -22,6 +22,7 @@ from linmix.design.plan import Plan, columns_of
 from linmix.design.survey import Evaluated, evaluate
 from linmix.design.table import Table, check_room, read_table
 from linmix.exceptions import InputError, some
+from linmix.pickling import PicklesWithoutCache
 
 CHUNK_ROWS = 2**16
 CHUNK_VALUES = 2**22  # fewer rows go in a chunk of very many columns
@@ -108,7 +109,7 @@ class NewRows:
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class Recipe(PicklesWithoutCache):
     """A formula with its levels, contrasts and transforms fixed. It holds no rows."""
 
     plan: Plan = field(repr=False)

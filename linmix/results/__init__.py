@@ -15,3 +15,8 @@ from linmix.results.residuals import Residuals
 
 class Results(Checks, Display, Intervals, Plots, Predictions, Resampling, Residuals, PicklesWithVersion):
     """A fitted model, as `linmix.fit` returns it. It is immutable, and computes each table when it is asked for."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The sentences under the summary. Those that put the numbers in doubt were also issued as a `FitWarning`."""
+        return tuple(self.summary().notes)
