@@ -110,6 +110,17 @@ def test_singular_replicates_are_kept():
     assert boot.varcorr_int().lower[0] == 0
 
 
+@pytest.mark.parametrize("random", ["", " + (1 | block)"])
+def test_many_fixed_effects_do_not_shrink_the_intervals_of_an_ml_fit(random):
+    rng, (variety, block) = np.random.default_rng(0), np.divmod(np.arange(90), 3)
+    data = {"y": 3 * block + rng.normal(size=90), "variety": variety, "block": block}
+    ml, reml = (linmix.fit(f"y ~ factor(variety){random}", data, reml=each) for each in (False, True))
+    boot, df = ml.bootstrap(1000, seed=1), 58 if random else 60
+    expected = reml.sigma * np.sqrt(np.array(stats.chi2.interval(0.95, df)) / df)
+    assert_allclose(boot.varcorr_int().iloc[-1, -2:].astype(float), expected, rtol=0.03)
+    assert_allclose(np.diff(boot.conf_int())[1:].mean(), 2 * 1.96 * reml.bse.iloc[1], rtol=0.03)
+
+
 def test_failures_are_counted(monkeypatch):
     res, settle = linmix.fit(FORMULA, SLEEP), batch.optima
 

@@ -27,6 +27,8 @@ class Bootstrap(PicklesWithVersion):
 
     Replicates are numbered as the columns of `simulate` under the same seed. Singular ones are kept. Those that could
     not be fitted have no row in the tables, and are listed in `failures`.
+
+    For an ML fit, `conf_int` and `varcorr_int` come from as many further replicates of the same model fitted by REML.
     """
 
     def __init__(
@@ -44,6 +46,12 @@ class Bootstrap(PicklesWithVersion):
         self._beta, self._vcov, self._sdcor, self._singular, self._statistic = (
             values[found.converged] for values in found.values
         )
+        # ML variances are too small, and the replicates of an ML fit are so twice over. REML's give the intervals.
+        restricted = self
+        if not fit.reml:
+            restricted = Bootstrap(Fitted.of(fit.problem, True, progress), n, seed, None, executor, progress)
+        self._reml_beta: Floats = restricted._beta
+        self._reml_sdcor: Floats = restricted._sdcor
 
     @property
     def params(self) -> pd.DataFrame:
@@ -77,14 +85,14 @@ class Bootstrap(PicklesWithVersion):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals of the fixed effects: `lower`, `upper`."""
-        return _percentiles(self._beta, alpha, self._names)
+        return _percentiles(self._reml_beta, alpha, self._names)
 
     def varcorr_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals of the SDs and correlations: the keys of `varcorr` with `lower`, `upper`.
 
         A correlation has no value in a replicate where one of its variances is zero, and is taken from the others.
         """
-        return self._keys.join(_percentiles(self._sdcor, alpha, self._keys.index))
+        return self._keys.join(_percentiles(self._reml_sdcor, alpha, self._keys.index))
 
     def statistic_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals of the values of `statistic=`: `lower`, `upper`."""
