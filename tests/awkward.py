@@ -115,12 +115,14 @@ def case(data, model, **names):
     terms, options = MODELS[model]
     options = {key: text.format(**names if key == "weights" else quoted) for key, text in options.items()}
     right = "~ " + terms.format(**quoted)
-    found = SimpleNamespace(data=data, right=right, formula=f"{quoted['y']} {right}", options=options)
-    found.fit = linmix.fit(found.formula, data, **options)
-    found.small = linmix.fit(found.formula.replace(f"{quoted['x']} ", "1 + 1 ", 1).replace("*", "+"), data, **options)
-    found.column = {role: data[name] for role, name in names.items()}
-    vars(found).update({role: str(name) for role, name in names.items()})
-    return found
+    c = SimpleNamespace(data=data, right=right, formula=f"{quoted['y']} {right}", options=options)
+    c.fit = linmix.fit(c.formula, data, **options)
+    c.small = linmix.fit(
+        c.formula.replace(f"{quoted['x']} ", f"offset({quoted['x']}) ", 1).replace("*", "+"), data, **options
+    )
+    c.column = {role: data[name] for role, name in names.items()}
+    vars(c).update({role: str(name) for role, name in names.items()})
+    return c
 
 
 def first_level(c):
@@ -128,8 +130,8 @@ def first_level(c):
 
 
 def many(c, Y):
-    found = linmix.fit_many(c.right, c.data, Y, **c.options)
-    return found.coef_table(), found.anova(), found.varcorr.vcov, found.status, found[next(iter(found))].resid
+    fits = linmix.fit_many(c.right, c.data, Y, **c.options)
+    return fits.coef_table(), fits.anova(), fits.varcorr.vcov, fits.status, fits[next(iter(fits))].resid
 
 
 def stated_power(c):
@@ -154,7 +156,7 @@ TAKE_ROWS = {
     "refit": lambda c: c.fit.refit(c.column["y"]).resid,
     "fit_many": lambda c: many(c, [c.y]),
     "fit_many of a dict": lambda c: many(c, {"one": c.column["y"]}),
-    "power": lambda c: c.fit.power(c.data, n=8, seed=1),
+    "power": lambda c: c.fit.power(c.data, n=8, seed=1, weights=c.options.get("weights")),
     "compare": lambda c: linmix.compare(c.small, c.fit),
     "emmeans": lambda c: c.fit.emmeans(c.f, by=c.x, at={c.x: [10, 100]}, weights="proportional").pairs().table,
     "summary": lambda c: (c.fit.summary().as_html(), c.fit.params, c.fit.varcorr.vcov, c.fit.llf, c.fit.nobs),

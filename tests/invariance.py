@@ -299,11 +299,11 @@ def marginal(study):
 
 
 def many(study):
-    found = linmix.fit_many(f"~ {' + '.join(study.terms)}", study.data, ["y", "other"], **study.arguments)
-    for name, table in (("fixed", found.coef_table()), ("terms", found.anova())):
+    fits = linmix.fit_many(f"~ {' + '.join(study.terms)}", study.data, ["y", "other"], **study.arguments)
+    for name, table in (("fixed", fits.coef_table()), ("terms", fits.anova())):
         table = table[table.response == "other"].set_index("term").drop(columns=["response", "note"])
         yield name, (_coefficients if name == "fixed" else _terms)(study, table)
-    table = found.varcorr.query("response == 'other'")
+    table = fits.varcorr.query("response == 'other'")
     yield "random", _components(study, table[["group", "term1", "term2", "sdcor"]])
 
 
@@ -313,10 +313,10 @@ FEATURES = [
 ]
 
 
-def distance(found, expected):
+def distance(actual, expected):
     """The largest difference, over the size of the value and of its column. It is infinite where one alone is NaN."""
-    found = pd.DataFrame(found)
-    a, b = (each.to_numpy(float) for each in (found, pd.DataFrame(expected).loc[found.index, found.columns]))
+    actual = pd.DataFrame(actual)
+    a, b = (each.to_numpy(float) for each in (actual, pd.DataFrame(expected).loc[actual.index, actual.columns]))
     if not a.size:
         return 0
     if not np.array_equal(np.isfinite(a), np.isfinite(b)) or not np.array_equal(np.isnan(a), np.isnan(b)):

@@ -16,7 +16,20 @@ from numpy.testing import assert_allclose
 
 import linmix
 from linmix import InputError, fit
-from tests.awkward import MODELS, NULLABLE, OTHERS, PLOTS, SHAPES, TAKE_ROWS, arrow, case, outcome, polars, study
+from tests.awkward import (
+    MODELS,
+    NULLABLE,
+    OTHERS,
+    PLOTS,
+    SHAPES,
+    TAKE_ROWS,
+    arrow,
+    case,
+    numbers,
+    outcome,
+    polars,
+    study,
+)
 
 CALLS = TAKE_ROWS | OTHERS | PLOTS
 FORMULA = "y ~ x + f + (1 | g)"
@@ -33,19 +46,31 @@ def no_windows():
     plt.close("all")
 
 
+NEED_RANDOM_TERMS = {"blups", "shares", "ranova", "plot_blups", "plot_shrinkage"}
+REFUSED = {  # the calls that have no meaning for a model. All others must work.
+    "mixed": {"residual_cov"},
+    "plain": {*NEED_RANDOM_TERMS, "residual_cov", "marginal_cov", "named cluster", "influence"},
+    "repeated": NEED_RANDOM_TERMS,
+}
+
+
+@cache
+def clean_case(model, gaps):
+    return case(GAPS if gaps else DATA, model)
+
+
 @cache
 def clean(model, call, gaps):
-    return outcome(CALLS[call], case(GAPS if gaps else DATA, model))
+    return numbers(CALLS[call](clean_case(model, gaps)))
 
 
-def assert_as_clean(found, model, calls, gaps=False):
+def assert_as_clean(c, model, calls, gaps=False):
     for call in calls:
-        got, want = outcome(CALLS[call], found), clean(model, call, gaps)
-        if isinstance(want, str):
-            assert isinstance(got, str), call
+        if call in REFUSED[model]:
+            with pytest.raises(InputError):
+                CALLS[call](c)
         else:
-            assert not isinstance(got, str), got
-            assert_allclose(got, want, rtol=1e-5, atol=1e-7, err_msg=call)
+            assert_allclose(numbers(CALLS[call](c)), clean(model, call, gaps), rtol=1e-5, atol=1e-7, err_msg=call)
 
 
 def in_turn(items):
@@ -57,11 +82,11 @@ def in_turn(items):
 def test_dtypes_indexes_and_kinds_of_frame_change_nothing(shape, model):
     gaps = shape in NULLABLE
     data, untouched = (SHAPES[shape](GAPS if gaps else DATA) for _ in range(2))
-    found = case(data, model)
-    assert_as_clean(found, model, TAKE_ROWS, gaps)
+    c = case(data, model)
+    assert_as_clean(c, model, TAKE_ROWS, gaps)
     if isinstance(data, pd.DataFrame):
         pd.testing.assert_frame_equal(data, untouched)
-        for rows in (found.fit.resid, found.fit.predict_interval(data), found.fit.influence(), found.fit.simulate()):
+        for rows in (c.fit.resid, c.fit.predict_interval(data), c.fit.influence(), c.fit.simulate()):
             pd.testing.assert_index_equal(rows.index, data.index)
     else:
         assert pickle.dumps(data) == pickle.dumps(untouched)
@@ -69,23 +94,23 @@ def test_dtypes_indexes_and_kinds_of_frame_change_nothing(shape, model):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_only_rows_with_missing_values_are_nan(model):
-    found = case(GAPS, model)
+    c = case(GAPS, model)
     used = {"mixed": "yxfgw", "plain": "yxftw", "repeated": "yxftg"}[model]
     lost = GAPS[list(used)].isna().any(axis=1)
-    for rows in (found.fit.resid, found.fit.influence(), found.fit.simulate(2), found.fit.predict_interval()):
+    for rows in (c.fit.resid, c.fit.influence(), c.fit.simulate(2), c.fit.predict_interval()):
         assert pd.DataFrame(rows).isna().eq(lost, axis=0).all(axis=None)
-    assert found.fit.llf == pytest.approx(case(GAPS[~lost], model).fit.llf)
+    assert c.fit.llf == pytest.approx(case(GAPS[~lost], model).fit.llf)
 
 
 def test_changing_a_result_or_the_data_changes_no_later_result():
-    found = case(study(), "mixed")
-    before = repr(TAKE_ROWS["rows"](found))
-    for rows in (*TAKE_ROWS["rows"](found), found.fit.predict(), found.data.y):
+    c = case(study(), "mixed")
+    before = repr(TAKE_ROWS["rows"](c))
+    for rows in (*TAKE_ROWS["rows"](c), c.fit.predict(), c.data.y):
         rows.index.name = "changed"
-    for rows in TAKE_ROWS["rows"](found):
+    for rows in TAKE_ROWS["rows"](c):
         rows.iloc[:] = 0
-    found.data.loc[:, ["y", "x", "w"]] = 1.0
-    assert repr(TAKE_ROWS["rows"](found)) == before
+    c.data.loc[:, ["y", "x", "w"]] = 1.0
+    assert repr(TAKE_ROWS["rows"](c)) == before
 
 
 NAMES = [

@@ -172,8 +172,8 @@ def test_a_seed_gives_the_same_with_any_executor(client, monkeypatch):
     expected = many_fits(None)
     with ThreadPoolExecutor(3) as threads, ProcessPoolExecutor(1, get_context("spawn")) as processes:
         for executor in (threads, processes, client):
-            for found, table in zip(many_fits(executor), expected, strict=True):
-                assert_frame_equal(found, table, rtol=1e-9)
+            for actual, table in zip(many_fits(executor), expected, strict=True):
+                assert_frame_equal(actual, table, rtol=1e-9)
 
 
 def test_a_lambda_reaches_a_cluster_and_is_refused_for_a_process_pool(client, fits):

@@ -41,8 +41,8 @@ def restated(model):
 
 def assert_same(model, study, *features):
     for feature in features:
-        for name, found in feature(study):
-            assert distance(found, expected(model, feature)[name]) < 2e-4, f"{feature.__name__}: {name}"
+        for name, actual in feature(study):
+            assert distance(actual, expected(model, feature)[name]) < 2e-4, f"{feature.__name__}: {name}"
 
 
 @pytest.mark.parametrize(
@@ -69,17 +69,17 @@ def test_a_covariate_and_a_response_that_are_both_timestamps(model, x, y):
 def test_a_far_response_keeps_its_digits_beside_ill_conditioned_columns():
     study = Study.of("slopes", seed=12)
     study = replace(study, terms=(*study.terms, "x:f"))
-    found, wanted = (
+    actual, wanted = (
         dict(invariance.predictions(each)) for each in (replace(study, x=(1.7e9, 1024), y=(-1e9, 1)), study)
     )
-    assert distance(found["{}"], wanted["{}"]) < 1e-5
+    assert distance(actual["{}"], wanted["{}"]) < 1e-5
 
 
 def test_another_study_is_seen_to_differ():
     other = Study.of("ar1 errors", seed=0)
     other = replace(other, source=other.source.assign(y=other.source.y + 0.1 * other.source.t))
     for feature in set(FEATURES) - set(SLOW):
-        assert max(distance(found, expected("ar1 errors", feature)[name]) for name, found in feature(other)) > 2e-3
+        assert max(distance(actual, expected("ar1 errors", feature)[name]) for name, actual in feature(other)) > 2e-3
 
 
 @pytest.mark.parametrize("seed", [0, 1, 42])
@@ -94,5 +94,5 @@ def test_whether_fit_many_takes_a_small_design_does_not_depend_on_the_order_of_i
     """Some responses of noise have an unbounded likelihood here, and the study's own does not."""
     study = Study.of("errors by arm", seed=3, subjects=12)
     other = invariance.shuffled(study, np.random.default_rng(2))
-    found = linmix.fit_many(f"~ {' + '.join(other.terms)}", other.data, ["y"], **other.arguments)
-    assert found.status.llf["y"] == pytest.approx(study.res.llf)
+    fits = linmix.fit_many(f"~ {' + '.join(other.terms)}", other.data, ["y"], **other.arguments)
+    assert fits.status.llf["y"] == pytest.approx(study.res.llf)

@@ -40,7 +40,7 @@ def test_a_layer_imports_only_earlier_ones(layer):
     own = [path for path in MODULES if path.relative_to(ROOT).parts[0].removesuffix(".py") == layer]
     forbidden = {*LAYERS[LAYERS.index(layer) + 1 :], *UNKNOWN.get(layer, ())}
     assert own
-    assert not {str(path.relative_to(ROOT)): found for path in own if (found := imported(path) & forbidden)}
+    assert not {str(path.relative_to(ROOT)): imports for path in own if (imports := imported(path) & forbidden)}
 
 
 def test_every_module_is_in_a_layer():

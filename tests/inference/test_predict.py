@@ -44,8 +44,8 @@ def test_as_the_dense_model(kind):
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if "relatives" not in kind])
 def test_a_new_observation_of_new_levels_has_the_marginal_variance(kind):
     res, model = fitted(kind)
-    found = res.predict_interval(DATA, "prediction", "prediction", re=False)
-    assert_allclose(found.se**2, np.diag(model.V + model.X @ model.cov_beta @ model.X.T), rtol=1e-6)
+    interval = res.predict_interval(DATA, "prediction", "prediction", re=False)
+    assert_allclose(interval.se**2, np.diag(model.V + model.X @ model.cov_beta @ model.X.T), rtol=1e-6)
 
 
 def test_the_df_see_the_error_of_the_residual_variance():
@@ -57,9 +57,9 @@ def test_the_df_see_the_error_of_the_residual_variance():
 
 def test_least_squares_has_the_t_interval():
     res, model = fitted("least squares")
-    found = res.predict_interval(MIXED, "prediction", alpha=0.1)
+    interval = res.predict_interval(MIXED, "prediction", alpha=0.1)
     variance = dense_prediction(model, MIXED)[2] + res.scale
-    assert_allclose(found.upper - found.estimate, stats.t.ppf(0.95, res.df_resid) * np.sqrt(variance))
+    assert_allclose(interval.upper - interval.estimate, stats.t.ppf(0.95, res.df_resid) * np.sqrt(variance))
 
 
 def test_a_balanced_split_plot_has_one_error_for_every_row(load):
@@ -72,8 +72,8 @@ def test_a_level_has_the_interval_of_its_blup():
     res = linmix.fit("y ~ 1 + (1 | id)", DATA)
     for se in ("corrected", "prediction", "conditional"):
         blups = res.blups("total", se=se)
-        found = res.predict_interval({"id": blups.level}, se=se)
-        assert_allclose(found, blups[list(found)], rtol=1e-6)
+        interval = res.predict_interval({"id": blups.level}, se=se)
+        assert_allclose(interval, blups[list(interval)], rtol=1e-6)
 
 
 def test_the_population_has_the_interval_of_its_mean():
@@ -109,15 +109,15 @@ def test_an_unseen_level():
         res.predict(new.assign(arm="c"), allow_new_levels=True)
     with pytest.raises(InputError, match=r"'id' has levels .* 99"):
         res.predict(new)
-    found = res.predict_interval(new, se="prediction", allow_new_levels=True).iloc[0]
-    assert found.estimate == pytest.approx(res.params["Intercept"])
-    assert found.se**2 == pytest.approx(res.bse["Intercept"] ** 2 + res.varcorr.vcov[:3] @ [1, 4, 4])
+    interval = res.predict_interval(new, se="prediction", allow_new_levels=True).iloc[0]
+    assert interval.estimate == pytest.approx(res.params["Intercept"])
+    assert interval.se**2 == pytest.approx(res.bse["Intercept"] ** 2 + res.varcorr.vcov[:3] @ [1, 4, 4])
 
 
 def test_a_level_outside_cov_is_unrelated_and_of_the_mean_variance():
     res = fitted("relatives")[0]
-    found = res.predict_interval({"x": [0], "id": [99]}, se="prediction", allow_new_levels=True).se[0]
-    assert found**2 == pytest.approx(res.bse["Intercept"] ** 2 + res.varcorr.vcov[0] * np.diag(KIN["id"]).mean())
+    se = res.predict_interval({"x": [0], "id": [99]}, se="prediction", allow_new_levels=True).se[0]
+    assert se**2 == pytest.approx(res.bse["Intercept"] ** 2 + res.varcorr.vcov[0] * np.diag(KIN["id"]).mean())
 
 
 def test_relatives_with_no_rows_beside_a_larger_factor():
@@ -142,10 +142,10 @@ def test_re_needs_only_its_own_columns():
 def test_missing_values_and_no_rows(kind):
     res = fitted(kind)[0]
     new = MIXED.iloc[:4].assign(x=[np.nan, 1, 1, 1], t=[0, 1, None, 2], u=[1, 1, 1, None]).set_axis(list("aabb"))
-    found = res.predict_interval(new, "prediction")
-    assert found.index.equals(new.index)
-    assert found.upper.notna().tolist() == [False, True, *[kind == "crossed"] * 2]
-    assert_allclose(found.iloc[[1]], res.predict_interval(new.iloc[[1]], "prediction"))
+    interval = res.predict_interval(new, "prediction")
+    assert interval.index.equals(new.index)
+    assert interval.upper.notna().tolist() == [False, True, *[kind == "crossed"] * 2]
+    assert_allclose(interval.iloc[[1]], res.predict_interval(new.iloc[[1]], "prediction"))
     for empty in (new.iloc[:0], new.iloc[:1]):
         assert res.predict(empty).isna().all()
         assert res.predict_interval(empty, "prediction").shape == (len(empty), 4)
@@ -165,15 +165,15 @@ def test_a_new_observation_needs_what_its_variance_depends_on():
 def test_weights_times_a_constant_change_no_interval():
     res = fitted("slopes")[0]
     other = linmix.fit(res.formula, DATA, weights=DATA.w * 100)
-    found = other.predict_interval(MIXED, "prediction", weights=MIXED.w * 100)
-    assert_allclose(found, res.predict_interval(MIXED, "prediction"), rtol=1e-4)
+    interval = other.predict_interval(MIXED, "prediction", weights=MIXED.w * 100)
+    assert_allclose(interval, res.predict_interval(MIXED, "prediction"), rtol=1e-4)
 
 
 def test_an_empty_cell_is_not_predicted():
     res = linmix.fit("y ~ arm * factor(t) + (1 | id)", DATA.query("arm == 'a' or t < 3"))
     with pytest.warns(UserWarning, match="not estimable"):
-        found = res.predict_interval(DATA)
-    assert (found.isna().all(axis=1) == DATA.eval("arm == 'b' and t == 3")).all()
+        interval = res.predict_interval(DATA)
+    assert (interval.isna().all(axis=1) == DATA.eval("arm == 'b' and t == 3")).all()
 
 
 CLOCKS = {

@@ -11,7 +11,7 @@ import linmix
 from linmix import InputError
 from linmix.inference.simulation import batch
 from tests.conftest import load
-from tests.oracle import dense
+from tests.oracle import DenseFit
 
 SLEEP = load("sleepstudy")
 FORMULA = "Reaction ~ Days + (Days | Subject)"
@@ -43,7 +43,7 @@ def assert_drawn_from(draws, mean, cov):
 @pytest.mark.parametrize(("formula", "options"), [*KINDS, ("Reaction ~ Year + (Year | Subject)", {})])
 def test_responses_have_the_models_mean_and_covariance(formula, options):
     res = linmix.fit(formula, SMALL, **options)
-    model, offset = dense(res), 50 * SMALL.w.to_numpy() * ("offset" in formula)
+    model, offset = DenseFit(res, SMALL, **options), 50 * SMALL.w.to_numpy() * ("offset" in formula)
     assert_drawn_from(res.simulate(10_000, seed=1).to_numpy(), model.X @ model.beta + offset, model.V)
 
 

@@ -102,8 +102,8 @@ def test_every_form_of_the_parameters_gives_the_same_studies():
     expected = PILOT.power(subjects(4), varcorr=table, n=100, seed=1)
     assert 0.2 < expected.power["Days"] < 0.9
     for params, varcorr, sigma in forms:
-        found = linmix.power(PILOT.formula, subjects(4), params=params, varcorr=varcorr, sigma=sigma, n=100, seed=1)
-        assert_frame_equal(found, expected)
+        table = linmix.power(PILOT.formula, subjects(4), params=params, varcorr=varcorr, sigma=sigma, n=100, seed=1)
+        assert_frame_equal(table, expected)
 
 
 def test_a_term_with_nothing_left_to_test_has_no_power():

@@ -23,6 +23,6 @@ def key(*labels):
 
 def keyed(values, *labels):
     """A dict of `values` by the `key` of the label columns."""
-    found = {key(*row): value for value, *row in zip(values, *labels, strict=True)}
-    assert len(found) == len(values), "two labels have one key"
-    return found
+    by_key = {key(*row): value for value, *row in zip(values, *labels, strict=True)}
+    assert len(by_key) == len(values), "two labels have one key"
+    return by_key
