@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from linmix.arrays import Floats
-from linmix.design.levels import match, spell
+from linmix.design.levels import Coded, match, spell
 from linmix.exceptions import InputError, some
 
 CONTRAST_NAMES = ("treatment", "sum", "helmert", "poly", "diff", "SAS")
@@ -63,7 +63,6 @@ class CompletedContrast:
 
     contrast: Any
     how_many: int | None  # None for all
-    categories: pd.Index | None  # of a Categorical, with those that have no rows
 
 
 ORDERED = NamedContrast("poly")  # the contrast of an ordered factor
@@ -79,16 +78,17 @@ def indicators(levels: pd.Index) -> Coding:
     return Coding(tuple(f"[{label}]" for label in spell(levels)))
 
 
-def find_level(levels: pd.Index, wanted: Any, categories: pd.Index | None = None) -> int:
+def find_level(factor: Coded, wanted: Any) -> int:
     """The position of a reference level. As in R, a number may also count the levels from 1.
 
-    A Categorical's `categories` include the levels that have no rows, which R counts in some calls and not in others.
+    R counts the levels that have no rows in some calls and not in others, so a number that they shift is refused.
     """
+    levels = factor.levels
     position = int(match(levels, pd.Index([wanted]))[0])
-    declared = levels if categories is None else categories
+    declared = levels if factor.declared is None else factor.declared.categories
     if isinstance(wanted, Real) and not isinstance(wanted, bool) and wanted in range(1, len(declared) + 1):
         number = int(float(wanted))
-        if number > len(levels) or levels[number - 1] != declared[number - 1]:
+        if factor.has_lost_levels or number > len(levels) or levels[number - 1] != declared[number - 1]:
             raise InputError(
                 f"some of its levels have no rows, so level number {number} is ambiguous. Give its label, in quotes"
             )
@@ -103,8 +103,9 @@ def find_level(levels: pd.Index, wanted: Any, categories: pd.Index | None = None
     return position
 
 
-def code_levels(levels: pd.Index, contrast: Any) -> Coding:
+def code_levels(factor: Coded, contrast: Any) -> Coding:
     """The contrasts that a name, a formulaic contrast or a matrix gives a factor. None is treatment coding."""
+    levels = factor.levels
     if levels.dtype == np.float64:  # R would merge the levels that agree to 15 digits
         values = np.sort(levels.to_numpy())
         if (is_close := np.diff(values) < np.minimum(1e-14 * np.abs(values[1:]), 0.5)).any():
@@ -112,9 +113,9 @@ def code_levels(levels: pd.Index, contrast: Any) -> Coding:
             raise InputError(f"its levels {pair} differ only by rounding error. Round the column first")
     if not isinstance(contrast, CompletedContrast):
         is_vector = isinstance(contrast, list | tuple | np.ndarray | pd.Series) and np.ndim(contrast) == 1
-        coding = _coding(levels, contrast)
+        coding = _coding(factor, contrast)
         return _complete(coding, len(levels)) if is_vector else coding  # as R's contrasts.arg
-    coding = _complete(_coding(levels, contrast.contrast, contrast.categories), len(levels))
+    coding = _complete(_coding(factor, contrast.contrast), len(levels))
     if (count := contrast.how_many) is None:
         return coding
     if count not in range(1, len(levels)):
@@ -131,7 +132,8 @@ def _complete(coding: Coding, size: int) -> Coding:
     return Coding((*coding.suffixes, *(f"[{j}]" for j in range(given + 1, size))), np.hstack([matrix, rest]))
 
 
-def _coding(levels: pd.Index, contrast: Any, categories: pd.Index | None = None) -> Coding:
+def _coding(factor: Coded, contrast: Any) -> Coding:
+    levels = factor.levels
     labels = spell(levels)
     if contrast is None:
         return Coding(tuple(f"[T.{label}]" for label in labels[1:]), is_treatment=True)
@@ -145,7 +147,7 @@ def _coding(levels: pd.Index, contrast: Any, categories: pd.Index | None = None)
         if contrast.size not in (None, len(levels)):
             raise InputError(f"it has {len(levels)} levels, not {contrast.size}. Name a reference level with base =")
         kind = getattr(contrasts.ContrastsRegistry, contrast.name)
-        contrast = kind if contrast.base is None else kind(labels[find_level(levels, contrast.base, categories)])
+        contrast = kind if contrast.base is None else kind(labels[find_level(factor, contrast.base)])
     if isinstance(contrast, type) and issubclass(contrast, contrasts.Contrasts):
         contrast = contrast()
     if isinstance(contrast, contrasts.CustomContrasts):
@@ -154,7 +156,7 @@ def _coding(levels: pd.Index, contrast: Any, categories: pd.Index | None = None)
         return _from_matrix(levels, contrast)
     is_treatment = isinstance(contrast, contrasts.TreatmentContrasts)
     if is_treatment and contrast.base is not contrasts.UNSET:
-        contrast = contrasts.TreatmentContrasts(labels[find_level(levels, str(contrast.base))])
+        contrast = contrasts.TreatmentContrasts(labels[find_level(factor, str(contrast.base))])
     template = contrast.get_factor_format(labels, reduced_rank=True)
     suffixes = tuple(template.format(name="", field=field) for field in contrast.get_coding_column_names(labels))
     return Coding(suffixes, sparse.csr_array(contrast.get_coding_matrix(labels, sparse=True)), is_treatment)

@@ -32,7 +32,7 @@ from linmix.formula import Node
 
 _STATEFUL = (*STATEFUL_TRANSFORMS.values(), *STATEFUL_FACTORS.values())
 _NO_ROWS = Table({}, pd.RangeIndex(0))
-_NOT_ROWS = "it does not give one value for each row"
+_NOT_A_COLUMN = "it does not give one value for each row"
 
 
 class _FormulaError(InputError):
@@ -119,7 +119,7 @@ class Call:
         result = self.run(table)
         with located(self.node):
             if not _is_column(result, len(table)):
-                raise InputError(_NOT_ROWS)
+                raise InputError(_NOT_A_COLUMN)
             is_ready = isinstance(result, np.ndarray | Coded | Basis) and not isinstance(self.function, UserFunction)
             return result if is_ready else from_pandas(result)
 
@@ -163,7 +163,7 @@ def fit_variable(expression: Expression, parts: Parts) -> Expression:
     """Fix what depends on all the rows, such as a mean or knots, so that old and new rows are treated alike."""
     fitted = _fit(expression, parts)
     if not fitted.columns:
-        raise fitted.node.error(f"Cannot use {fitted.node.label[:80]}: {_NOT_ROWS}.")
+        raise fitted.node.error(f"Cannot use {fitted.node.label[:80]}: {_NOT_A_COLUMN}.")
     return fitted
 
 
@@ -199,8 +199,14 @@ def _fit_stateful(call: Call, parts: Parts) -> Call:
         if call.function in STATEFUL_FACTORS.values():
             cells = parts.total(lambda table: cross([as_factor(finite(arg, table)) for arg in columns])[1])
             return Call(call.node, call.function(*cells.parts, *constants, **options), columns)
-        transform = call.function(Sample(parts, partial(numbers, columns[0])), *constants, **options)
+        transform = call.function(Sample(parts, partial(_numbers_of_no_factor, columns[0])), *constants, **options)
         return Call(call.node, Arithmetic(transform, propagates_nan=False), columns)
+
+
+def _numbers_of_no_factor(expression: Expression, table: Table) -> Floats:
+    if isinstance(expression, Lookup) and getattr(expression(table), "declared", None) is not None:
+        raise InputError("it takes numbers, and the column is categorical")  # R's poly() would number the levels
+    return numbers(expression, table)
 
 
 def _fit_user_function(call: Call, parts: Parts) -> Expression:
@@ -229,12 +235,14 @@ def _try_rowwise(call: Call, table: Table) -> tuple[bool, Cells]:
     if values is not None:
         arguments = [arg(table) for arg in call.inputs if arg.columns]
         extremes = extreme_rows([*arguments, values])
-        is_rowwise = all(_gives(call, table.take(rows), values[rows]) for rows in trial_samples(arguments, extremes))
+        is_rowwise = all(
+            _reproduces(call, table.take(rows), values[rows]) for rows in trial_samples(arguments, extremes)
+        )
     columns = table.take(extremes).columns.values()
     return is_rowwise, cross([column if isinstance(column, Coded) else factorise(column) for column in columns])[1]
 
 
-def _gives(call: Call, table: Table, values: Column | Basis) -> bool:
+def _reproduces(call: Call, table: Table, values: Column | Basis) -> bool:
     try:
         return same_values(call(table), values)
     except InputError:
@@ -251,7 +259,7 @@ def check_by_row(expression: Expression) -> None:
                 "A row's value of this depends on the other rows, so it cannot be carried over to new ones. "
                 "Make it a column of the data, or use scale(), poly() or a spline, which remember the fitted rows."
             )
-        if expression.example is not None and not _gives(expression, *expression.example):
+        if expression.example is not None and not _reproduces(expression, *expression.example):
             raise expression.node.error(
                 "This no longer gives the values that it gave in the fit. Has a variable that it reads changed?"
             )

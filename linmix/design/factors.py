@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -56,9 +57,8 @@ def with_contrast(
         contrast = NamedContrast("treatment", base)
     if contrast is None and how_many is None:
         return coded
-    categories = None if coded.declared is None else coded.declared.categories
     contrast = coded.contrast if contrast is None else contrast
-    return replace(coded, contrast=CompletedContrast(contrast, how_many, categories))
+    return replace(coded, contrast=CompletedContrast(contrast, how_many))
 
 
 def relevel(x: Coded, ref: Any) -> Callable[..., Coded]:
@@ -66,7 +66,7 @@ def relevel(x: Coded, ref: Any) -> Callable[..., Coded]:
     if _without_contrast(x).contrast is not None:
         raise InputError("an ordered factor has no reference level")
     order = x.levels if x.declared is None else x.declared.categories
-    is_reference = order == x.levels[find_level(x.levels, ref, order)]
+    is_reference = order == x.levels[find_level(x, ref)]
     return partial(_in_order, order[np.argsort(~is_reference, kind="stable")])
 
 
@@ -79,11 +79,13 @@ def interaction(*factors: Coded, sep: str = ".", lex_order: bool = False, drop: 
     order = _join(cells if lex_order else Cells(cells.parts[::-1]), sep)
     if not order.is_unique:
         raise InputError(f"several combinations are spelled {order[order.duplicated()][0]!r}. Choose another sep =")
-    return partial(_paste_in_order, order, sep)
+    sizes = (len(each.levels if each.declared is None else each.declared.categories) for each in factors)
+    has_lost_levels = len(cells) < math.prod(sizes) or any(each.has_lost_levels for each in factors)
+    return partial(_paste_in_order, order, sep, has_lost_levels)
 
 
-def _paste_in_order(order: pd.Index, sep: str, *columns: Any) -> Coded:
-    return _in_order(order, paste(*columns, sep=sep))
+def _paste_in_order(order: pd.Index, sep: str, has_lost_levels: bool, *columns: Any) -> Coded:
+    return replace(_in_order(order, paste(*columns, sep=sep)), has_lost_levels=has_lost_levels)
 
 
 def _in_order(order: pd.Index, x: Any) -> Coded:

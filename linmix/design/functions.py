@@ -98,11 +98,16 @@ def _as_integer(x: Any) -> Any:
     return np.trunc(_as_numeric(x)) + 0.0  # no label shows a negative zero
 
 
+def _dtype_kind(x: Any) -> str:
+    return x.levels.dtype.kind if isinstance(x, Coded) else np.asarray(x).dtype.kind
+
+
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
     """Row by row, `yes` or `no`. Only the value that is chosen need be defined, but the test must always be."""
     if np.isnan(condition := as_numbers(test)).any():
         raise InputError(f"its condition is undefined in {np.isnan(condition).sum():,} of the rows")
-    if any(isinstance(x, Coded) and x.declared is not None and x.levels.dtype.kind in "biuf" for x in (yes, no)):
+    has_factor = any(isinstance(x, Coded) and x.declared is not None for x in (yes, no))
+    if has_factor and any(_dtype_kind(x) in "biuf" for x in (yes, no)):
         raise InputError("R would number the levels of a factor. Make the column you mean in the data")
     chosen = np.where(condition, *(to_pandas(x) if isinstance(x, Coded | Basis) else x for x in (yes, no)))
     return from_pandas(chosen) if chosen.ndim else chosen[()]
@@ -122,9 +127,7 @@ def _extreme(pick: Callable[..., Any], *parts: Any) -> Any:
 def _compare(sign: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     """Compare as pandas does, which knows dates and ordered categories. Text against a number is a mistake."""
     sides = [to_series(side) if isinstance(side, Coded | np.ndarray) else side for side in (left, right)]
-    kinds = {
-        side.levels.dtype.kind if isinstance(side, Coded) else np.asarray(side).dtype.kind for side in (left, right)
-    }
+    kinds = {_dtype_kind(left), _dtype_kind(right)}
     if kinds & set("OU") and kinds & set("biuf"):
         raise InputError("it compares text with a number")
     result = sign(*sides)

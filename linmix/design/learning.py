@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from linmix.design.contrasts import code_levels, find_level
+from linmix.design.contrasts import code_levels
 from linmix.design.expressions import Call, Expression, Lookup, located
 from linmix.design.labels import check_labels, check_not_measurement, to_list
 from linmix.design.level_order import in_order
@@ -120,11 +120,8 @@ def _categorical(name: str, expression: Expression, coded: Coded, contrast: Any)
     with located(node, "code"):
         if contrast is not None and coded.contrast is not None:
             raise InputError("it has a coding both in the formula and in contrasts=")
-        if coded.reference is not None:
-            first = find_level(levels, coded.reference)
-            levels = levels[np.argsort(np.arange(len(levels)) != first, kind="stable")]
         return Variable(
-            name, expression.columns, levels, code_levels(levels, coded.contrast if contrast is None else contrast)
+            name, expression.columns, levels, code_levels(coded, coded.contrast if contrast is None else contrast)
         )
 
 

@@ -24,7 +24,7 @@ class Coded:
     is_factor: bool = True  # False for numbers and times, which are categories only where the formula says so
     declared: pd.CategoricalDtype | None = None
     contrast: Any = None  # as asked for by C()
-    reference: Any = None  # as asked for by relevel()
+    has_lost_levels: bool = False  # some had no rows left, and `declared` does not say which
     order_is_incidental: bool = False  # the declared categories are merely alphabetical, or as Dask found them
     labels_are_meant: bool = False  # by factor(), so that doubtful labels are not refused
     missing_marks: frozenset[str] = frozenset()  # text such as "" or "NA" that the column held, in dropped rows too
@@ -34,7 +34,10 @@ class Coded:
 
     def __getitem__(self, rows: Ints) -> Coded:
         codes, used = renumber(self.codes[rows], len(self.levels))
-        return replace(self, codes=codes, levels=self.levels if len(used) == len(self.levels) else self.levels[used])
+        if len(used) == len(self.levels):
+            return replace(self, codes=codes)
+        has_lost_levels = self.has_lost_levels or self.declared is None
+        return replace(self, codes=codes, levels=self.levels[used], has_lost_levels=has_lost_levels)
 
 
 def renumber(keys: Ints, size: int) -> tuple[Ints, Ints]:

@@ -19,7 +19,7 @@ from linmix.design.contrasts import Coding, indicators
 from linmix.exceptions import InputError
 from linmix.formula import Term, Terms
 
-WIDE = 12  # a term with more columns than this from its factors is kept sparse
+WIDE = 12  # a term is wide, and stored sparsely, if its factors give it more columns than this
 
 # Per variable, (n,) codes if it is categorical and (k, n) numbers if not.
 Values = Mapping[str, NDArray[Any]]
@@ -42,7 +42,7 @@ class Variable:
 
 @dataclass(frozen=True)
 class FixedTerm:
-    """A term and its columns."""
+    """A term of the fixed effects, and where its columns are in X."""
 
     name: str
     columns: slice
@@ -51,34 +51,35 @@ class FixedTerm:
 
 
 @dataclass(frozen=True, eq=False)
-class _Part:
+class _CodedVariable:
     """A variable as one term uses it."""
 
     name: str
     suffixes: tuple[str, ...]  # one per column
     size: int  # its levels, or its columns if it is numeric
-    coding: Coding | None
+    coding: Coding | None  # contrasts or indicators; None if it is numeric
 
     @cached_property
-    def table(self) -> Floats:
-        """(columns, levels)"""
+    def contrast_matrix(self) -> Floats:
+        """The transposed contrast matrix, (columns, levels)."""
         assert self.coding is not None
         return np.ascontiguousarray(self.coding.to_dense(self.size).T)
 
     def dense(self, values: Values, rows: slice) -> Floats:
-        own = values[self.name][..., rows]
-        return own.astype(np.float64, copy=False) if self.coding is None else self.table.take(own, axis=1)
+        """Its columns on some rows, (columns, n)."""
+        value = values[self.name][..., rows]
+        return self.contrast_matrix.take(value, axis=1) if self.coding else value.astype(np.float64, copy=False)
 
     def sparse_coding(self) -> sparse.csr_array:
         return sparse.eye_array(self.size, format="csr") if self.coding is None else self.coding.to_sparse(self.size)
 
 
 @dataclass(frozen=True, eq=False)
-class _Block:
-    """The columns of one term: every product of its parts' columns, the first part varying fastest."""
+class _TermColumns:
+    """The columns of one term: every product of its variables' columns, the first variable varying fastest."""
 
     term: Term
-    parts: tuple[_Part, ...]
+    parts: tuple[_CodedVariable, ...]
     width: int
     is_wide: bool
 
@@ -93,31 +94,33 @@ class _Block:
         return [":".join(chosen[i] for i in typed) for chosen in itertools.product(*labels)]
 
     def fill(self, out: Floats, values: Values, rows: slice) -> None:
-        out[:] = reduce(_products, (part.dense(values, rows) for part in self.parts)) if self.parts else 1.0
+        out[:] = reduce(_interact, (part.dense(values, rows) for part in self.parts)) if self.parts else 1.0
 
-    def cells(self, values: Values, rows: slice, size: int) -> tuple[NDArray[np.intp], Floats]:
-        """Per row, the columns of the uncoded term that are not zero and their entries, both (r, n)."""
-        places, entries, stride = np.zeros((1, size), dtype=np.intp), np.ones((1, size)), 1
+    def nonzeros(self, values: Values, rows: slice, size: int) -> tuple[NDArray[np.intp], Floats]:
+        """With an indicator for every level: each row's r nonzero columns, and their entries, both (r, n)."""
+        positions, entries, stride = np.zeros((1, size), dtype=np.intp), np.ones((1, size)), 1
         for part in self.parts:
             own = values[part.name][..., rows]
             if part.coding is None:
-                places = np.concatenate([places + j * stride for j in range(part.size)])
-                entries = _products(entries, own)
+                positions = np.concatenate([positions + j * stride for j in range(part.size)])
+                entries = _interact(entries, own)
             else:
-                places += stride * own
+                positions += stride * own
             stride *= part.size
-        return places, entries
+        return positions, entries
 
     def coding(self) -> sparse.csr_array:
+        """The map from those indicator columns to the term's own: the Kronecker product of the contrast matrices."""
         return reduce(lambda fast, slow: sparse.kron(slow, fast, "csr"), (part.sparse_coding() for part in self.parts))
 
 
-def _products(fast: Floats, slow: Floats) -> Floats:
-    with np.errstate(over="call", under="ignore", call=_overflow):
+def _interact(fast: Floats, slow: Floats) -> Floats:
+    """The product of each column of one set with each of the other, the first set varying fastest."""
+    with np.errstate(over="call", under="ignore", call=_refuse_overflow):
         return (slow[:, None] * fast).reshape(len(slow) * len(fast), fast.shape[1])
 
 
-def _overflow(*_: object) -> None:
+def _refuse_overflow(*_: object) -> None:
     raise InputError("The product of the variables in an interaction is too large for floating point. Rescale them.")
 
 
@@ -125,7 +128,7 @@ class Layout:
     """How to build the columns of some terms from the values of their variables."""
 
     def __init__(self, terms: Terms, variables: Mapping[str, Variable], *, may_be_wide: bool) -> None:
-        self.blocks = [_Block((), (), 1, False)] if terms.intercept else []
+        self.blocks = [_TermColumns((), (), 1, False)] if terms.intercept else []
         order = {name: position for position, name in enumerate(terms.variables)}
         numeric = {name for name in terms.variables if not variables[name].categorical}
         earlier: list[set[str]] = [set()]
@@ -135,20 +138,20 @@ class Layout:
             for name in sorted(term, key=order.__getitem__):
                 variable = variables[name]
                 if variable.levels is None or variable.coding is None:
-                    parts.append(_Part(name, variable.suffixes, len(variable.suffixes), None))
+                    parts.append(_CodedVariable(name, variable.suffixes, len(variable.suffixes), None))
                     continue
-                # Contrasts do where an earlier term spans this one without the factor. R also counts earlier terms
-                # that have further numeric variables; those do not span it, and the model would depend on the coding.
+                # A factor gets contrasts if an earlier term spans this term without it, and indicators if not. R also
+                # counts earlier terms with further numeric variables, which makes the model depend on the coding.
                 margin = set(term) - {name}
                 is_spanned = any(margin <= other and not (other - margin) & numeric for other in earlier)
                 if is_spanned and lacks_constant:
-                    is_spanned = lacks_constant = False
+                    is_spanned = lacks_constant = False  # without an intercept, the first factor stands in for it
                 coding = variable.coding if is_spanned else indicators(variable.levels)
-                parts.append(_Part(name, coding.suffixes, len(variable.levels), coding))
+                parts.append(_CodedVariable(name, coding.suffixes, len(variable.levels), coding))
             earlier.append(set(term))
             from_factors = math.prod(len(part.suffixes) for part in parts if part.coding is not None)
             width = math.prod(len(part.suffixes) for part in parts)
-            self.blocks.append(_Block(term, tuple(parts), width, may_be_wide and from_factors > WIDE))
+            self.blocks.append(_TermColumns(term, tuple(parts), width, may_be_wide and from_factors > WIDE))
         self.numeric = numeric
 
     @cached_property
@@ -171,14 +174,14 @@ class Layout:
 
     @cached_property
     def terms(self) -> tuple[FixedTerm, ...]:
-        found, start = [], 0
+        terms, start = [], 0
         for block in self.blocks:
             numeric = tuple(name for name in block.term if name in self.numeric)
-            found.append(
+            terms.append(
                 FixedTerm(":".join(block.term) or "Intercept", slice(start, start + block.width), block.term, numeric)
             )
             start += block.width
-        return tuple(found)
+        return tuple(terms)
 
     def without(self, position: int) -> Layout:
         """The columns of all the terms but one, coded as they are here."""
@@ -187,6 +190,7 @@ class Layout:
         return layout
 
     def treatment_coded(self) -> list[str]:
+        """The factors that some term codes by treatment contrasts."""
         parts = (part for block in self.blocks for part in block.parts)
         return list(dict.fromkeys(part.name for part in parts if part.coding and part.coding.is_treatment))
 
@@ -200,23 +204,25 @@ class Layout:
         return out
 
     def columns(self, values: Values, rows: slice, size: int) -> Columns:
+        """The model matrix on some rows, with its wide terms as sparse indicators and their coding."""
         dense = self.dense(values, rows, size)
         if self.dense_width == self.width:
             return Columns(dense)
-        places, entries, start = [], [], 0
+        positions, entries, start = [], [], 0
         for block in self.blocks:
             if block.is_wide:
-                place, entry = block.cells(values, rows, size)
-                places.append(place + start)
+                position, entry = block.nonzeros(values, rows, size)
+                positions.append(position + start)
                 entries.append(entry)
                 start += math.prod(part.size for part in block.parts)
-        data, indices = (np.concatenate(arrays).T for arrays in (entries, places))
+        data, indices = (np.concatenate(arrays).T for arrays in (entries, positions))
         pointers = np.arange(size + 1) * data.shape[1]
         wide = sparse.csr_array((data.ravel(), indices.ravel(), pointers), shape=(size, start))
         return Columns(dense, wide, self._coding)
 
     @cached_property
     def _coding(self) -> sparse.csr_array:
+        """The map from the stored columns, dense ones first, to those of the model matrix."""
         codings = [block.coding() if block.is_wide else sparse.eye_array(block.width) for block in self.blocks]
         is_wide = np.repeat([block.is_wide for block in self.blocks], [coding.shape[0] for coding in codings])
         coding = sparse.csr_array(sparse.block_diag(codings, format="csr"))[is_wide.argsort(kind="stable")]

@@ -35,7 +35,7 @@ from linmix.formula.terms import STRUCTURES
 _ABSENT = object()
 _TAKE_NUMBERS = ("as.numeric", "as.integer", "ifelse", "scale", "center", "poly", "bs", "ns", "cut")
 # The keyword arguments that are never a column, even if they happen to have one value per row.
-_SETTINGS = ("knots", "boundary_knots", "levels", "labels", "contrasts", "contr", "bins", "breaks")
+_CONSTANT_KEYWORDS = ("knots", "boundary_knots", "levels", "labels", "contrasts", "contr", "bins", "breaks")
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,12 +146,12 @@ class _Binder:
             raise node.error("This uses no column of the data.")
         return expression
 
-    def bind(self, node: Node, *, setting: bool = False) -> Expression:
-        """Bind a node. In a `setting`, such as a list of knots, no vector is taken for a column."""
+    def bind(self, node: Node, *, wants_constant: bool = False) -> Expression:
+        """Bind a node. Where a constant is expected, such as knots, no vector of the caller's is taken for a column."""
         if node.kind in ("number", "text"):
             return Constant(node, node.value)
         if node.kind == "name":
-            return self.name(node, setting)
+            return self.name(node, wants_constant)
         if node.kind != "call" and node.kind not in OPERATORS:
             raise node.error("This cannot stand inside a call.")
         function, args = self.function(node) if node.kind == "call" else (OPERATORS[node.kind], [])
@@ -160,25 +160,25 @@ class _Binder:
         options = {}
         for arg in node.args:
             if arg.kind != "keyword":
-                args.append(self.bind(arg, setting=setting or (takes_one_column and bool(args))))
+                args.append(self.bind(arg, wants_constant=wants_constant or (takes_one_column and bool(args))))
                 continue
             key = arg.value.lower().replace(".", "_") if is_builtin else arg.value  # R's Boundary.knots, how.many
             if key in options:
                 raise arg.error(f"{arg.value!r} is given twice.")
-            options[key] = self.bind(arg.args[0], setting=setting or key in _SETTINGS)
+            options[key] = self.bind(arg.args[0], wants_constant=wants_constant or key in _CONSTANT_KEYWORDS)
         call = Call(node, function, tuple(args), options, takes_one_column)
         _check_no_factor_as_number(call)
         return fold_constants(call)
 
-    def name(self, node: Node, setting: bool) -> Expression:
+    def name(self, node: Node, wants_constant: bool) -> Expression:
         if node.value in self.frame.keys:
             return Lookup(node, (node.value,))
-        value = self.from_caller(node, {**CONSTANTS, **CONTRASTS} if setting else CONSTANTS)
+        value = self.from_caller(node, {**CONSTANTS, **CONTRASTS} if wants_constant else CONSTANTS)
         if value is _ABSENT:
             if (attribute := self.attribute(node, is_method=False)) is None:
                 raise node.error(self.frame.lacks(node.value))
             return Call(node, attribute[0], tuple(attribute[1]))
-        is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list) and not setting
+        is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list) and not wants_constant
         if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.frame.index) > 1:
             self.vectors[node.value] = self.frame.line_up(value, repr(node.value))
             return Lookup(node, (node.value,))
@@ -210,8 +210,8 @@ class _Binder:
                 f"A random term's structure is one of {', '.join(STRUCTURES)}.{suggestion(name, STRUCTURES)} A "
                 f"covariance of the residuals, as in mmrm, goes outside the formula: residual={node.label!r}."
             )
-        place = replace(node, stop=node.start + len(name))
-        raise place.error(f"There is no function {name!r}.{suggestion(name, [*RESERVED, *FUNCTIONS])}")
+        function_name = replace(node, stop=node.start + len(name))
+        raise function_name.error(f"There is no function {name!r}.{suggestion(name, [*RESERVED, *FUNCTIONS])}")
 
     def from_caller(self, node: Node, fallback: Mapping[str, Any]) -> Any:
         """The caller's object of this name. `a.b` is looked up here, so that no module is kept: they do not pickle."""

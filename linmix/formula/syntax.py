@@ -16,6 +16,7 @@ from linmix.exceptions import InputError
 
 MAX_LENGTH = 50_000
 MAX_DEPTH = 50
+_TOO_DEEP = f"The formula is nested more than {MAX_DEPTH} deep."
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
@@ -52,7 +53,7 @@ class Node:
 
     @property
     def text(self) -> str:
-        """As typed."""
+        """The text of this node, as it was typed."""
         return self.source[self.start : self.stop]
 
     @property
@@ -94,7 +95,7 @@ def _parse(source: str) -> Node:
 
 
 class _Token(NamedTuple):
-    kind: str  # a sign is its own kind
+    kind: str  # for an operator or a bracket, its text
     text: str
     start: int
     stop: int
@@ -118,8 +119,8 @@ class _Parser:
 
     def node(self, kind: str, start: int, stop: int, *args: Node, value: Any = None) -> Node:
         node = Node(kind, value, args, self.source, start, stop, 1 + max((arg.depth for arg in args), default=0))
-        if max(node.depth, self.nesting) > MAX_DEPTH:
-            raise node.error(f"The formula is nested more than {MAX_DEPTH} deep.")
+        if node.depth > MAX_DEPTH:
+            raise node.error(_TOO_DEEP)
         return node
 
     def error(self, token: _Token, message: str) -> InputError:
@@ -140,13 +141,13 @@ class _Parser:
             message = f"Unexpected {token.text!r}."
         return self.error(token, message)
 
-    def expression(self, floor: int) -> Node:
-        """The longest expression whose operators all bind more tightly than rank `floor`."""
+    def expression(self, min_rank: int) -> Node:
+        """The longest expression whose operators all bind more tightly than rank `min_rank`."""
         self.nesting += 1
         if self.nesting > MAX_DEPTH:
-            raise self.error(self.next, "")  # never reached: `node` raises first, with the message for deep nesting
+            raise self.error(self.next, _TOO_DEEP)
         left = self.operand()
-        while (sign := self.next.kind) != "!" and (rank := _RANK.get(sign, 0)) > floor:
+        while (sign := self.next.kind) != "!" and (rank := _RANK.get(sign, 0)) > min_rank:
             if sign in ("+", "-"):
                 left = self.sum(left)
             else:

@@ -168,6 +168,23 @@ def test_a_level_number_is_refused_where_unused_levels_shift_it(call):
     assert build(f"y ~ {call.format(2)}", without_last).recipe.x_names[1].endswith("[T.p]")
 
 
+@pytest.mark.parametrize("right", ["relevel(a, 2)", "C(factor(a), base = 2)", "relevel(interaction(b, a), 2)"])
+def test_a_level_number_is_refused_where_missing_values_took_a_level(right):
+    with pytest.raises(InputError, match="levels have no rows"):
+        build(f"y ~ {right}", SMALL.assign(y=SMALL.y.mask(SMALL.a == "p")))
+
+
+def test_a_level_number_is_refused_where_an_interaction_has_empty_cells():
+    with pytest.raises(InputError, match="levels have no rows"):
+        build("y ~ relevel(interaction(a, b), 2)", SMALL.query("a != 'p' or b != 'u'"))
+
+
+@pytest.mark.parametrize("right", ["poly(k, 2)", "as.numeric(k)", "ifelse(z > 0, k, 0)", "ifelse(z > 0, a, 0)"])
+def test_a_categorical_is_refused_where_r_would_number_its_levels(right):
+    with pytest.raises(InputError, match=r"categorical|levels of a factor"):
+        build(f"y ~ {right}", SMALL.astype({"k": "category", "a": "category"}))
+
+
 def test_a_vector_of_contrasts_is_completed_as_in_r():
     assert_allclose(
         x_of("y ~ a", SMALL, contrasts={"a": [-1, 0, 1]}), R["cases"]["C(factor(a), c(-1, 0, 1))"]["fitted"]
