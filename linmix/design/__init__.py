@@ -1,4 +1,4 @@
-"""Designs: a formula and a frame become the arrays of `linmix.arrays`, for the fitted rows and for new ones."""
+"""From a formula and a data frame to the response and the model matrices X and Z, for fitted rows and new ones."""
 
 from linmix.design.design import Design, build
 from linmix.design.frames import is_partitioned

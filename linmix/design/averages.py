@@ -1,4 +1,4 @@
-"""Rows of X averaged over a reference grid, or their slopes along a covariate."""
+"""The rows of X that give marginal means, or marginal slopes, by averaging over a reference grid."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ def check_size(rows: int, columns: int, what: str) -> None:
 
 @dataclass(frozen=True)
 class Trend:
-    """A central difference along a column, or along a variable such as `log(x)`, which then has no `column`."""
+    """A central difference along a column, or along a variable such as `log(x)`, which needs no steps."""
 
     name: str
-    below: Column | None = None  # the column's axis, moved down and up
+    below: Column | None = None  # the column's values in the grid, a small step down and up
     above: Column | None = None
 
     @classmethod
@@ -57,7 +57,7 @@ class Trend:
         return cls(name, read_column(axis.values - moves)[0], read_column(axis.values + moves)[0])
 
     def sides(self, table: Table, points: Points) -> tuple[Table, Table, Floats | float]:
-        """The cells on either side, and the distance between them."""
+        """The grid's cells a step below and a step above, and the distance between them."""
         if self.below is None or self.above is None or self.name not in points:
             return table, table, 1.0
         low, high = self.below[points[self.name]], self.above[points[self.name]]
@@ -65,7 +65,7 @@ class Trend:
         return below, above, as_numbers(high) - as_numbers(low)
 
 
-class _Cells(Table):
+class _GridFrame(Table):
     """Cells of a grid, which a message names by their values."""
 
     def where(self, flags: Any) -> str:
@@ -73,11 +73,12 @@ class _Cells(Table):
 
 
 def _table(grid: Grid, expressions: Sequence[Expression]) -> tuple[Points, Floats, Table]:
+    """The cells of the grid that some expressions need, their weights, and a model frame with a row for each."""
     for expression in expressions:
         check_by_row(expression)
     columns = columns_of(expressions)
     points, weights = grid.cells(columns)
-    table = _Cells({name: grid.axes[name].column[points[name]] for name in columns}, pd.RangeIndex(len(weights)))
+    table = _GridFrame({name: grid.axes[name].column[points[name]] for name in columns}, pd.RangeIndex(len(weights)))
     return points, weights, table
 
 
@@ -98,8 +99,8 @@ def _values(grid: Grid, table: Table, names: Iterable[str]) -> tuple[dict[str, A
     """Some variables in the model's codes, and the cells where one has a level that the model does not know."""
     recipe, values, unknown = grid.design.recipe, {}, np.zeros(len(table), dtype=bool)
     kinds = {name: recipe.variables[name].categorical for name in names}
-    found = evaluate(replace(recipe.plan, offsets=()), table, categorical=kinds, factors=(), response=False)
-    for name, value in found.predictors.items():
+    evaluated = evaluate(replace(recipe.plan, offsets=()), table, categorical=kinds, factors=(), response=False)
+    for name, value in evaluated.predictors.items():
         if isinstance(value, Basis):
             values[name] = value.values
         elif (levels := recipe.variables[name].levels) is not None:
@@ -109,7 +110,7 @@ def _values(grid: Grid, table: Table, names: Iterable[str]) -> tuple[dict[str, A
 
 
 def _term(grid: Grid, position: int, trend: Trend | None) -> Floats:
-    """(rows, the term's columns)"""
+    """(rows of the grid, columns of the term): a fixed term's columns of X, averaged."""
     recipe = grid.design.recipe
     block, term = recipe.layout.blocks[position], recipe.terms[position]
     points, weights, table = _table(grid, [recipe.plan.variables[name] for name in term.variables])

@@ -1,4 +1,4 @@
-"""What a reference grid needs to know of the fitted rows. It adds over the partitions of a Dask frame."""
+"""Summaries of the predictors, from which a reference grid is built. They add over the partitions of a Dask frame."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from linmix.design.table import Table
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """A covariate's values. Its sums count times in days."""
+    """A covariate's range and sum. Dates and durations are summed in days."""
 
     count: int
     total: float
     ends: pd.Series  # the least and the greatest, or the one value that there is
-    only_ends: bool
+    only_ends: bool  # whether it has no other values, as an indicator has not
 
     @classmethod
     def of(cls, column: Column) -> Self:
@@ -56,7 +56,7 @@ class Spread:
 
 @dataclass(frozen=True, eq=False)
 class Census:
-    """The combinations of the factors that occur, with the weight of their rows; and the covariates."""
+    """The observed combinations of the factors with the total weight of their rows, and a summary of each covariate."""
 
     factors: Mapping[str, Coded]  # (combinations,)
     weights: Floats
@@ -64,8 +64,8 @@ class Census:
 
     @classmethod
     def of(cls, design: Design, columns: Sequence[str], coerced: set[str]) -> Census:
-        """`coerced` are the columns that the formula makes factors of."""
-        return design.fold_tables(partial(_count, columns, coerced))
+        """Summarise some columns of a design. `coerced` are those that the formula makes factors of."""
+        return design.fold_tables(partial(_summarise, columns, coerced))
 
     def __add__(self, other: Census) -> Census:
         factors = {name: concatenate(mine, other.factors[name]) for name, mine in self.factors.items()}
@@ -75,6 +75,7 @@ class Census:
 
 
 def _combinations(factors: Mapping[str, Coded], weights: Floats | None, size: int) -> tuple[dict[str, Coded], Floats]:
+    """The distinct combinations of the factors among `size` rows, and the total weight of each."""
     if not factors:
         return {}, np.ones(1)
     cells = cell_codes((each.codes for each in factors.values()), size)
@@ -84,7 +85,7 @@ def _combinations(factors: Mapping[str, Coded], weights: Floats | None, size: in
     return distinct, np.bincount(cells, weights).astype(np.float64)
 
 
-def _count(columns: Sequence[str], coerced: set[str], table: Table) -> Census:
+def _summarise(columns: Sequence[str], coerced: set[str], table: Table) -> Census:
     factors, covariates = {}, {}
     for name in columns:
         column = table.columns[name]

@@ -1,4 +1,4 @@
-"""One column of data, of whatever dtype, as numbers or as codes."""
+"""Reading one column of data, of whatever dtype, as numbers or as codes among its levels."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def as_list(values: Any) -> list[Any]:
 
 
 def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, Flags | None]:
-    """A private copy of a column, and which of its values are missing. None says that all are there and finite."""
+    """A private copy of a column, and which of its values are missing: None if all are present and finite."""
     if isinstance(series.dtype, pd.ArrowDtype):
         series = _decode_arrow(series)
     dtype = series.dtype
@@ -192,13 +192,14 @@ def to_series(column: Column) -> pd.Series:
 
 
 def measure(dtype: Any) -> str:
-    """What the values of a dtype are, in words. Unlike measures become unlike numbers, so they must not be mixed."""
+    """What a dtype holds, in words. New rows must hold the same kind: a date would be read as a number of days."""
     if dtype.kind == "M":
         return "dates with a time zone" if isinstance(dtype, pd.DatetimeTZDtype) else "dates"
     return "durations" if dtype.kind == "m" else "numbers" if dtype.kind in "biuf" else "text"
 
 
 def as_factor(column: object) -> Coded:
+    """A column as a factor, with a level for each distinct value."""
     if isinstance(column, np.ndarray):
         column = factorise(column)
     if not isinstance(column, Coded):
@@ -207,7 +208,7 @@ def as_factor(column: object) -> Coded:
 
 
 def as_numbers(value: Any) -> Floats:
-    """A column or a constant in float64. Times count days, dates from 1970-01-01."""
+    """A column or a constant in float64. Durations become days, and dates days since 1970-01-01."""
     if isinstance(value, Basis):
         raise InputError("it has several columns where one is needed")
     if isinstance(value, Coded):

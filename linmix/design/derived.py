@@ -18,7 +18,7 @@ from linmix.formula import Node
 
 
 def named(design: Design, name: str) -> Design:
-    """The design that the formula gives with `name` left of its ~, were its response a column of that name."""
+    """The design of a formula without a response, as if its response were a column called `name`."""
     held = design.held
     typed = name if name.isidentifier() else f"`{name}`"
     text = f"{typed} {design.recipe.formula.strip()}"
@@ -33,7 +33,7 @@ def named(design: Design, name: str) -> Design:
 
 
 def planned(recipe: Recipe, data: Any, weights: Any = None, extra: Sequence[str] = ()) -> Design:
-    """New rows with groups of their own and no response, on which the recipe's coefficients mean what they did."""
+    """The design of a planned study: new groups and no response, with the fit's contrasts and transforms."""
     frame, plan = Frame(data), replace(recipe.plan, response=None)
     names = list(dict.fromkeys((*plan.columns(), *extra)))
     frame.require((*names, weights) if isinstance(weights, str) else names, "The design")

@@ -1,4 +1,4 @@
-"""A formula applied to data: the source of rows that the engine reads."""
+"""A model specification with its data: the rows of y, X and Z that the engine reads."""
 
 from __future__ import annotations
 
@@ -28,18 +28,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Held:
-    """Rows in memory, with what it takes to learn from some of them again."""
+    """The data of a design that is in memory, with what is needed to rebuild the design on a subset of the rows."""
 
     table: Table
     encoded: Encoded
-    plan: Plan  # before anything was learnt
+    plan: Plan  # before its transforms were fitted
     contrasts: Mapping[str, Any] | None
-    has_own_response: bool = False
+    has_own_response: bool = False  # the response was given as values, in place of the formula's
 
 
 @dataclass(frozen=True, eq=False)
 class Design(PicklesWithoutCache):
-    """A recipe and its own copy of the rows that it was learnt from. Made by `build`."""
+    """A model specification and a private copy of the data that it was made from. `build` makes one."""
 
     recipe: Recipe
     n_dropped: int  # rows with missing values
@@ -60,14 +60,14 @@ class Design(PicklesWithoutCache):
         return tuple(write_notes(self.recipe, self._survey))
 
     def fold(self, summarise: Callable[[Iterable[Rows]], Sum]) -> Sum:
-        """Summarise the rows, which are built a chunk at a time."""
+        """Sum `summarise` over the rows of y, X and Z, which are built a chunk at a time."""
         if self.in_memory and self.nobs <= self.recipe.chunk_rows:
             return summarise([self.rows])
         recipe = self.recipe
         return self._total(lambda encoded: summarise(recipe.rows(encoded, r) for r in recipe.chunks(encoded.size)))
 
     def fold_pair(self, other: Recipe, summarise: Callable[[Iterable[tuple[Rows, Columns]]], Sum]) -> Sum:
-        """As `fold`, with each chunk beside its X under `other`, which is `recipe.recoded`."""
+        """As `fold`, with each chunk paired with its X under another coding of the same terms."""
         recipe = self.recipe
 
         def pairs(encoded: Encoded) -> Iterator[tuple[Rows, Columns]]:
@@ -76,7 +76,7 @@ class Design(PicklesWithoutCache):
         return self._total(lambda encoded: summarise(pairs(encoded)))
 
     def fold_tables(self, summarise: Callable[[Table], Sum]) -> Sum:
-        """Summarise the columns that the model reads."""
+        """Sum `summarise` over the model frames: the one in memory, or one for each Dask partition."""
         return summarise(self.store.table) if isinstance(self.store, Held) else self.store.total(summarise)
 
     def _total(self, summarise: Callable[[Encoded], Sum]) -> Sum:
@@ -104,23 +104,23 @@ class Design(PicklesWithoutCache):
 
     @cached_property
     def rows(self) -> Rows:
-        """All the kept rows at once."""
+        """The response, X and Z on all the rows used."""
         return self.recipe.all_rows(self.held.encoded)
 
     @property
     def as_new(self) -> NewRows:
-        """The kept rows, as `Recipe.apply` gives new ones."""
+        """The rows used, in the form that prediction takes new rows in."""
         return NewRows(self.recipe, self.held.encoded, self.held.table)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
-        """The columns that the model reads, on the kept rows."""
+        """The model frame in pandas: the columns that the model reads, on the rows used."""
         columns = {name: to_series(column) for name, column in self.held.table.columns.items()}
         return pd.DataFrame(columns, index=pd.RangeIndex(self.nobs))
 
     @property
     def table(self) -> Table:
-        """The same columns, coded."""
+        """The model frame, with factors as codes."""
         return self.held.table
 
     @property
@@ -135,7 +135,7 @@ class Design(PicklesWithoutCache):
 
     @property
     def response(self) -> Floats:
-        """The response on the kept rows, with any offset still in it; zeros if the formula has none."""
+        """The response on the rows used, with any offset still in it; zeros if the formula has none."""
         response = self.held.encoded.response
         return np.zeros(self.nobs) if response is None else response
 
@@ -148,11 +148,11 @@ class Design(PicklesWithoutCache):
         return self.held.encoded.weights
 
     def align(self, values: Any) -> pd.Series:
-        """Values of the kept rows on the input's index, with NaN for the others."""
+        """Values of the rows used on the input's index, with NaN for the others."""
         return self.held.table.align(values)
 
     def with_response(self, y: Any) -> Design:
-        """The same design with another response: a finite number per kept row, on the scale of the formula's."""
+        """The same design with another response: a finite number per row used, on the scale of the formula's."""
         held = self.held
         try:
             response = np.array(y, dtype=np.float64)
@@ -169,7 +169,7 @@ class Design(PicklesWithoutCache):
         return design
 
     def subset(self, positions: Any) -> Design:
-        """The design of some of the kept rows, as if the others had missing values. Everything is learnt again."""
+        """The design of some of the rows used, as if the others had missing values: levels and transforms are redone."""
         held = self.held
         positions = np.arange(self.nobs)[positions]
         if not len(positions):
@@ -205,6 +205,10 @@ def build(
         Further columns that the model uses: their missing values drop rows too, and they appear in `Design.frame`.
         As in a formula, `factor(name)` says that a column's labels are meant.
 
+    Returns
+    -------
+    Design
+
     Examples
     --------
     >>> data = {"y": [1.0, 3.0, 2.0, None], "dose": ["low", "high", "low", "high"], "id": [7, 7, 9, 9]}
@@ -237,7 +241,7 @@ def build(
 
 
 def from_table(plan: Plan, table: Table, contrasts: Mapping[str, Any] | None) -> Design:
-    """Learn a recipe from rows in memory."""
+    """The design of a model frame in memory."""
     learnt = plan.learn(table)
     evaluated = evaluate(learnt, table)
     survey = evaluated.survey()

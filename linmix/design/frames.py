@@ -1,4 +1,4 @@
-"""The kinds of frame that users have, behind one small interface."""
+"""One interface to pandas, polars, Arrow and Dask frames, and to dicts of columns."""
 
 from __future__ import annotations
 
@@ -90,7 +90,7 @@ class Frame:
 
 
 def _from_narwhals(column: Any) -> pd.Series:
-    # Not `to_pandas`, which needs pyarrow for polars and rounds large integers that have nulls among them.
+    """A polars or Arrow column. `to_pandas` would need pyarrow for polars, and round large integers beside nulls."""
     import narwhals
 
     if column.implementation.is_pyarrow():

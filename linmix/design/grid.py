@@ -46,7 +46,7 @@ class Axis:
     """The values that a column of the data takes in the grid."""
 
     values: pd.Series
-    codes: Ints | None = None  # for a factor, the position of each observed combination's level among the values, or −1
+    codes: Ints | None = None  # for a factor: each observed combination's position in `values`, or −1
 
     @cached_property
     def column(self) -> Column:
@@ -123,7 +123,11 @@ class Grid:
     Parameters
     ----------
     names, by
-        The predictors that the means are for. The factors that those are nested in are added, and all are `targets`.
+        The predictors that the means are for. With the factors that they are nested in, they make up `targets`.
+    at
+        Per predictor, the values to use.
+    proportional
+        Whether cells are weighted by their share of the data, and not equally.
     """
 
     def __init__(
@@ -165,8 +169,8 @@ class Grid:
         if isinstance(name, str):
             if name in self.columns:
                 return name
-            if name in self._variables and len(found := list(_coerced(self._variables[name]))) == 1:
-                return found[0]
+            if name in self._variables and len(wrapped := list(_coerced(self._variables[name]))) == 1:
+                return wrapped[0]
         known = f"Those are {some(self.columns, 10)}." if self.columns else "It has none."
         raise InputError(
             f"{name!r} is not a column that the fixed part of the model uses. {known}"
@@ -174,7 +178,7 @@ class Grid:
         )
 
     def _ordered(self, name: str, coded: Coded) -> Coded:
-        """In the order that `relevel` or `factor(levels=)` gave the model's levels."""
+        """A column's levels in the order that the model has them in, as after `relevel`."""
         for label, expression in self._variables.items():
             levels = self.design.recipe.variables[label].levels
             if levels is not None and name in (label, *_coerced(expression)) and len(levels) == len(coded.levels):
@@ -205,6 +209,7 @@ class Grid:
         return {name: each[inside] for name, each in self._codes.items()}, self.census.weights[inside]
 
     def _frequencies(self, points: Points, names: Sequence[str], size: int) -> Floats:
+        """Per cell, the total weight of the rows that agree with it on the factors `names`."""
         table, weights = self._observed
         mine, theirs = look_up(points, table, names, (size, len(weights)))
         return np.bincount(theirs, weights, minlength=mine.max(initial=0) + 1)[mine].astype(np.float64)

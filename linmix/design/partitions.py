@@ -1,4 +1,4 @@
-"""The rows of a Dask frame: every summary is taken per partition, on the user's scheduler, and added up."""
+"""Data in a Dask frame: every summary is taken per partition, on the user's scheduler, and added up."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _FAN_IN = 4  # summaries added in one task
 
 @dataclass(frozen=True, eq=False)
 class Partitions:
-    """The used columns of a Dask frame, and how to read a table from each partition."""
+    """The used columns of a Dask frame, and how to read a model frame from each partition."""
 
     source: Any  # the frame, or its pickle
     read: Callable[[pd.DataFrame], Table]
@@ -56,7 +56,7 @@ class Partitions:
         """The total, and how many rows were left out for missing values and for zero weights."""
         from dask.delayed import delayed
 
-        # The recipe that `summarise` holds may be large: as a task of its own, it is sent to each worker once.
+        # What `summarise` holds may be large: as a task of its own, it is sent to each worker once.
         work = delayed(partial(_summarise, self.read, summarise), pure=False, traverse=False)
         tasks = [delayed(operator.call)(work, partition) for partition in self.data.to_delayed()]
         add = delayed(partial(_add, combine))
@@ -107,5 +107,5 @@ def _summarise(
 
 def _add(combine: Callable[[T, T], T], *parts: tuple[T | None, int, int]) -> tuple[T | None, int, int]:
     totals, dropped, zero_weight = zip(*parts, strict=True)
-    found = [total for total in totals if total is not None]
-    return reduce(combine, found) if found else None, sum(dropped), sum(zero_weight)
+    nonempty = [total for total in totals if total is not None]
+    return reduce(combine, nonempty) if nonempty else None, sum(dropped), sum(zero_weight)

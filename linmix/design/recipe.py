@@ -1,4 +1,4 @@
-"""What was learnt from the data, and how it turns any rows, old or new, into arrays."""
+"""The model specification: the levels, contrasts and transforms that turn any rows, old or new, into X and Z."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ CHUNK_VALUES = 2**22  # fewer rows go in a chunk of very many columns
 
 @dataclass(frozen=True, eq=False)
 class GroupingFactor:
-    """What stands right of a bar."""
+    """The factor on the right of the bar in a random term."""
 
     name: str
     columns: tuple[str, ...]  # of the data
@@ -47,7 +47,7 @@ class GroupingFactor:
 
 @dataclass(frozen=True, eq=False)
 class RandomTerm:
-    """A bar, on one grouping factor."""
+    """A random-effects term such as `(x | g)`, on one grouping factor."""
 
     text: str
     factor: int  # its position in `Recipe.factors`
@@ -63,11 +63,11 @@ class RandomTerm:
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
-    """A table's variables, coded by a recipe's levels: all that is needed to build any of its rows."""
+    """The variables of a model frame, with factors coded by the model's levels: enough to build X and Z."""
 
     size: int
     values: Values
-    codes: tuple[Ints, ...]
+    codes: tuple[Ints, ...]  # per grouping factor, each row's level
     response: Floats | None
     offset: Floats | None
     weights: Floats | None
@@ -155,7 +155,7 @@ class Recipe(PicklesWithoutCache):
                 continue
             if len(variable.coding.suffixes) == len(variable.levels) - 1:
                 coding = indicators(variable.levels)
-            else:  # the user's few contrasts are the model, and can only be centred
+            else:  # with fewer contrasts than levels less one, indicators would change the model
                 matrix = variable.coding.to_dense(len(variable.levels))
                 coding = Coding(variable.coding.suffixes, matrix - matrix.mean(axis=0))
                 partial.add(name)
@@ -176,6 +176,10 @@ class Recipe(PicklesWithoutCache):
             columns may be absent. So may the columns left of their bars, whose Z is then zero.
         allow_new_levels : bool
             Whether an unseen level of a grouping factor gets the code -1, in place of an error.
+
+        Returns
+        -------
+        NewRows
         """
         if is_partitioned(new):
             raise InputError("This needs the new rows at hand, and those of a Dask frame are not. Compute it first.")
@@ -200,15 +204,15 @@ class Recipe(PicklesWithoutCache):
         return NewRows(self, encoded, table)
 
     def check_measures(self, table: Table) -> None:
-        """A date would be read as its number of days, and a number as a date. Text is judged where it is used."""
-        for name, found in table.measures.items() if len(table) else ():
-            if found != (known := self.measures[name]) and "text" not in (found, known):
+        """Refuse new rows that hold dates where the fit had numbers, or the like. Text is checked where it is used."""
+        for name, kind in table.measures.items() if len(table) else ():
+            if kind != (known := self.measures[name]) and "text" not in (kind, known):
                 raise InputError(
-                    f"{name!r} holds {found} in the new data, but the model was fitted on {known}. Convert it to those."
+                    f"{name!r} holds {kind} in the new data, but the model was fitted on {known}. Convert it to those."
                 )
 
     def encode(self, evaluated: Evaluated, *, allow_new_levels: bool = False) -> Encoded:
-        """Translate a table's own codes into this recipe's."""
+        """Recode factors from a model frame's own levels to the model's."""
         values: dict[str, Floats | Ints] = {}
         size, codes = len(evaluated.table), []
         for name, value in evaluated.predictors.items():
@@ -218,27 +222,27 @@ class Recipe(PicklesWithoutCache):
             elif levels is None or value.levels is levels:
                 values[name] = value.codes
             else:
-                if ((found := match(levels, value.levels)) < 0).any():
+                if ((positions := match(levels, value.levels)) < 0).any():
                     raise InputError(
                         f"{name!r} has levels that the model was not fitted on: "
-                        f"{some(value.levels[found < 0].tolist())}. It knows {some(levels.tolist(), 10)}."
+                        f"{some(value.levels[positions < 0].tolist())}. It knows {some(levels.tolist(), 10)}."
                     )
-                values[name] = found[value.codes]
+                values[name] = positions[value.codes]
         for i, factor in enumerate(self.factors):
             if i not in evaluated.groups:
                 codes.append(np.full(size, -1, dtype=np.intp))
                 continue
             own, cells = evaluated.groups[i]
             if cells is not factor.cells:
-                if ((found := factor.cells.find(cells)) < 0).any() and not allow_new_levels:
+                if ((positions := factor.cells.find(cells)) < 0).any() and not allow_new_levels:
                     raise InputError(
                         f"{factor.name!r} has levels that the model was not fitted on: "
-                        f"{some(cells.labels[found < 0].tolist())}. Pass allow_new_levels=True to give them the "
+                        f"{some(cells.labels[positions < 0].tolist())}. Pass allow_new_levels=True to give them the "
                         "population's mean."
                     )
-                if (found < 0).any():
+                if (positions < 0).any():
                     self._check_new_labels(self.plan.factors[i], factor.cells + cells)
-                own = found[own]
+                own = positions[own]
             codes.append(own)
         return Encoded(size, values, tuple(codes), evaluated.response, evaluated.offset, evaluated.table.weights)
 
@@ -254,7 +258,7 @@ class Recipe(PicklesWithoutCache):
 
     @property
     def chunk_rows(self) -> int:
-        """With very many levels a chunk is longer, so that it visits each level's sums more than once."""
+        """The rows in a chunk. With very many levels there are more, since each chunk makes sums for every level."""
         width = max(self._row_width, 1)
         visits = 2 * max((factor.size for factor in self.factors), default=0)
         return max(1, min(CHUNK_ROWS, CHUNK_VALUES // width), min(visits, 2 * CHUNK_VALUES // width))

@@ -1,4 +1,4 @@
-"""Designs with one random effect fewer."""
+"""Designs with one random effect fewer, which `ranova` tests against."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The columns that `residual=` and `variance=` read: groups and times as codes, and the variance's own design."""
+"""The data of `residual=` and `variance=`: each row's group and time, and the design of the variance model."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def variance_design(formula: str, design: Design, context: Mapping[str, Any]) ->
 
 @dataclass(frozen=True, eq=False)
 class Repeats:
-    """Where each kept row stands: its group, that group's arm, and its time."""
+    """Each row's group, arm and time in a residual structure such as `ar1(time | arm/group)`."""
 
     call: StructureCall
     groups: Ints  # (n,)
@@ -113,22 +113,22 @@ def read_repeats(call: StructureCall, design: Design) -> Repeats:
     keys = groups * len(time_cells) + times
     order = keys.argsort(kind="stable")
     coordinates, time_scale = _coordinates(call, time_cells, times[order], np.diff(groups[order]) == 0)
-    found = Repeats(call, groups, group_cells, arms, arm_cells, times, time_cells, coordinates, order, time_scale)
+    repeats = Repeats(call, groups, group_cells, arms, arm_cells, times, time_cells, coordinates, order, time_scale)
     if len(twice := np.flatnonzero(np.diff(keys[order]) == 0)):
         row = order[twice[0]]
         others = len(np.unique(keys[order[twice]])) - 1
         raise InputError(
-            f"{found.text} needs one row per {found.group_name} and {found.time_name}, but {found.group_name} "
-            f"{group_cells.labels[groups[row]]} has {found.time_name} {time_cells.labels[times[row]]} in "
+            f"{repeats.text} needs one row per {repeats.group_name} and {repeats.time_name}, but {repeats.group_name} "
+            f"{group_cells.labels[groups[row]]} has {repeats.time_name} {time_cells.labels[times[row]]} in "
             f"{table.where(keys == keys[row])}{f', and {others:,} more are repeated' if others else ''}. "
             f"Remove or average the repeats, or add to the right of the bar what tells them apart, as in a:b."
         )
     if len(group_cells) == len(groups):
         raise InputError(
-            f"{found.text} has no correlation to estimate: {found.group_name} has one row per level. "
+            f"{repeats.text} has no correlation to estimate: {repeats.group_name} has one row per level. "
             "For unequal variances alone, use variance=."
         )
-    return found
+    return repeats
 
 
 def _coordinates(call: StructureCall, cells: Cells, times: Ints, same_group: Flags) -> tuple[Floats, str | None]:

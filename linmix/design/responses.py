@@ -17,7 +17,7 @@ from linmix.exceptions import InputError, some
 
 
 def read_response(design: Design, y: Any) -> Floats:
-    """(n,): `y` on the design's kept rows, NaN where it is missing. It has a value per input row or per kept row."""
+    """(n,): `y` on the design's rows, NaN where it is missing. It has a value per input row or per row used."""
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     index, kept = design.index, design.kept
@@ -32,11 +32,11 @@ def read_response(design: Design, y: Any) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Responses:
-    """A private copy of many responses."""
+    """A private copy of the responses of `fit_many`."""
 
     names: pd.Index  # (B,)
-    values: Floats  # (B, n), on a design's kept rows, with NaN where one is missing
-    unreadable: dict[int, str]  # by place, why a column holds no numbers
+    values: Floats  # (B, n), on a design's rows, with NaN where one is missing
+    unreadable: dict[int, str]  # by a response's position, why it cannot be read as numbers
 
 
 def read_responses(design: Design, data: Any, Y: Any) -> Responses:
@@ -69,6 +69,7 @@ def read_responses(design: Design, data: Any, Y: Any) -> Responses:
 
 
 def lists_names(Y: Any) -> bool:
+    """Whether Y names columns of the data, and does not hold values."""
     return np.ndim(Y[:1]) == 1 if isinstance(Y, list | tuple) else isinstance(Y, pd.Index | np.ndarray) and Y.ndim == 1
 
 

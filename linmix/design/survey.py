@@ -1,4 +1,4 @@
-"""The values of a plan on one table, and the summary of them that adds over partitions."""
+"""A formula's variables evaluated on one model frame, and a summary of their levels that adds over partitions."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ from linmix.exceptions import InputError
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What a recipe needs to know of the rows."""
+    """The levels and types of the variables: all that a model specification needs to know of the rows."""
 
     nobs: int
     kinds: Mapping[str, Cells | tuple[str, ...]]  # per predictor, its levels or the suffixes of its numeric columns
     groups: Mapping[int, Cells]
-    times: frozenset[str]  # the predictors that count days
+    times: frozenset[str]  # the predictors that are dates or durations
     measures: Mapping[str, str]  # per column, what it holds
     labels: Mapping[str, Coded]  # per text column whose labels are to be checked, its levels
     meant: frozenset[str]  # the columns whose labels are taken as they are
@@ -57,7 +57,7 @@ class Survey:
 
 @dataclass(frozen=True, eq=False)
 class Evaluated:
-    """Variables on a table's rows, with codes that refer to that table's own levels."""
+    """The variables on the rows of one model frame, with factors coded by that frame's own levels."""
 
     table: Table
     predictors: Mapping[str, Basis | Coded]
@@ -88,7 +88,11 @@ def evaluate(
     factors: Iterable[int] | None = None,
     response: bool = True,
 ) -> Evaluated:
-    """Run a plan. `categorical` names the predictors wanted and their kinds; by default the data decides."""
+    """Evaluate a formula's variables on a model frame.
+
+    `categorical` names the predictors wanted, and says which are factors; by default all, as their values suggest.
+    `factors` gives the positions of the grouping factors wanted; by default all.
+    """
     predictors: dict[str, Basis | Coded] = {}
     for name in plan.predictors if categorical is None else categorical:
         expression = plan.variables[name]

@@ -22,16 +22,16 @@ T = TypeVar("T")
 
 
 class Parts(Protocol):
-    """The rows that a recipe is learnt from: one table, or one per partition."""
+    """Data as one model frame, or as one for each partition."""
 
     def total(self, summarise: Callable[[Table], T], combine: Callable[[T, T], T] = ...) -> T:
-        """Summarise each table that has rows, and add up the results."""
+        """Summarise each model frame that has rows, and add up the results."""
         ...
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns on the kept rows, and where those rows stood in the input."""
+    """The model's columns on the rows used, and the positions of those rows in the input."""
 
     columns: Mapping[str, Column]
     index: pd.Index  # of the input
@@ -44,12 +44,12 @@ class Table:
 
     @property
     def places(self) -> Ints | slice:
-        """What picks the kept rows out of the input's."""
+        """The indexer that selects the rows used from the input's."""
         return slice(None) if self.kept is None else self.kept
 
     @property
     def labels(self) -> pd.Index:
-        """The input's index on the kept rows."""
+        """The input's index on the rows used."""
         return self.index if self.kept is None else self.index[self.kept]
 
     @property
@@ -82,12 +82,12 @@ class Table:
         )
 
     def where(self, flags: ArrayLike) -> str:
-        """Some rows by the user's labels, for a message."""
+        """The flagged rows, named by the input's index, for a message."""
         labels = self.labels[np.flatnonzero(flags)]
         return f"row{'s' * (len(labels) > 1)} {some(labels.tolist())}"
 
     def align(self, values: Any) -> pd.Series:
-        """Values of the kept rows on the input's index, with NaN for the others."""
+        """Values of the rows used on the input's index, with NaN for the others."""
         full = np.full(len(self.index), np.nan)
         full[self.places] = values
         return pd.Series(full, index=self.index.view(), copy=False)
@@ -100,6 +100,7 @@ class Table:
 
 
 def check_room(rows: int, columns: int) -> None:
+    """Refuse to build a dense matrix that would not fit in memory."""
     if rows * columns > MAX_VALUES:
         raise InputError(
             f"{columns:,} columns of {rows:,} rows would take {rows * columns / 2**27:,.1f} GiB at once, and the limit "
@@ -145,7 +146,7 @@ def read_table(
 
 
 def _choose_rows(table: Table, gaps: list[Flags], weights: pd.Series | None) -> Table:
-    """Set a whole table's kept rows and their weights, leaving its columns as they are."""
+    """Decide which rows are used, and read their weights. The columns are left for the caller to subset."""
     keep = np.ones(len(table), dtype=bool)
     for missing in gaps:
         keep &= ~missing
@@ -162,7 +163,7 @@ def _choose_rows(table: Table, gaps: list[Flags], weights: pd.Series | None) -> 
 
 
 def _read_weights(weights: pd.Series) -> Floats:
-    """With NaN where they are missing."""
+    """The weights as numbers, with NaN where they are missing."""
     try:
         return read_numbers(weights)
     except InputError as error:
