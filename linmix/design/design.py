@@ -169,7 +169,7 @@ class Design(PicklesWithoutCache):
         return design
 
     def subset(self, positions: Any) -> Design:
-        """The design of some of the rows used, as if the others had missing values: levels and transforms are redone."""
+        """The design of some rows, with levels and transforms as if the others had missing values."""
         held = self.held
         positions = np.arange(self.nobs)[positions]
         if not len(positions):

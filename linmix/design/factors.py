@@ -96,6 +96,7 @@ def _in_order(order: pd.Index, x: Any) -> Coded:
         positions[is_new] = len(order) + np.arange(is_new.sum())
         order = order.append(coded.levels[is_new])
     declared = pd.CategoricalDtype(order)
+    coded = replace(coded, order_is_incidental=True)  # choosing a reference level states no order in time
     return replace(coded, codes=positions[coded.codes], levels=order, declared=declared)[np.arange(len(coded))]
 
 

@@ -67,7 +67,7 @@ def test_labels_that_do_not_are_refused_where_order_matters(data):
     for form in ("ar1", "toeph", "ad"):
         with pytest.raises(InputError, match="needs the order of 't'"):
             series(data, form)
-    for formula in (TERM, "Reaction ~ ordered(t)", "Reaction ~ C(t, poly)"):
+    for formula in (TERM, "Reaction ~ ordered(t)", "Reaction ~ C(t, poly)", TERM.replace(" t ", " relevel(t, 1) ")):
         with pytest.raises(InputError, match="needs the order of"):
             fit(formula, data)
     assert series(data, "us").deviance == pytest.approx(series(SLEEP, "us", "Days").deviance)
