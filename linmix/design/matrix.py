@@ -96,7 +96,7 @@ class _TermColumns:
     def fill(self, out: Floats, values: Values, rows: slice) -> None:
         out[:] = reduce(_interact, (part.dense(values, rows) for part in self.parts)) if self.parts else 1.0
 
-    def nonzeros(self, values: Values, rows: slice, size: int) -> tuple[NDArray[np.intp], Floats]:
+    def cells(self, values: Values, rows: slice, size: int) -> tuple[NDArray[np.intp], Floats]:
         """With an indicator for every level: each row's r nonzero columns, and their entries, both (r, n)."""
         positions, entries, stride = np.zeros((1, size), dtype=np.intp), np.ones((1, size)), 1
         for part in self.parts:
@@ -211,7 +211,7 @@ class Layout:
         positions, entries, start = [], [], 0
         for block in self.blocks:
             if block.is_wide:
-                position, entry = block.nonzeros(values, rows, size)
+                position, entry = block.cells(values, rows, size)
                 positions.append(position + start)
                 entries.append(entry)
                 start += math.prod(part.size for part in block.parts)
