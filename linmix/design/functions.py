@@ -15,6 +15,7 @@ import pandas as pd
 from linmix.design.columns import Basis, as_factor, as_list, as_numbers, to_series
 from linmix.design.contrasts import CONTRAST_NAMES, NamedContrast
 from linmix.design.factors import factor, interaction, paste, relevel, with_contrast
+from linmix.design.labels import tidy
 from linmix.design.levels import Coded, match
 from linmix.design.transforms import STATEFUL_TRANSFORMS
 from linmix.design.user_functions import UserFunction, from_pandas, to_pandas
@@ -130,7 +131,7 @@ def _compare(sign: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     kinds = {_dtype_kind(left), _dtype_kind(right)}
     if kinds & set("OU") and kinds & set("biuf"):
         raise InputError("it compares text with a number")
-    result = sign(*sides)
+    result = sign(*tidy(sides))
     return result.to_numpy(dtype=bool) if isinstance(result, pd.Series) else result
 
 

@@ -46,12 +46,15 @@ def to_list(values: pd.Index) -> list[Any]:
 
 
 def tidy(labels: list[Any]) -> list[Any]:
-    """Remove the spaces around each text label, and compose its accents (Unicode's form NFC)."""
+    """Remove the spaces around each text label, and compose its accents (Unicode's form NFC).
+
+    Bytes, as pandas reads them from SAS files, are text too.
+    """
     try:
         if "".join(labels).isascii():
             return list(map(str.strip, labels))
     except TypeError:  # not all are text
-        pass
+        labels = [label.decode(errors="backslashreplace") if isinstance(label, bytes) else label for label in labels]
     return [
         unicodedata.normalize("NFC", label.strip().strip("\u200b\ufeff").strip()) if isinstance(label, str) else label
         for label in labels

@@ -1,4 +1,4 @@
-"""From a survey of the rows to a recipe, with the checks and notes that need all the levels."""
+"""Making a model specification from the levels in the data, with the checks and notes that need all of them."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ MAX_UNSTRUCTURED = 60  # columns; a Newton step costs their sixth power
 
 
 def make_recipe(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None) -> Recipe:
+    """Choose the contrasts of each factor, and lay out the columns of X and of each random term."""
     check_text(plan, survey)
     chosen = _assign_contrasts(plan, survey, contrasts)
     variables = {}
@@ -126,6 +127,7 @@ def _categorical(name: str, expression: Expression, coded: Coded, contrast: Any)
 
 
 def _layout(plan: Plan, terms: Terms, variables: Mapping[str, Variable], *, is_fixed: bool) -> Layout:
+    """The columns of the fixed part or of a random term. Too many are refused."""
     layout = lay_out(terms, variables, may_be_wide=is_fixed)
     limit, what = (MAX_COLUMNS, "the fixed part") if is_fixed else (MAX_RANDOM_COLUMNS, "a random term")
     if layout.width > limit:

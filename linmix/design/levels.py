@@ -17,12 +17,12 @@ from linmix.design.labels import is_text, tidy_index, to_list
 
 @dataclass(frozen=True, eq=False)
 class Coded:
-    """A column kept as positions among its distinct values."""
+    """A column stored as integer codes among its levels, as R stores a factor."""
 
     codes: Ints  # (n,); -1 is a missing value, until such rows are dropped
     levels: pd.Index  # those that occur, sorted or in the declared order
     is_factor: bool = True  # False for numbers and times, which are categories only where the formula says so
-    declared: pd.CategoricalDtype | None = None
+    declared: pd.CategoricalDtype | None = None  # the listed categories, with those that have no rows
     contrast: Any = None  # as asked for by C()
     has_lost_levels: bool = False  # some had no rows left, and `declared` does not say which
     order_is_incidental: bool = False  # the declared categories are merely alphabetical, or as Dask found them
@@ -56,23 +56,23 @@ def renumber(keys: Ints, size: int) -> tuple[Ints, Ints]:
 
 def cell_codes(codes: Iterable[Ints], size: int) -> Ints:
     """(size,): one code for each combination that occurs, in sorted order with the first of `codes` slowest."""
-    found, count = np.zeros(size, dtype=np.intp), 1
+    cells, count = np.zeros(size, dtype=np.intp), 1
     for each in codes:
         width = int(each.max(initial=0)) + 2  # room for −1
-        found, used = renumber(found * width + each + 1, count * width)
+        cells, used = renumber(cells * width + each + 1, count * width)
         count = len(used)
-    return found
+    return cells
 
 
 def enclosing(inner: Ints, outer: Ints) -> Ints | None:
     """For each level of the codes `inner`, the level of `outer` that holds it; None unless they are nested."""
-    found = np.zeros(inner.max() + 1, dtype=np.intp)
-    found[inner] = outer
-    return found if np.array_equal(found[inner], outer) else None
+    parents = np.zeros(inner.max() + 1, dtype=np.intp)
+    parents[inner] = outer
+    return parents if np.array_equal(parents[inner], outer) else None
 
 
 def ranks(codes: Ints) -> Ints:
-    """Each item's place among those with its code."""
+    """Each row's position among the rows that have its code: 0, 1, 2 and so on."""
     sizes, places = np.bincount(codes), np.empty_like(codes)
     places[np.argsort(codes, kind="stable")] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return places
@@ -121,11 +121,11 @@ def _match_exactly(levels: pd.Index, labels: pd.Index) -> Ints:
         return pd.Index(levels.array, dtype=levels.dtype, copy=False).get_indexer(labels)
     if {levels.dtype.kind, labels.dtype.kind} in ({"b", "i"}, {"b", "u"}, {"b", "f"}):
         return levels.astype(float).get_indexer(labels.astype(float))
-    found = np.full(len(labels), -1)
+    positions = np.full(len(labels), -1)
     for trim in (True, False):
         known = {text: position for position, text in enumerate(spell(levels, trim=trim))}
-        found = np.where(found < 0, [known.get(text, -1) for text in spell(labels, trim=trim)], found)
-    return found.astype(np.intp)
+        positions = np.where(positions < 0, [known.get(text, -1) for text in spell(labels, trim=trim)], positions)
+    return positions.astype(np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,7 +165,7 @@ class Cells:
 
 
 def cross(factors: Sequence[Coded]) -> tuple[Ints, Cells]:
-    """Each row's cell, and the cells. Codes are crossed, never labels, which might join alike."""
+    """Each row's cell, and the cells. Codes are crossed, since joined labels such as 1, 11 and 11, 1 may clash."""
     codes = factors[0].codes
     parts = [np.arange(len(factors[0].levels))]
     for factor in factors[1:]:

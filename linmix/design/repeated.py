@@ -27,7 +27,9 @@ FORMS = ("us", "cs", "csh", "ar1", "ar1h", "toep", "toeph", "ad", "adh", "sp_exp
 OWN_VARIANCES = ("us", "csh", "ar1h", "toeph", "adh")  # the forms with a variance for each time
 _BY_LAG = ("ar1", "ar1h", "toep", "toeph")
 _ORDERED = (*_BY_LAG, "ad", "adh")
-MAX_GAP = 1000  # lags between neighbouring rows, past which the correlation at one lag is too near 1 to estimate
+# Typical lags between neighbouring rows. Past the first a lag is made longer, if the times allow. Past the second the
+# correlation at one lag is too near 1 to estimate.
+LONG_GAP, MAX_GAP = 1000, 1_000_000
 
 
 def read_options(
@@ -171,7 +173,7 @@ def _lags(call: StructureCall, levels: pd.Index, times: Ints, same_group: Flags)
     gap = np.median(np.diff(ticks[times])[same_group]) if same_group.any() else 0
     tick: Any = pd.Timedelta(1, unit=elapsed.unit) if is_time else 1
     unit = pd.Timedelta(days=1) // tick if is_time else 1
-    if not (ticks % unit).any() and gap <= MAX_GAP * unit:
+    if not (ticks % unit).any() and gap <= LONG_GAP * unit:
         return ticks / unit, None
     unit = math.gcd(*map(int, ticks.tolist()))
     if gap > MAX_GAP * unit:

@@ -33,6 +33,7 @@ FRAMES = {
     "pandas": lambda data: data,
     "object": lambda data: data.astype(dict.fromkeys(text(data), object)),
     "categorical": lambda data: data.astype(dict.fromkeys(text(data), "category")),
+    "bytes": lambda data: data.assign(**{name: data[name].str.encode("utf-8") for name in text(data)}),
     "dict": lambda data: data.to_dict("list"),
     "polars": pl.from_pandas,
     "arrow": pa.table,
@@ -97,6 +98,8 @@ def test_labels_in_arguments_are_tidied_as_the_data_are():
     assert_allclose(res.predict(padded), res.fittedvalues)
     assert res.predict(changed("arm", {0: ""})).isna().sum() == 1
     assert res.emmeans("arm", at={"arm": "b "}).table.index.tolist() == ["b"]
+    assert_allclose(fit("Reaction ~ Days + I(arm == ' b') + (1 | Subject)", padded).params, res.params)
+    assert len(res.influence("factor(Subject)")) == 18
     K = pd.DataFrame(np.eye(18), padded.Subject.unique(), padded.Subject.unique())
     assert fit(FORMULA, SLEEP, cov={"Subject": K}).deviance == pytest.approx(res.deviance)
     for cluster in (changed("Subject", {0: "é308 "}).Subject, "factor(Subject)"):

@@ -144,6 +144,11 @@ def test_timestamps_fit_as_their_steps_do(times, form):
     assert form == "sp_exp" or "one lag is" in str(res)
 
 
+def test_irregular_seconds_fit_as_in_continuous_time():
+    data = timed([0, 86_401, 172_790, 259_203])
+    assert series(data).deviance == pytest.approx(series(data, "sp_exp").deviance)
+
+
 @pytest.mark.parametrize("times", [[0, 86_400_123, 172_799_001, 259_200_500], [0, 1e-8, 2e-8, 3e-8]])
 def test_times_too_fine_for_lags_are_sent_to_sp_exp(times):
     with pytest.raises(InputError, match=r"whole lags.*sp_exp"):

@@ -12,6 +12,7 @@ import pandas as pd
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.columns import as_factor
+from linmix.design.labels import column_name
 from linmix.design.levels import enclosing, renumber
 from linmix.engine.responses import z_project, z_times
 from linmix.exceptions import InputError, some
@@ -28,7 +29,7 @@ def _levels(fit: Fitted, name: Any) -> tuple[Ints, pd.Index]:
     """The rows' codes and the labels of a grouping factor, of the groups of `residual=`, or of a column."""
     design, found = fit.design, fit.problem.groups
     known = list(dict.fromkeys([*found, *design.table.columns]))
-    if not isinstance(name, str) or name not in known:
+    if not isinstance(name, str) or (name := column_name(name, known)) not in known:
         raise InputError(
             f"groups must name a grouping factor or a column of the model ({some(known, 10)}), not {name!r}."
         )
