@@ -16,8 +16,8 @@ from linmix.design.expressions import Expression, check_by_row, numbers
 from linmix.design.grid import Grid, Points, look_up
 from linmix.design.levels import match
 from linmix.design.plan import columns_of
-from linmix.design.survey import evaluate
 from linmix.design.table import Table
+from linmix.design.variables import evaluate
 from linmix.exceptions import InputError, some
 
 MAX_NUMBERS = 50_000_000  # in a table's rows of X
@@ -49,7 +49,7 @@ class Trend:
         name = grid.column_named(name)
         if (axis := grid.axes[name]).codes is not None:
             raise InputError(f"var={name!r} is a factor, and has no slope. Compare its levels with emmeans.")
-        (low, high), here = grid.census.covariates[name].limits, as_numbers(axis.column)
+        (low, high), here = grid.summary.covariates[name].limits, as_numbers(axis.column)
         step = np.full(len(here), 1e-5 * (high - low or abs(low) or 1))
         if low > 0:  # a log or a root bends most near zero
             step = np.where(here > 0, np.minimum(step, 1e-4 * here), step)

@@ -6,29 +6,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from linmix.design.design import Design, Held, from_table
+from linmix.design.design import Design, InMemoryData, from_table
 from linmix.design.expressions import Lookup, check_by_row
 from linmix.design.frames import Frame
-from linmix.design.learning import check_text
+from linmix.design.make_spec import check_text
 from linmix.design.plan import columns_of
 from linmix.design.recipe import Recipe
-from linmix.design.survey import evaluate
 from linmix.design.table import no_rows, read_table
+from linmix.design.variables import evaluate
 from linmix.formula import Node
 
 
 def named(design: Design, name: str) -> Design:
     """The design of a formula without a response, as if its response were a column called `name`."""
-    held = design.held
+    stored = design.stored
     typed = name if name.isidentifier() else f"`{name}`"
     text = f"{typed} {design.recipe.formula.strip()}"
     node = Node("name", name, source=text, stop=len(typed))
-    column = f"{name} (response)" if name in held.table.columns else name
+    column = f"{name} (response)" if name in stored.table.columns else name
     plan = replace(
-        held.plan, formula=replace(held.plan.formula, text=text, response=node), response=Lookup(node, (column,))
+        stored.plan, formula=replace(stored.plan.formula, text=text, response=node), response=Lookup(node, (column,))
     )
     return from_table(
-        plan, replace(held.table, columns={**held.table.columns, column: design.response}), held.contrasts
+        plan, replace(stored.table, columns={**stored.table.columns, column: design.response}), stored.contrasts
     )
 
 
@@ -47,9 +47,9 @@ def planned(recipe: Recipe, data: Any, weights: Any = None, extra: Sequence[str]
     carried = columns_of([*(plan.variables[name] for name in plan.predictors), *plan.offsets])
     recipe.check_measures(replace(table, columns={name: table.columns[name] for name in carried}))
     evaluated = evaluate(plan, table, categorical={name: each.categorical for name, each in recipe.variables.items()})
-    survey = evaluated.survey()
-    check_text(plan, survey)
-    factors = tuple(replace(factor, cells=survey.groups[f]) for f, factor in enumerate(recipe.factors))
+    summary = evaluated.level_summary()
+    check_text(plan, summary)
+    factors = tuple(replace(factor, cells=summary.groups[f]) for f, factor in enumerate(recipe.factors))
     recipe = replace(recipe, plan=plan, factors=factors)
-    held = Held(table, recipe.encode(evaluated), plan, None)
-    return Design(recipe, table.n_dropped, table.n_zero_weight, survey, held)
+    stored = InMemoryData(table, recipe.encode(evaluated), plan, None)
+    return Design(recipe, table.n_dropped, table.n_zero_weight, summary, stored)

@@ -14,24 +14,24 @@ from linmix.arrays import Columns, Floats, Ints, Rows, Sum
 from linmix.design.columns import all_finite, to_series
 from linmix.design.frames import Frame, is_partitioned
 from linmix.design.labels import column_name
-from linmix.design.learning import make_recipe, meant_columns, write_notes
+from linmix.design.make_spec import design_notes, make_recipe, meant_columns
 from linmix.design.plan import Plan, make_plan
-from linmix.design.recipe import Encoded, NewRows, Recipe
-from linmix.design.survey import Survey, evaluate
+from linmix.design.recipe import EncodedVariables, NewRows, Recipe
 from linmix.design.table import Table, no_rows, read_table
+from linmix.design.variables import LevelSummary, evaluate
 from linmix.exceptions import InputError
 from linmix.pickling import PicklesWithoutCache
 
 if TYPE_CHECKING:
-    from linmix.design.partitions import Partitions
+    from linmix.design.dask import DaskData
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
+class InMemoryData:
     """The data of a design that is in memory, with what is needed to rebuild the design on a subset of the rows."""
 
     table: Table
-    encoded: Encoded
+    encoded: EncodedVariables
     plan: Plan  # before its transforms were fitted
     contrasts: Mapping[str, Any] | None
     has_own_response: bool = False  # the response was given as values, in place of the formula's
@@ -44,20 +44,20 @@ class Design(PicklesWithoutCache):
     recipe: Recipe
     n_dropped: int  # rows with missing values
     n_zero_weight: int
-    _survey: Survey = field(repr=False)
-    store: Held | Partitions = field(repr=False)
+    _summary: LevelSummary = field(repr=False)
+    data: InMemoryData | DaskData = field(repr=False)
 
     @property
     def nobs(self) -> int:
-        return self._survey.nobs
+        return self._summary.nobs
 
     @property
     def in_memory(self) -> bool:
-        return isinstance(self.store, Held)
+        return isinstance(self.data, InMemoryData)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        return tuple(write_notes(self.recipe, self._survey))
+        return tuple(design_notes(self.recipe, self._summary))
 
     def fold(self, summarise: Callable[[Iterable[Rows]], Sum]) -> Sum:
         """Sum `summarise` over the rows of y, X and Z, which are built a chunk at a time."""
@@ -70,20 +70,20 @@ class Design(PicklesWithoutCache):
         """As `fold`, with each chunk paired with its X under another coding of the same terms."""
         recipe = self.recipe
 
-        def pairs(encoded: Encoded) -> Iterator[tuple[Rows, Columns]]:
+        def pairs(encoded: EncodedVariables) -> Iterator[tuple[Rows, Columns]]:
             return ((recipe.rows(encoded, rows), other.x(encoded, rows)) for rows in recipe.chunks(encoded.size))
 
         return self._total(lambda encoded: summarise(pairs(encoded)))
 
     def fold_tables(self, summarise: Callable[[Table], Sum]) -> Sum:
         """Sum `summarise` over the model frames: the one in memory, or one for each Dask partition."""
-        return summarise(self.store.table) if isinstance(self.store, Held) else self.store.total(summarise)
+        return summarise(self.data.table) if isinstance(self.data, InMemoryData) else self.data.total(summarise)
 
-    def _total(self, summarise: Callable[[Encoded], Sum]) -> Sum:
-        if isinstance(self.store, Held):
-            return summarise(self.store.encoded)
+    def _total(self, summarise: Callable[[EncodedVariables], Sum]) -> Sum:
+        if isinstance(self.data, InMemoryData):
+            return summarise(self.data.encoded)
         recipe = self.recipe
-        total, nobs = self.store.total(
+        total, nobs = self.data.total(
             lambda table: (summarise(recipe.encode(evaluate(recipe.plan, table))), len(table)),
             lambda first, second: (first[0] + second[0], first[1] + second[1]),
         )
@@ -95,65 +95,65 @@ class Design(PicklesWithoutCache):
         return total
 
     @property
-    def held(self) -> Held:
-        if not isinstance(self.store, Held):
+    def stored(self) -> InMemoryData:
+        if not isinstance(self.data, InMemoryData):
             raise InputError(
                 "The rows of a Dask frame are not at hand, and this needs them. Fit data.compute() if memory allows."
             )
-        return self.store
+        return self.data
 
     @cached_property
     def rows(self) -> Rows:
         """The response, X and Z on all the rows used."""
-        return self.recipe.all_rows(self.held.encoded)
+        return self.recipe.all_rows(self.stored.encoded)
 
     @property
     def as_new(self) -> NewRows:
         """The rows used, in the form that prediction takes new rows in."""
-        return NewRows(self.recipe, self.held.encoded, self.held.table)
+        return NewRows(self.recipe, self.stored.encoded, self.stored.table)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
         """The model frame in pandas: the columns that the model reads, on the rows used."""
-        columns = {name: to_series(column) for name, column in self.held.table.columns.items()}
+        columns = {name: to_series(column) for name, column in self.stored.table.columns.items()}
         return pd.DataFrame(columns, index=pd.RangeIndex(self.nobs))
 
     @property
     def table(self) -> Table:
         """The model frame, with factors as codes."""
-        return self.held.table
+        return self.stored.table
 
     @property
     def index(self) -> pd.Index:
         """The input's index, with the rows that were dropped."""
-        return self.held.table.index
+        return self.stored.table.index
 
     @property
     def kept(self) -> Ints | None:
         """The positions of the rows used, or None if all were."""
-        return self.held.table.kept
+        return self.stored.table.kept
 
     @property
     def response(self) -> Floats:
         """The response on the rows used, with any offset still in it; zeros if the formula has none."""
-        response = self.held.encoded.response
+        response = self.stored.encoded.response
         return np.zeros(self.nobs) if response is None else response
 
     @property
     def offset(self) -> Floats | None:
-        return self.held.encoded.offset
+        return self.stored.encoded.offset
 
     @property
     def weights(self) -> Floats | None:
-        return self.held.encoded.weights
+        return self.stored.encoded.weights
 
     def align(self, values: Any) -> pd.Series:
         """Values of the rows used on the input's index, with NaN for the others."""
-        return self.held.table.align(values)
+        return self.stored.table.align(values)
 
     def with_response(self, y: Any) -> Design:
         """The same design with another response: a finite number per row used, on the scale of the formula's."""
-        held = self.held
+        stored = self.stored
         try:
             response = np.array(y, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -161,21 +161,22 @@ class Design(PicklesWithoutCache):
         if response.shape != (self.nobs,):
             raise InputError(f"The new response has shape {response.shape}, but the model uses {self.nobs:,} rows.")
         if not all_finite(response):
-            raise InputError(f"The new response is missing or infinite in {held.table.where(~np.isfinite(response))}.")
-        encoded = replace(held.encoded, response=response)
-        design = replace(self, store=replace(held, encoded=encoded, has_own_response=True))
+            rows = stored.table.where(~np.isfinite(response))
+            raise InputError(f"The new response is missing or infinite in {rows}.")
+        encoded = replace(stored.encoded, response=response)
+        design = replace(self, data=replace(stored, encoded=encoded, has_own_response=True))
         if "rows" in vars(self):  # share X and Z, which are already built
             vars(design)["rows"] = replace(self.rows, y=self.recipe.y(encoded, slice(0, self.nobs)))
         return design
 
     def subset(self, positions: Any) -> Design:
         """The design of some rows, with levels and transforms as if the others had missing values."""
-        held = self.held
+        stored = self.stored
         positions = np.arange(self.nobs)[positions]
         if not len(positions):
             raise no_rows(self.nobs, {})
-        design = from_table(held.plan, held.table.take(positions), held.contrasts)
-        return design.with_response(self.response[positions]) if held.has_own_response else design
+        design = from_table(stored.plan, stored.table.take(positions), stored.contrasts)
+        return design.with_response(self.response[positions]) if stored.has_own_response else design
 
 
 def build(
@@ -225,14 +226,14 @@ def build(
     frame.require((*extra, weights) if isinstance(weights, str) else extra)
     names = list(dict.fromkeys((*plan.columns(), *extra)))
     if is_partitioned(data):
-        from linmix.design.partitions import Partitions, check_not_converted
+        from linmix.design.dask import DaskData, check_not_converted
 
-        parts = Partitions.of(frame, names, weights, plan.grouping_columns(), meant)
-        learnt = plan.learn(parts)
-        survey, n_dropped, n_zero_weight = parts.count(lambda table: evaluate(learnt, table).survey())
-        recipe = make_recipe(learnt, survey, contrasts)
-        check_not_converted(learnt.predictors, survey.labels)
-        return Design(recipe, n_dropped, n_zero_weight, survey, parts)
+        parts = DaskData.of(frame, names, weights, plan.grouping_columns(), meant)
+        fitted_plan = plan.learn(parts)
+        summary, n_dropped, n_zero_weight = parts.count(lambda table: evaluate(fitted_plan, table).level_summary())
+        recipe = make_recipe(fitted_plan, summary, contrasts)
+        check_not_converted(fitted_plan.predictors, summary.labels)
+        return Design(recipe, n_dropped, n_zero_weight, summary, parts)
     series = {name: vectors[name] if name in vectors else frame[name] for name in names}
     table = read_table(series, frame.index, frame.weights(weights), plan.grouping_columns(), meant)
     if not len(table):
@@ -242,9 +243,9 @@ def build(
 
 def from_table(plan: Plan, table: Table, contrasts: Mapping[str, Any] | None) -> Design:
     """The design of a model frame in memory."""
-    learnt = plan.learn(table)
-    evaluated = evaluate(learnt, table)
-    survey = evaluated.survey()
-    recipe = make_recipe(learnt, survey, contrasts)
-    held = Held(table, recipe.encode(evaluated), plan, dict(contrasts or {}))
-    return Design(recipe, table.n_dropped, table.n_zero_weight, survey, held)
+    fitted_plan = plan.learn(table)
+    evaluated = evaluate(fitted_plan, table)
+    summary = evaluated.level_summary()
+    recipe = make_recipe(fitted_plan, summary, contrasts)
+    stored = InMemoryData(table, recipe.encode(evaluated), plan, dict(contrasts or {}))
+    return Design(recipe, table.n_dropped, table.n_zero_weight, summary, stored)

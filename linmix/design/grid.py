@@ -15,12 +15,12 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
-from linmix.design.census import Census, Spread
 from linmix.design.columns import Column, as_list, measure, read_column, to_series
 from linmix.design.design import Design
 from linmix.design.expressions import Call, Expression, Lookup
 from linmix.design.levels import Coded, cell_codes, enclosing, match
 from linmix.design.plan import columns_of
+from linmix.design.predictor_summary import CovariateSummary, PredictorSummary
 from linmix.exceptions import InputError, some, suggestion
 
 MAX_CELLS = 2_000_000  # in the part of the grid that one term needs
@@ -89,21 +89,21 @@ def _factor_axis(name: str, coded: Coded, wanted: pd.Series | None) -> Axis:
     return Axis(to_series(replace(coded, codes=chosen)), coded.codes if wanted is None else places[coded.codes])
 
 
-def _covariate_axis(name: str, spread: Spread, wanted: pd.Series | None, is_named: bool) -> Axis:
-    if wanted is None:
-        return Axis(spread.ends if is_named and spread.only_ends else spread.mean)  # an indicator has both its values
-    kind = measure(spread.ends.dtype)
+def _covariate_axis(name: str, covariate: CovariateSummary, wanted: pd.Series | None, is_named: bool) -> Axis:
+    if wanted is None:  # an indicator that is named takes both its values
+        return Axis(covariate.ends if is_named and covariate.only_ends else covariate.mean)
+    kind = measure(covariate.ends.dtype)
     try:
-        if spread.is_time and wanted.dtype.kind == "O":
-            wanted = pd.to_datetime(wanted) if spread.ends.dtype.kind == "M" else pd.to_timedelta(wanted)
+        if covariate.is_time and wanted.dtype.kind == "O":
+            wanted = pd.to_datetime(wanted) if covariate.ends.dtype.kind == "M" else pd.to_timedelta(wanted)
         elif wanted.dtype.kind == "O":
             wanted = pd.to_numeric(wanted)
-        usable = measure(wanted.dtype) == kind and (spread.is_time or np.isfinite(wanted).all())
+        usable = measure(wanted.dtype) == kind and (covariate.is_time or np.isfinite(wanted).all())
     except (TypeError, ValueError):
         usable = False
     if not usable or wanted.dtype.kind == "b":
         raise InputError(
-            f"{name!r} is a covariate, so at= needs {'' if spread.is_time else 'finite '}{kind} for it, "
+            f"{name!r} is a covariate, so at= needs {'' if covariate.is_time else 'finite '}{kind} for it, "
             f"not {some(wanted.tolist())}."
         )
     return Axis(wanted)
@@ -142,15 +142,15 @@ class Grid:
             raise InputError(f"Name each predictor once, not {some(names + by, 10)}.")
         wanted = {self.column_named(name): _listed(name, values) for name, values in at.items()}
         coerced = {name for each in self._variables.values() for name in _coerced(each)}
-        self.census = census = Census.of(design, self.columns, coerced)
+        self.summary = summary = PredictorSummary.of(design, self.columns, coerced)
         self.axes: dict[str, Axis] = {}
         levels: Points = {}
         for name in self.columns:
-            if name in census.factors:
-                coded = self._ordered(name, census.factors[name])
+            if name in summary.factors:
+                coded = self._ordered(name, summary.factors[name])
                 self.axes[name], levels[name] = _factor_axis(name, coded, wanted.get(name)), coded.codes
             else:
-                self.axes[name] = _covariate_axis(name, census.covariates[name], wanted.get(name), name in named)
+                self.axes[name] = _covariate_axis(name, summary.covariates[name], wanted.get(name), name in named)
         self._codes = {name: axis.codes for name, axis in self.axes.items() if axis.codes is not None}
         self.parents = self._nesting(levels)
         self.nested = [
@@ -206,7 +206,7 @@ class Grid:
     def _observed(self) -> tuple[Points, Floats]:
         """The combinations of the factors that have rows and are in the grid, and the weight of those rows."""
         inside = np.all([each >= 0 for each in self._codes.values()], axis=0)
-        return {name: each[inside] for name, each in self._codes.items()}, self.census.weights[inside]
+        return {name: each[inside] for name, each in self._codes.items()}, self.summary.weights[inside]
 
     def _frequencies(self, points: Points, names: Sequence[str], size: int) -> Floats:
         """Per cell, the total weight of the rows that agree with it on the factors `names`."""

@@ -19,8 +19,8 @@ from linmix.design.labels import as_factor_call, check_labels, is_text, to_list
 from linmix.design.levels import Cells, match
 from linmix.design.matrix import FixedTerm, Layout, Values, Variable
 from linmix.design.plan import Plan, columns_of
-from linmix.design.survey import Evaluated, evaluate
 from linmix.design.table import Table, check_room, read_table
+from linmix.design.variables import EvaluatedVariables, evaluate
 from linmix.exceptions import InputError, some
 from linmix.pickling import PicklesWithoutCache
 
@@ -62,7 +62,7 @@ class RandomTerm:
 
 
 @dataclass(frozen=True, eq=False)
-class Encoded:
+class EncodedVariables:
     """The variables of a model frame, with factors coded by the model's levels: enough to build X and Z."""
 
     size: int
@@ -78,7 +78,7 @@ class NewRows:
     """The arrays of rows to predict. Rows with missing values are left out, and `align` puts NaN in their place."""
 
     recipe: Recipe = field(repr=False)
-    encoded: Encoded = field(repr=False)
+    encoded: EncodedVariables = field(repr=False)
     table: Table = field(repr=False)
 
     @cached_property
@@ -211,7 +211,7 @@ class Recipe(PicklesWithoutCache):
                     f"{name!r} holds {kind} in the new data, but the model was fitted on {known}. Convert it to those."
                 )
 
-    def encode(self, evaluated: Evaluated, *, allow_new_levels: bool = False) -> Encoded:
+    def encode(self, evaluated: EvaluatedVariables, *, allow_new_levels: bool = False) -> EncodedVariables:
         """Recode factors from a model frame's own levels to the model's."""
         values: dict[str, Floats | Ints] = {}
         size, codes = len(evaluated.table), []
@@ -244,7 +244,9 @@ class Recipe(PicklesWithoutCache):
                     self._check_new_labels(self.plan.factors[i], factor.cells + cells)
                 own = positions[own]
             codes.append(own)
-        return Encoded(size, values, tuple(codes), evaluated.response, evaluated.offset, evaluated.table.weights)
+        return EncodedVariables(
+            size, values, tuple(codes), evaluated.response, evaluated.offset, evaluated.table.weights
+        )
 
     def _check_new_labels(self, names: Iterable[str], cells: Cells) -> None:
         """Refuse a new level that is a mark of a missing value, or a fitted level in another case."""
@@ -266,14 +268,14 @@ class Recipe(PicklesWithoutCache):
     def chunks(self, size: int) -> Iterator[slice]:
         return (slice(start, min(start + self.chunk_rows, size)) for start in range(0, size, self.chunk_rows))
 
-    def all_rows(self, encoded: Encoded) -> Rows:
+    def all_rows(self, encoded: EncodedVariables) -> Rows:
         check_room(encoded.size, self._row_width)
         return self.rows(encoded, slice(0, encoded.size))
 
-    def x(self, encoded: Encoded, rows: slice) -> Columns:
+    def x(self, encoded: EncodedVariables, rows: slice) -> Columns:
         return self.layout.columns(encoded.values, rows, rows.stop - rows.start)
 
-    def rows(self, encoded: Encoded, rows: slice) -> Rows:
+    def rows(self, encoded: EncodedVariables, rows: slice) -> Rows:
         size = rows.stop - rows.start
         Z = tuple(
             term.layout.dense(encoded.values, rows, size)
@@ -285,7 +287,7 @@ class Recipe(PicklesWithoutCache):
         return Rows(self.x(encoded, rows), self.y(encoded, rows), weights, tuple(c[rows] for c in encoded.codes), Z)
 
     @staticmethod
-    def y(encoded: Encoded, rows: slice) -> Floats:
+    def y(encoded: EncodedVariables, rows: slice) -> Floats:
         if encoded.response is None:
             return np.zeros(rows.stop - rows.start)
         return encoded.response[rows] if encoded.offset is None else encoded.response[rows] - encoded.offset[rows]

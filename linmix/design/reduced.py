@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from linmix.design.design import Design, Held
+from linmix.design.design import Design, InMemoryData
 from linmix.design.matrix import Layout
 from linmix.design.recipe import RandomTerm, Recipe
 from linmix.formula import Terms
@@ -35,7 +35,7 @@ def reductions(recipe: Recipe, t: int) -> Iterator[tuple[str, RandomTerm | None]
 
 def with_term(design: Design, t: int, term: RandomTerm | None) -> Design:
     """The same rows, with a random term replaced or removed. A grouping factor goes with its last term."""
-    recipe, store = design.recipe, design.store
+    recipe, data = design.recipe, design.data
     terms = [each for each in (*recipe.random[:t], term, *recipe.random[t + 1 :]) if each is not None]
     used = sorted({each.factor for each in terms})
     formula = replace(recipe.plan.formula, factors=tuple(recipe.plan.factors[f] for f in used))
@@ -45,6 +45,6 @@ def with_term(design: Design, t: int, term: RandomTerm | None) -> Design:
         factors=tuple(recipe.factors[f] for f in used),
         random=tuple(replace(each, factor=used.index(each.factor)) for each in terms),
     )
-    if isinstance(store, Held):
-        store = replace(store, encoded=replace(store.encoded, codes=tuple(store.encoded.codes[f] for f in used)))
-    return replace(design, recipe=recipe, store=store)
+    if isinstance(data, InMemoryData):
+        data = replace(data, encoded=replace(data.encoded, codes=tuple(data.encoded.codes[f] for f in used)))
+    return replace(design, recipe=recipe, data=data)

@@ -15,9 +15,9 @@ from linmix.design.columns import as_factor, as_numbers
 from linmix.design.design import Design, from_table
 from linmix.design.frames import Frame, is_partitioned
 from linmix.design.labels import as_factor_call
-from linmix.design.learning import meant_columns
 from linmix.design.level_order import in_order
 from linmix.design.levels import Cells, Coded, cross
+from linmix.design.make_spec import meant_columns
 from linmix.design.plan import make_plan
 from linmix.design.table import Table
 from linmix.exceptions import InputError, some

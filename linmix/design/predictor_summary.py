@@ -18,7 +18,7 @@ from linmix.design.table import Table
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class CovariateSummary:
     """A covariate's range and sum. Dates and durations are summed in days."""
 
     count: int
@@ -33,10 +33,10 @@ class Spread:
         only_ends = bool(((values == values[at[0]]) | (values == values[at[1]])).all())
         return cls(len(values), float(values.sum()), to_series(column[at]).drop_duplicates(), only_ends)
 
-    def __add__(self, other: Spread) -> Spread:
+    def __add__(self, other: CovariateSummary) -> CovariateSummary:
         both = pd.concat([self.ends, other.ends]).drop_duplicates().sort_values()
         only_ends = self.only_ends and other.only_ends and len(both) <= 2
-        return Spread(
+        return CovariateSummary(
             self.count + other.count, self.total + other.total, both.iloc[[0, -1]].drop_duplicates(), only_ends
         )
 
@@ -55,23 +55,23 @@ class Spread:
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
+class PredictorSummary:
     """The observed combinations of the factors with the total weight of their rows, and a summary of each covariate."""
 
     factors: Mapping[str, Coded]  # (combinations,)
     weights: Floats
-    covariates: Mapping[str, Spread]
+    covariates: Mapping[str, CovariateSummary]
 
     @classmethod
-    def of(cls, design: Design, columns: Sequence[str], coerced: set[str]) -> Census:
+    def of(cls, design: Design, columns: Sequence[str], coerced: set[str]) -> PredictorSummary:
         """Summarise some columns of a design. `coerced` are those that the formula makes factors of."""
         return design.fold_tables(partial(_summarise, columns, coerced))
 
-    def __add__(self, other: Census) -> Census:
+    def __add__(self, other: PredictorSummary) -> PredictorSummary:
         factors = {name: concatenate(mine, other.factors[name]) for name, mine in self.factors.items()}
         covariates = {name: mine + other.covariates[name] for name, mine in self.covariates.items()}
         weights = np.r_[self.weights, other.weights]
-        return Census(*_combinations(factors, weights, len(weights)), covariates)
+        return PredictorSummary(*_combinations(factors, weights, len(weights)), covariates)
 
 
 def _combinations(factors: Mapping[str, Coded], weights: Floats | None, size: int) -> tuple[dict[str, Coded], Floats]:
@@ -85,12 +85,12 @@ def _combinations(factors: Mapping[str, Coded], weights: Floats | None, size: in
     return distinct, np.bincount(cells, weights).astype(np.float64)
 
 
-def _summarise(columns: Sequence[str], coerced: set[str], table: Table) -> Census:
+def _summarise(columns: Sequence[str], coerced: set[str], table: Table) -> PredictorSummary:
     factors, covariates = {}, {}
     for name in columns:
         column = table.columns[name]
         if name in coerced or (isinstance(column, Coded) and column.is_factor):
             factors[name] = as_factor(column)
         else:
-            covariates[name] = Spread.of(column)
-    return Census(*_combinations(factors, table.weights, len(table)), covariates)
+            covariates[name] = CovariateSummary.of(column)
+    return PredictorSummary(*_combinations(factors, table.weights, len(table)), covariates)

@@ -18,7 +18,7 @@ from linmix.exceptions import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class LevelSummary:
     """The levels and types of the variables: all that a model specification needs to know of the rows."""
 
     nobs: int
@@ -29,7 +29,7 @@ class Survey:
     labels: Mapping[str, Coded]  # per text column whose labels are to be checked, its levels
     meant: frozenset[str]  # the columns whose labels are taken as they are
 
-    def __add__(self, other: Survey) -> Survey:
+    def __add__(self, other: LevelSummary) -> LevelSummary:
         kinds: dict[str, Cells | tuple[str, ...]] = {}
         for name, kind in self.kinds.items():
             if isinstance(kind, Cells) and isinstance(theirs := other.kinds[name], Cells):
@@ -44,7 +44,7 @@ class Survey:
         groups = {i: cells + other.groups[i] for i, cells in self.groups.items()}
         labels = {**self.labels, **other.labels}
         labels |= {name: concatenate(own, labels[name]) for name, own in self.labels.items() if name in other.labels}
-        return Survey(
+        return LevelSummary(
             self.nobs + other.nobs,
             kinds,
             groups,
@@ -56,7 +56,7 @@ class Survey:
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluated:
+class EvaluatedVariables:
     """The variables on the rows of one model frame, with factors coded by that frame's own levels."""
 
     table: Table
@@ -65,7 +65,7 @@ class Evaluated:
     response: Floats | None
     offset: Floats | None
 
-    def survey(self) -> Survey:
+    def level_summary(self) -> LevelSummary:
         kinds = {
             name: cross([value])[1] if isinstance(value, Coded) else value.labels
             for name, value in self.predictors.items()
@@ -77,7 +77,9 @@ class Evaluated:
         )
         groups = {i: cells for i, (_, cells) in self.groups.items()}
         meant = frozenset(name for name, c in self.table.columns.items() if isinstance(c, Coded) and c.labels_are_meant)
-        return Survey(len(self.table), kinds, groups, times, self.table.measures, self.table.unchecked_labels, meant)
+        return LevelSummary(
+            len(self.table), kinds, groups, times, self.table.measures, self.table.unchecked_labels, meant
+        )
 
 
 def evaluate(
@@ -87,7 +89,7 @@ def evaluate(
     categorical: Mapping[str, bool] | None = None,
     factors: Iterable[int] | None = None,
     response: bool = True,
-) -> Evaluated:
+) -> EvaluatedVariables:
     """Evaluate a formula's variables on a model frame.
 
     `categorical` names the predictors wanted, and says which are factors; by default all, as their values suggest.
@@ -114,7 +116,7 @@ def evaluate(
     }
     offsets = [numbers(offset, table) for offset in plan.offsets]
     y = numbers(plan.response, table) if response and plan.response is not None else None
-    return Evaluated(table, predictors, groups, y, sum(offsets[1:], offsets[0]) if offsets else None)
+    return EvaluatedVariables(table, predictors, groups, y, sum(offsets[1:], offsets[0]) if offsets else None)
 
 
 def _grouping(plan: Plan, name: str, table: Table) -> Coded:

@@ -21,7 +21,7 @@ _FAN_IN = 4  # summaries added in one task
 
 
 @dataclass(frozen=True, eq=False)
-class Partitions:
+class DaskData:
     """The used columns of a Dask frame, and how to read a model frame from each partition."""
 
     source: Any  # the frame, or its pickle
@@ -32,7 +32,7 @@ class Partitions:
         import cloudpickle
 
         pickled = self.source if isinstance(self.source, bytes) else cloudpickle.dumps(self.source)
-        return Partitions, (pickled, self.read)
+        return DaskData, (pickled, self.read)
 
     @cached_property
     def data(self) -> Any:
@@ -41,7 +41,7 @@ class Partitions:
     @classmethod
     def of(
         cls, frame: Frame, names: Sequence[str], weights: Any, groups: Collection[str], meant: Collection[str]
-    ) -> Partitions:
+    ) -> DaskData:
         if weights is not None and not isinstance(weights, str):
             raise InputError("With a Dask frame, weights must be the name of one of its columns.")
         used = dict.fromkeys(names if weights is None else [*names, weights])

@@ -16,8 +16,8 @@ from linmix.design.levels import Cells, Coded
 from linmix.design.matrix import Layout, Variable, lay_out
 from linmix.design.plan import Plan, columns_of
 from linmix.design.recipe import GroupingFactor, RandomTerm, Recipe
-from linmix.design.survey import Survey
 from linmix.design.user_functions import UserFunction
+from linmix.design.variables import LevelSummary
 from linmix.exceptions import InputError, some, suggestion
 from linmix.formula import Bar, Terms
 
@@ -26,12 +26,12 @@ MAX_RANDOM_COLUMNS = 200
 MAX_UNSTRUCTURED = 60  # columns; a Newton step costs their sixth power
 
 
-def make_recipe(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None) -> Recipe:
+def make_recipe(plan: Plan, summary: LevelSummary, contrasts: Mapping[str, Any] | None) -> Recipe:
     """Choose the contrasts of each factor, and lay out the columns of X and of each random term."""
-    check_text(plan, survey)
-    chosen = _assign_contrasts(plan, survey, contrasts)
+    check_text(plan, summary)
+    chosen = _assign_contrasts(plan, summary, contrasts)
     variables = {}
-    for name, kind in survey.kinds.items():
+    for name, kind in summary.kinds.items():
         expression = plan.variables[name]
         if isinstance(kind, Cells):
             variables[name] = _categorical(name, expression, kind.parts[0], chosen.get(name))
@@ -41,14 +41,14 @@ def make_recipe(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None)
         else:
             variables[name] = Variable(name, expression.columns, suffixes=kind)
     factors = tuple(
-        GroupingFactor(":".join(names), columns_of(plan.variables[name] for name in names), survey.groups[i])
+        GroupingFactor(":".join(names), columns_of(plan.variables[name] for name in names), summary.groups[i])
         for i, names in enumerate(plan.factors)
     )
     _check_distinct("grouping factors", [factor.name for factor in factors])
     _check_distinct("terms", [":".join(term) for term in plan.formula.fixed.terms])
     layout = _layout(plan, plan.formula.fixed, variables, is_fixed=True)
     random = tuple(_random(plan, bar, variables) for bar in plan.formula.bars)
-    return Recipe(plan, variables, factors, random, layout, survey.measures, survey.meant)
+    return Recipe(plan, variables, factors, random, layout, summary.measures, summary.meant)
 
 
 def _order_needed_by(plan: Plan, variable: Variable) -> str | None:
@@ -81,27 +81,27 @@ def _column_uses(expressions: Iterable[Expression], call: Call | None = None) ->
             yield expression.columns[0], call
 
 
-def check_text(plan: Plan, survey: Survey) -> None:
+def check_text(plan: Plan, summary: LevelSummary) -> None:
     """Refuse text columns that were probably misread."""
-    for name, coded in survey.labels.items():
+    for name, coded in summary.labels.items():
         labels = to_list(coded.levels)
         if name in plan.predictors and coded.declared is None:
             check_not_measurement(name, labels, coded.missing_marks)
         check_labels(name, labels)
 
 
-def _assign_contrasts(plan: Plan, survey: Survey, contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
+def _assign_contrasts(plan: Plan, summary: LevelSummary, contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
     """Contrasts by variable. A key is a variable, or the column that a call such as `factor(k)` wraps."""
     if contrasts is None:
         return {}
     if not isinstance(contrasts, Mapping):
         raise InputError("contrasts must be a dict from factor to coding, such as {'group': 'sum'}.")
-    factors = [name for name, kind in survey.kinds.items() if isinstance(kind, Cells)]
+    factors = [name for name, kind in summary.kinds.items() if isinstance(kind, Cells)]
     chosen = {}
     for key, contrast in contrasts.items():
         names = [key] if key in factors else [name for name in factors if plan.variables[name].columns == (key,)]
         if not names:
-            hint = f" It is numeric: write factor({key})." if key in survey.kinds else suggestion(str(key), factors)
+            hint = f" It is numeric: write factor({key})." if key in summary.kinds else suggestion(str(key), factors)
             raise InputError(f"contrasts names {key!r}, which is not a factor among the predictors.{hint}")
         chosen.update(dict.fromkeys(names, contrast))
     return chosen
@@ -156,9 +156,9 @@ def _random(plan: Plan, bar: Bar, variables: Mapping[str, Variable]) -> RandomTe
     return RandomTerm(bar.text, bar.factor, bar.structure, bar.hom, bar.left.variables, layout)
 
 
-def write_notes(recipe: Recipe, survey: Survey) -> Iterator[str]:
+def design_notes(recipe: Recipe, summary: LevelSummary) -> Iterator[str]:
     """What the reader of a summary should know about the data and its coding."""
-    for name in sorted(survey.times):
+    for name in sorted(summary.times):
         yield f"{name} is a time, so it is counted in days; dates count from 1970-01-01."
     for name, variable in recipe.variables.items():
         if variable.levels is not None and (needed_by := _order_needed_by(recipe.plan, variable)):
