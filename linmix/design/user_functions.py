@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
-from linmix.design.columns import Basis, Column, read_column, to_series
+from linmix.design.columns import Basis, Column, all_finite, read_column, to_series
 from linmix.design.levels import Coded
 from linmix.exceptions import InputError
 
@@ -76,15 +76,18 @@ def check_row_order(result: Any) -> None:
 
 def same_values(first: Column | Basis, second: Column | Basis) -> bool:
     """Whether two columns are equal, up to rounding."""
-    a, b = (each.values if isinstance(each, Basis) else to_series(each).to_numpy() for each in (first, second))
-    if a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f":
-        return np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
-    return np.array_equal(a, b)
+    a, b = (to_series(each).to_numpy() if isinstance(each, Coded) else each for each in (first, second))
+    a, b = (each.values if isinstance(each, Basis) else each for each in (a, b))
+    if np.array_equal(a, b):
+        return True
+    is_float = a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f"
+    return is_float and np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
 
 
 def _sort_key(column: Column | Basis) -> Floats:
     values = column.codes if isinstance(column, Coded) else column.values[0] if isinstance(column, Basis) else column
-    return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+    key = np.asarray(values, dtype=np.float64)
+    return key if all_finite(key) else np.nan_to_num(key, posinf=0, neginf=0)
 
 
 def extreme_rows(columns: Sequence[Column | Basis]) -> Ints:
