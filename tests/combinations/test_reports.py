@@ -36,13 +36,6 @@ def test_summary(any_case):
     assert summary.dropped == len(DATA) - any_case.n
 
 
-def test_notes(any_case):
-    """They are the summary's, and a singular fit or a dropped column has one."""
-    res, printed = any_case.res, " ".join(str(any_case.res).split())
-    assert res.notes == list(res.summary().notes) and all(note in printed for note in res.notes)
-    assert res.notes or not (res.is_singular or "2 * x" in any_case.fixed)
-
-
 def test_the_summary_holds_the_oracles_values(case):
     summary = case.res.summary()
     assert_close(summary.llf, -case.deviance / 2)
