@@ -17,6 +17,6 @@ class Results(Checks, Display, Intervals, Plots, Predictions, Resampling, Residu
     """A fitted model, as `linmix.fit` returns it. It is immutable, and computes each table when it is asked for."""
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> list[str]:
         """The sentences under the summary. Those that put the numbers in doubt were also issued as a `FitWarning`."""
-        return tuple(self.summary().notes)
+        return list(self.summary().notes)

@@ -77,6 +77,14 @@ def test_formula(any_case):
     assert any_case.res.formula == any_case.formula
 
 
+def test_notes(any_case):
+    """They are the summary's, and a singular fit or a dropped column has one."""
+    res, printed = any_case.res, "".join(str(any_case.res).split())
+    assert res.notes == list(res.summary().notes)
+    assert all("".join(note.split()) in printed for note in res.notes)
+    assert res.notes or not (res.is_singular or "2 * x" in any_case.fixed)
+
+
 def test_converged(case):
     """The deviance is level in each variance parameter, or rises from a variance of zero."""
     model = case.model
