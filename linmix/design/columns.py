@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import pairwise, starmap
+from itertools import islice, pairwise, starmap
 from numbers import Real
 from operator import le
 from typing import Any
@@ -118,8 +118,10 @@ def _code(series: pd.Series) -> Coded:
         positions[order] = np.arange(len(order))
     else:
         positions, levels = _merge(distinct, labels, sort=True)
+        padded = (text for text in given if isinstance(text, str) and text != text.strip())
+        marks |= frozenset(islice(padded, 1))
     is_factor = levels.dtype.kind not in "iufMm"
-    return Coded(np.append(positions, -1).take(codes), levels, is_factor=is_factor, missing_marks=marks)
+    return Coded(np.append(positions, -1).take(codes), levels, is_factor=is_factor, misread_signs=marks)
 
 
 def _code_categorical(codes: NDArray[Any], dtype: pd.CategoricalDtype) -> Coded:

@@ -27,7 +27,8 @@ class Coded:
     has_lost_levels: bool = False  # some had no rows left, and `declared` does not say which
     order_is_incidental: bool = False  # the declared categories are merely alphabetical, or as Dask found them
     labels_are_meant: bool = False  # by factor(), so that doubtful labels are not refused
-    missing_marks: frozenset[str] = frozenset()  # text such as "" or "NA" that the column held, in dropped rows too
+    # Signs that numbers were read as text, from dropped rows too: marks such as "" or "NA", or a padded value.
+    misread_signs: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -195,5 +196,5 @@ def concatenate(top: Coded, bottom: Coded) -> Coded:
         levels=levels,
         declared=declared,
         order_is_incidental=incidental,
-        missing_marks=top.missing_marks | bottom.missing_marks,
+        misread_signs=top.misread_signs | bottom.misread_signs,
     )

@@ -86,7 +86,7 @@ def check_text(plan: Plan, summary: LevelSummary) -> None:
     for name, coded in summary.labels.items():
         labels = to_list(coded.levels)
         if name in plan.predictors and coded.declared is None:
-            check_not_measurement(name, labels, coded.missing_marks)
+            check_not_measurement(name, labels, coded.misread_signs)
         check_labels(name, labels)
 
 

@@ -113,7 +113,7 @@ def test_a_doubtful_label_is_not_taken_for_a_new_level(label):
 
 
 @pytest.mark.parametrize("frame", ["pandas", "polars", "dictionary", "dask"])
-@pytest.mark.parametrize("mark", [".", "?", "-", " ", "NA", "None", "null", "#DIV/0!"])
+@pytest.mark.parametrize("mark", [".", "?", "-", " ", "NA", "None", "null", "#DIV/0!", " 5"])
 @pytest.mark.parametrize("row_is_used", [True, False])
 def test_numbers_with_a_mark_of_a_missing_value_are_refused(frame, mark, row_is_used):
     data = changed("Days", {5: mark}).assign(Reaction=SLEEP.Reaction.where(row_is_used | (SLEEP.index != 5)))
