@@ -16,7 +16,7 @@ def load(name):
     """A fresh copy of a data set from `linmix.datasets` or tests/data. Import it, or ask for the fixture."""
     if name in datasets.NAMES:
         return datasets.load(name)
-    return pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv", float_precision="round_trip")
+    return pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv")
 
 
 @pytest.fixture(scope="session", name="load")
