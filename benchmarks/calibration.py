@@ -20,13 +20,26 @@ from benchmarks.rscript import run_r
 from linmix.inference.distributions import f_pvalues, t_pvalues, t_quantiles
 from linmix.inference.estimates import blups
 from linmix.inference.estimates.corrected import corrected_errors
-from linmix.inference.fixed.kenward_roger import KenwardRoger
-from linmix.inference.fixed.satterthwaite import Satterthwaite
+from linmix.inference.fixed.default import model_tester
 from linmix.inference.simulation.batch import Fits, fit_batch
 
 GROUPS = (5, 8, 15, 30)
 RATIOS = (0.1, 0.3, 1, 3)
+EFFECTS = (1, 2, 5)  # of `treated`, over σ
+DESIGNS = {  # the groups' sizes, the arms, the levels of a crossed factor, and whether the fits are by REML
+    "4 groups of 10": ([10] * 4, 2, 0, True),
+    "5 groups of 30": ([30] * 5, 2, 0, True),
+    "6 groups of 4": ([4] * 6, 2, 0, True),
+    "7 groups of 2 to 40": ([2, 40, 3, 25, 4, 6, 9], 2, 0, True),
+    "12 groups of 5": ([5] * 12, 2, 0, True),
+    "24 groups of 6": ([6] * 24, 2, 0, True),
+    "6 groups of 10 in 3 arms": ([10] * 6, 3, 0, True),
+    "9 groups of 4 to 12 in 3 arms": (range(4, 13), 3, 0, True),
+    "6 groups of 12, crossed with 6 raters": ([12] * 6, 2, 6, True),
+    "6 groups of 10, by ML": ([10] * 6, 2, 0, False),
+}
 ALPHA = 0.05
+METHODS = {"default": None, "S": "satterthwaite", "KR": "kenward-roger"}
 PBKRTEST = """
 data <- read.csv(commandArgs(TRUE)[1])
 control <- lme4::lmerControl("bobyqa", calc.derivs = FALSE, check.conv.singular = "ignore")
@@ -60,6 +73,7 @@ class Cell:
 
 CELLS = [Cell(*values) for values in product((False, True), GROUPS, RATIOS)]
 HARDEST = [Cell(True, groups, RATIOS[-1]) for groups in GROUPS[:2]]
+SMALL_VARIANCES = [Cell(True, groups, ratio) for groups in GROUPS[:2] for ratio in RATIOS[1:3]]
 
 
 def read_all(formula: str, data: pd.DataFrame, responses: np.ndarray, read) -> list[np.ndarray]:
@@ -69,26 +83,52 @@ def read_all(formula: str, data: pd.DataFrame, responses: np.ndarray, read) -> l
 
 
 def p_values(fits: Fits) -> list[np.ndarray]:
-    """Whether each fit is singular; and p by z, Satterthwaite and Kenward-Roger, for `treated`, `x`, and both."""
-    rows, state = fits.like.basis.fixed[1:3], fits.state
-    both = np.linalg.qr(rows.T)[0].T
-    batch = Satterthwaite(fits.criterion, fits.phi, fits.members, state)
-    t = fits.beta[:, 1:3] / np.sqrt(batch.variances(rows))
-    F, df = batch.f_test(both, state.gamma @ both.T)
-    naive = np.c_[t_pvalues(t, np.inf), f_pvalues(F, 2, np.inf)]
-    satterthwaite = np.c_[t_pvalues(t, batch.df(rows)), f_pvalues(F, 2, df)]
-    adjusted = np.empty(naive.shape)
-    for i, beta in enumerate(fits.beta):
-        tester = KenwardRoger(fits.member(i))
-        adjusted[i] = *t_pvalues(beta[1:3] / tester.se(rows), tester.df(rows)), tester.f_test(both).p
-    return [fits.is_singular, np.stack([naive, satterthwaite, adjusted], axis=2).reshape(len(t), -1)]
+    """Whether each fit is singular; and p (fits, tests, methods) for `treated`, `x` and both, by `METHODS` and z."""
+    rows, p = fits.like.basis.fixed[1:3], []
+    for ddf in METHODS.values():
+        tester = model_tester(fits, ddf)
+        t, F = tester.coefficients()[:, 1:3], tester.f_test(rows)
+        p.append(np.c_[t[..., -1], F[:, -1]])
+        if ddf == "satterthwaite":
+            z = np.c_[t_pvalues(t[..., -2], np.inf), f_pvalues(F[:, -2], 2, np.inf)]
+    return [fits.is_singular, np.stack([*p, z], axis=2)]
 
 
 def rejections(cell: Cell, seed: int, count: int, fixed: str = "treated + x") -> list[float]:
     data, responses, _ = cell.draw(seed, count)
     singular, p = read_all(f"y ~ {fixed} + ({'x' if cell.slopes else 1} | g)", data, responses, p_values)
     assert np.isfinite(p).all()
-    return [singular.mean(), *(p < ALPHA).mean(0)]
+    return [singular.mean(), *(p < ALPHA).mean(0).ravel()]
+
+
+def detections(cell: Cell, seed: int, count: int) -> list[float]:
+    """The power of the test of `treated`, by each of `METHODS`, at each of `EFFECTS`."""
+    data, responses, _ = cell.draw(seed, count)
+    row = []
+    for effect in EFFECTS:
+        shifted = responses + effect * data.treated.to_numpy()
+        singular, p = read_all("y ~ treated + x + (x | g)", data, shifted, p_values)
+        row += list((p[:, 0, :-1] < ALPHA).mean(0))
+    return [singular.mean(), *row]
+
+
+def other_designs(seed: int, count: int) -> str:
+    """The F test of a between-group factor beside a random slope, at the τ/σ at which each method rejects most."""
+    rows = []
+    for name, (sizes, arms, raters, reml) in DESIGNS.items():
+        rng, g = np.random.default_rng(seed), np.repeat(np.arange(len(sizes)), sizes)
+        x, rater = rng.standard_normal(len(g)), rng.permutation(len(g)) % (raters or 1)
+        data, rates = pd.DataFrame({"arm": g % arms, "x": x, "g": g, "rater": rater}), []
+        for ratio in RATIOS:
+            a, b, c = ratio * rng.standard_normal((3, count, max(len(sizes), raters)))
+            Y = a[:, g] + b[:, g] * x + c[:, rater] * bool(raters) + rng.standard_normal((count, len(g)))
+            formula = "~ factor(arm) + x + (x | g)" + " + (1 | rater)" * bool(raters)
+            many = linmix.fit_many(formula, data, Y.T, reml=reml, progress=False)
+            tables = (many.anova(ddf=ddf) for ddf in (None, "satterthwaite"))
+            rates.append([(table.p[table.term == "factor(arm)"] < ALPHA).mean() for table in tables])
+        rows.append([name, *(f"{100 * share:.1f}" for share in np.max(rates, axis=0))])
+        print(*rows[-1], sep="\t", flush=True)
+    return f"{pages.table(['design', 'default', 'S'], rows)}\n\n{method('designs', seed, count)}"
 
 
 def beside_pbkrtest(cell: Cell, seed: int, count: int) -> list[float]:
@@ -98,7 +138,7 @@ def beside_pbkrtest(cell: Cell, seed: int, count: int) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         data.join(pd.DataFrame(responses.T).add_prefix("y")).to_csv(path := Path(folder, "studies.csv"))
         printed = run_r(PBKRTEST, str(path))
-    ours, theirs = p[:, [2, 8]] < ALPHA, np.array(printed.split(), dtype=float).reshape(count, 2) < ALPHA
+    ours, theirs = p[:, [0, 2], 2] < ALPHA, np.array(printed.split(), dtype=float).reshape(count, 2) < ALPHA
     return [singular.mean(), *np.stack([ours, theirs, ours != theirs], axis=2).mean(0).ravel()]
 
 
@@ -131,10 +171,13 @@ def table(study: str, measure, cells: list[Cell], header: list[str], seed: int, 
     for cell in cells:
         rows.append([*cell.labels, *(f"{100 * share:.1f}" for share in measure(cell, seed, count))])
         print(*rows[-1], sep="\t", flush=True)
+    return f"{pages.table(['model', 'groups', 'τ/σ', 'singular', *header], rows)}\n\n{method(study, seed, count)}"
+
+
+def method(study: str, seed: int, count: int) -> str:
     command = f"uv run python -m benchmarks.calibration --studies {study} --count {count}"
     error = 100 * (ALPHA * (1 - ALPHA) / count) ** 0.5
     return (
-        f"{pages.table(['model', 'groups', 'τ/σ', 'singular', *header], rows)}\n\n"
         f"Per cent of {count:,} simulated studies a row, by `{command}` with seed {seed}. "
         f"The Monte Carlo standard error of a rate near 5% or 95% is at most {error:.2f}."
     )
@@ -142,20 +185,24 @@ def table(study: str, measure, cells: list[Cell], header: list[str], seed: int, 
 
 def main() -> None:
     parser = pages.options(__doc__, simulated=False)
-    tests = list(product(("treated", "x", "both"), ("z", "S", "KR")))
+    tests = list(product(("treated", "x", "both"), (*METHODS, "z")))
     studies = {
         "tests": (rejections, CELLS, tests),
         "interaction": (partial(rejections, fixed="treated * x"), HARDEST, tests),
+        "power": (detections, SMALL_VARIANCES, product((f"{size}σ" for size in EFFECTS), METHODS)),
         "blups": (coverages, CELLS, product(("deviation", "total"), ("conditional", "prediction", "corrected"))),
         "pbkrtest": (beside_pbkrtest, HARDEST[:1], product(("treated", "both"), ("linmix", "pbkrtest", "differ"))),
     }
-    parser.add_argument("--studies", nargs="+", choices=studies, default=list(studies)[:-1])
+    parser.add_argument("--studies", nargs="+", choices=["designs", *studies], default=["designs", *studies][:-1])
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=4000, help="simulated studies in each cell")
     args = parser.parse_args()
     for name in args.studies:
-        measure, cells, columns = studies[name]
-        text = table(name, measure, cells, [": ".join(column) for column in columns], args.seed, args.count)
+        if name == "designs":
+            text = other_designs(args.seed, args.count)
+        else:
+            measure, cells, columns = studies[name]
+            text = table(name, measure, cells, [": ".join(column) for column in columns], args.seed, args.count)
         if args.write:
             pages.write_between(name, text, pages.DOCS / "calibration.md")
 

@@ -11,6 +11,7 @@ from linmix.design import RandomTerm
 from linmix.engine.identify import RESIDUAL
 from linmix.exceptions import some
 from linmix.inference.fitted import Fitted
+from linmix.inference.fixed.few_groups import corrected_rows
 
 
 def doubts(fit: Fitted) -> Iterator[str]:
@@ -47,10 +48,20 @@ def notes(fit: Fitted) -> Iterator[str]:
         if fit.ranks[t] < len(term.names):
             yield _singular(term, fit.covs[t], fit.ranks[t])
     yield from _error_notes(fit)
-    if fit.p and fit.singular_terms:  # Satterthwaite's df see no uncertainty in a variance on the boundary
-        better = f" Those of coef_table(ddf='kenward-roger'){'' if fit.reml else ', on a REML fit,'} do not."
-        advice = better if fit.problem.residual is None else ""
-        yield f"The df take a variance of zero, or a correlation of ±1, as known, which raises them.{advice}"
+    yield from _test_notes(fit)
+
+
+def _test_notes(fit: Fitted) -> Iterator[str]:
+    corrected = corrected_rows(fit, fit.basis.fixed[fit.basis.kept])
+    if corrected.any():
+        names = [name for name, flag in zip(fit.names, corrected, strict=True) if flag]
+        yield (
+            f"The groups are too few for Satterthwaite's test of {some(names)}, so the table has Kenward-Roger's "
+            f"standard error{'' if fit.reml else ', from the REML variances,'} and lowered df there. "
+            "bse holds the uncorrected standard errors."
+        )
+    if fit.singular_terms and not corrected.all():
+        yield "Satterthwaite's df take a variance of zero, or a correlation of ±1, as known, which raises them."
 
 
 def _constant_slopes(fit: Fitted, t: int) -> list[str]:

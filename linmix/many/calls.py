@@ -119,7 +119,7 @@ def power(
     alpha : float
         The level of the tests.
     type : {1, 2, 3}, optional
-        As in `anova`, whose F tests with Satterthwaite's df these are.
+        As in `anova`, whose default F tests these are.
     reml, progress
         As in `fit`.
     executor : concurrent.futures.Executor or distributed.Client, optional

@@ -16,13 +16,14 @@ from linmix.design.responses import Responses
 from linmix.exceptions import InputError
 from linmix.inference.estimates.components import component_keys
 from linmix.inference.fitted import Fitted
-from linmix.inference.fixed.anova import COLUMNS as ANOVA
-from linmix.inference.simulation import batch_tests
+from linmix.inference.fixed import anova
+from linmix.inference.fixed.default import check_ddf, model_tester
+from linmix.inference.fixed.hypotheses import TermSpaces
+from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
 from linmix.inference.simulation.batch import Fits, Reader, on_rows
 from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
 from linmix.results import Results
 
-COEFFICIENTS = ("estimate", "se", "df", "t", "p")
 STATUS = ("nobs", "llf", "aic", "bic", "sigma", "is_singular")
 
 
@@ -56,21 +57,23 @@ class ManyResults:
         design = named(problem.design.with_response(y[observed]), str(name))
         return Results(Fitted.of(replace(problem, design=design), self._like.reml, self._progress))
 
-    def coef_table(self, *, executor: Any = None, **options: Any) -> pd.DataFrame:
+    def coef_table(self, *, executor: Any = None, ddf: str | None = None, **robust: Any) -> pd.DataFrame:
         """`response`, `term`, the columns of a fit's `coef_table`, `q` and `note`.
 
-        `q` is Benjamini and Hochberg's adjustment of `p` among the responses, for each term apart. Other `options` than
-        the defaults of a fit's `coef_table` take new fits, by the `executor`, and a table from each in turn.
+        `q` is Benjamini and Hochberg's adjustment of `p` among the responses, for each term apart. `ddf`, `robust` and
+        `cluster` are as in a fit's `coef_table`. Any but their defaults take new fits, by the `executor`.
         """
-        if options in ({}, {"ddf": "satterthwaite"}):
-            return _with_q(self._table(self._parts, _estimates(self._like)[0], 0, COEFFICIENTS))
-        return self._again(partial(_each, "coef_table", options, COEFFICIENTS), COEFFICIENTS, executor)
+        check_ddf(ddf)
+        if robust:
+            return self._again(partial(_each_coef_table, {"ddf": ddf, **robust}), T_COLUMNS, executor)
+        if ddf is not None:
+            return self._again(partial(_coef_table, ddf), T_COLUMNS, executor)
+        return _with_q(self._table(self._parts, _estimates(self._like)[0], 0, T_COLUMNS))
 
-    def anova(self, type: int | None = None, *, executor: Any = None, **options: Any) -> pd.DataFrame:
+    def anova(self, type: int | None = None, *, executor: Any = None, ddf: str | None = None) -> pd.DataFrame:
         """`response`, `term`, the columns of a fit's `anova`, `q` and `note`. It takes new fits, by the `executor`."""
-        if options in ({}, {"ddf": "satterthwaite"}):
-            return self._again(partial(_anova, type), ANOVA, executor)
-        return self._again(partial(_each, "anova", {"type": type, **options}, ANOVA), ANOVA, executor)
+        check_ddf(ddf)
+        return self._again(partial(_anova, type, ddf), F_COLUMNS, executor)
 
     @property
     def varcorr(self) -> pd.DataFrame:
@@ -152,24 +155,25 @@ def _estimates(like: Fitted) -> tuple[list[Labels], Reader]:
         value = fits.deviance
         columns = like.design.nobs, -value / 2, like.aic(value), like.bic(value), fits.scale**0.5, fits.is_singular
         status = np.stack(np.broadcast_arrays(*columns), 1)[:, None]
-        return [batch_tests.coefficients(fits), np.stack(fits.varcorr, 2), status]
+        return [model_tester(fits).coefficients(), np.stack(fits.varcorr, 2), status]
 
     return [{"term": like.names}, component_keys(like.recipe), {}], read
 
 
-def _anova(type: int | None, like: Fitted) -> tuple[list[Labels], Reader]:
-    hypotheses = batch_tests.term_hypotheses(like, type)
-    return [{"term": list(hypotheses)}], lambda fits: [batch_tests.terms(fits, hypotheses)]
+def _coef_table(ddf: str, like: Fitted) -> tuple[list[Labels], Reader]:
+    return [{"term": like.names}], lambda fits: [model_tester(fits, ddf).coefficients()]
 
 
-def _each(method: str, options: dict[str, Any], columns: Sequence[str], like: Fitted) -> tuple[list[Labels], Reader]:
-    """A table that only a full result has."""
+def _anova(type: int | None, ddf: str | None, like: Fitted) -> tuple[list[Labels], Reader]:
+    terms = anova.hypotheses(like, TermSpaces(like), type)[0]
+    return [{"term": list(terms)}], lambda fits: [model_tester(fits, ddf).f_tests(list(terms.values()))]
 
-    def table(fit: Fitted) -> pd.DataFrame:
-        found = getattr(Results(fit), method)(**options)[list(columns)]
-        return found.iloc[:-1] if method == "anova" and fit.problem.least_squares else found
+
+def _each_coef_table(options: dict[str, Any], like: Fitted) -> tuple[list[Labels], Reader]:
+    """Robust tests read the rows, and so are made for one fit at a time."""
 
     def read(fits: Fits) -> list[Floats]:
-        return [np.stack([table(fits.member(i)).to_numpy(np.float64) for i in range(len(fits.phi))])]
+        tables = (Results(fits.member(i)).coef_table(**options)[T_COLUMNS] for i in range(len(fits.phi)))
+        return [np.stack([table.to_numpy() for table in tables])]
 
-    return [{"term": table(like).index.tolist()}], read
+    return [{"term": Results(like).coef_table(**options).index.tolist()}], read

@@ -76,7 +76,7 @@ class Summary(Report):
         A row per fixed effect, with columns ``estimate``, ``se``, ``df``, ``t`` and ``p``. ``df`` and ``p`` may be
         absent, and least squares never prints ``df``. NaN prints as NA.
     df_method
-        Whose df those are, for the table's caption: ``"Satterthwaite"`` or ``"Kenward-Roger"``.
+        What the tests use, for the table's caption, such as ``"Satterthwaite's df"``.
     varcorr
         The result's frame of that name, or None for least squares. A row with no ``term2`` is a variance, and one
         with no ``term1`` either is the residual's. Covariances that have no row are left blank.
@@ -158,7 +158,7 @@ def _as_lmer(summary: Summary) -> Iterator[Section]:
     yield from variation
     yield Section(last.title, [*last.parts, *([] if terms else _sigma(summary)), _counts(summary)])
 
-    caption = f" (t-tests use {summary.df_method}'s df)" if summary.df_method else ""
+    caption = f" (t-tests use {summary.df_method})" if summary.df_method else ""
     yield Section(f"Fixed effects{caption}", _coefficients(summary.coefficients, with_df=True))
     for group, blups in summary.blups.items():
         yield _blups(group, blups)

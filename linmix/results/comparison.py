@@ -82,8 +82,7 @@ def compare(
     for fit in fits:
         need_rows(fit._fit.design, "compare")
     simulation = comparing.Simulation(n, seed, executor, progress) if method == "bootstrap" else None
-    default_tester = (lambda fit: Results(fit)._tester()) if method is None else None
-    return comparing.compare([fit._fit for fit in fits], labels, default_tester, simulation, progress)
+    return comparing.compare([fit._fit for fit in fits], labels, method is None, simulation, progress)
 
 
 def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | None = None) -> SideBySide:

@@ -42,7 +42,7 @@ class Display(Tests):
             sigma=self.sigma if fit.problem.residual is None or fit.problem.sigma is not None else None,
             sigma_known=fit.problem.sigma is not None,
             coefficients=self.coef_table(),
-            df_method="Satterthwaite" if fit.criterion.count else None,
+            df_method=self._tester().method.describe(fit.basis.fixed[fit.basis.kept]),
             varcorr=None if plain else self.varcorr,
             varcorr_terms=[row.term for row in components.components(fit.recipe)],
             ngroups=self.ngroups,

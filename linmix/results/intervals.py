@@ -22,7 +22,7 @@ class Intervals(Resampling):
         alpha: float = 0.05,
         method: str = "wald",
         *,
-        ddf: str = "satterthwaite",
+        ddf: str | None = None,
         robust: str | None = None,
         cluster: Any = None,
         n: int = 1000,
@@ -69,7 +69,7 @@ class Intervals(Resampling):
             tests = self.coef_table(ddf, robust, cluster)
             half = t_quantiles(tests["df"].to_numpy(), alpha) * tests["se"].to_numpy()
             bounds = tests[["estimate"]].to_numpy() + np.outer(half, [-1, 1])
-        elif not isinstance(ddf, str) or ddf != "satterthwaite" or robust is not None or cluster is not None:
+        elif ddf is not None or robust is not None or cluster is not None:
             raise InputError(f"ddf=, robust= and cluster= are for method='wald', and do not combine with {method!r}.")
         elif method == "profile":
             from linmix.inference.likelihood import profile

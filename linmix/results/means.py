@@ -210,7 +210,7 @@ class Means(_Shown):
             yield f"({label})" if " - " in label or " / " in label else label
 
     def _gives_ratios(self) -> bool:
-        inverse = inverse_of(self._tester.fit.recipe) if self._back else None
+        inverse = inverse_of(self._tester.fits.like.recipe) if self._back else None
         return inverse is not None and inverse.gives_ratios
 
     def _differences(self, ends: Sequence[Ints], adjust: str) -> Contrasts:
@@ -229,8 +229,11 @@ class Means(_Shown):
         C.eliminate_zeros()
         families = np.split(np.arange(len(labels)), np.cumsum(sizes)[:-1])
         found, tests = adjusted_tests(self._functions, C, self._tester, families, adjust, self.alpha)
-        columns, notes = found._asdict() | tests, list(self._basis)
-        recipe = self._tester.fit.recipe
+        columns, notes = (
+            found._asdict() | tests,
+            [*self._basis, _method_note(self._functions.combined(C), self._tester, self.alpha)],
+        )
+        recipe = self._tester.fits.like.recipe
         if self._back and (inverse := inverse_of(recipe)):
             columns = inverse(columns) if inverse.gives_ratios else columns
             scale = f"on the scale of {recipe.response}"
@@ -271,20 +274,23 @@ def _grid_notes(grid: Grid) -> Iterator[str]:
             yield f"{name} is nested in {' and '.join(parents)}: only their observed combinations count."
 
 
-def marginal_means(
-    grid: Grid, trend: Trend | None, null: NullSpace, tester: Tester, alpha: float, back: bool, method: str
-) -> Means:
-    """`back` asks for the scale of the response, and `method` names the errors and df for a note."""
+def _method_note(functions: Functions, tester: Tester, alpha: float) -> str:
+    name = tester.method.describe(functions.X[functions.estimable] @ tester.fits.like.basis.fixed)
+    return f"Intervals cover {100 * (1 - alpha):g}%{name and f', with {name}'}."
+
+
+def marginal_means(grid: Grid, trend: Trend | None, null: NullSpace, tester: Tester, alpha: float, back: bool) -> Means:
+    """`back` asks for the scale of the response."""
     recipe = grid.design.recipe
     X, offset = averages(grid, trend)
     functions = Functions(X, offset, null.gaps(X))
     found = functions.estimates(tester)
     half = t_quantiles(found.df, alpha) * found.se
     columns = found._asdict() | {"lower": found.estimate - half, "upper": found.estimate + half}
-    basis = [*_grid_notes(grid), f"Intervals cover {100 * (1 - alpha):g}%{method}."]
-    response, notes = str(recipe.response), basis
+    basis = list(_grid_notes(grid))
+    response, notes = str(recipe.response), [*basis, _method_note(functions, tester, alpha)]
     if back and (inverse := inverse_of(recipe)):
-        notes = [*basis, f"Back-transformed from {response} to {inverse.response}."]
+        notes = [*notes, f"Back-transformed from {response} to {inverse.response}."]
         columns, response = inverse(columns), inverse.response
     if trend is not None:
         response = f"slope of {response} on {trend.name}"

@@ -132,7 +132,7 @@ class Predictions(Tests):
         by: Names,
         at: Mapping[str, Any] | None,
         weights: str,
-        testing: tuple[str, str | None, Any],
+        testing: tuple[str | None, str | None, Any],
         alpha: float,
         *,
         var: Any = None,
@@ -144,10 +144,7 @@ class Predictions(Tests):
             raise InputError(f"at must be a dict from columns to values, such as {{'dose': [1, 2]}}, not {at!r}.")
         grid = Grid(self._fit.design, _listed(names), _listed(by), at or {}, weights == "proportional")
         trend = None if var is None else Trend.of(grid, var)
-        tester, (ddf, robust, _) = self._tester(*testing), testing
-        method = f", with {ddf.title()}'s df" * bool(self._fit.criterion.count)
-        method = method if robust is None else f", from {robust} robust errors"
-        return marginal_means(grid, trend, self._null_space, tester, alpha, back, method)
+        return marginal_means(grid, trend, self._null_space, self._tester(*testing), alpha, back)
 
     def emmeans(
         self,
@@ -155,7 +152,7 @@ class Predictions(Tests):
         by: Names = None,
         at: Mapping[str, Any] | None = None,
         weights: str = "equal",
-        ddf: str = "satterthwaite",
+        ddf: str | None = None,
         robust: str | None = None,
         alpha: float = 0.05,
         *,
@@ -198,7 +195,7 @@ class Predictions(Tests):
         by: Names = None,
         at: Mapping[str, Any] | None = None,
         weights: str = "equal",
-        ddf: str = "satterthwaite",
+        ddf: str | None = None,
         robust: str | None = None,
         alpha: float = 0.05,
         *,

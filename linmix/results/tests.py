@@ -5,20 +5,20 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.exceptions import InputError
 from linmix.inference.arguments import check_alpha, check_choice, need_rows
-from linmix.inference.distributions import t_pvalues, t_quantiles
+from linmix.inference.distributions import t_quantiles
 from linmix.inference.fixed import anova
 from linmix.inference.fixed.clusters import clusters
+from linmix.inference.fixed.default import check_ddf, model_tester
 from linmix.inference.fixed.hypotheses import TermSpaces
-from linmix.inference.fixed.kenward_roger import KenwardRoger
 from linmix.inference.fixed.restrictions import Restrictions, independent, restrictions
 from linmix.inference.fixed.sandwich import CR2, HC3
-from linmix.inference.fixed.testers import Approximate, Exact, FTest, Tester
+from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS, Tester
+from linmix.inference.simulation.batch import Fits
 from linmix.results.estimates import Estimates
 
 
@@ -26,11 +26,11 @@ class Tests(Estimates):
     """Tables of tests. Each method of testing is worked out once for a fit, when it is first used."""
 
     @cached_property
-    def _testers(self) -> dict[tuple[str, str | None, str | None], Tester]:
+    def _testers(self) -> dict[tuple[str | None, str | None, str | None], Tester]:
         return {}
 
-    def _tester(self, ddf: str = "satterthwaite", robust: str | None = None, cluster: Any = None) -> Tester:
-        check_choice("ddf", ddf, ("satterthwaite", "kenward-roger"))
+    def _tester(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> Tester:
+        check_ddf(ddf)
         check_choice("robust", robust, (None, "CR2", "HC3"))
         if not isinstance(cluster, str | None):
             return self._new_tester(ddf, robust, cluster)
@@ -38,33 +38,33 @@ class Tests(Estimates):
             self._testers[ddf, robust, cluster] = self._new_tester(ddf, robust, cluster)
         return self._testers[ddf, robust, cluster]
 
-    def _new_tester(self, ddf: str, robust: str | None, cluster: Any) -> Tester:
+    def _new_tester(self, ddf: str | None, robust: str | None, cluster: Any) -> Tester:
         fit = self._fit
         if cluster is not None and robust != "CR2":
             raise InputError("cluster= is for cluster-robust errors. Pass robust='CR2' with it.")
         if robust is None:
-            if not (fit.criterion.count and fit.p):
-                return Exact(fit)
-            return Approximate(fit) if ddf == "satterthwaite" else KenwardRoger(fit)
-        if ddf != "satterthwaite":
+            return model_tester(Fits.of(fit), ddf)
+        if ddf == "kenward-roger":
             raise InputError(f"robust={robust!r} has its own df, and does not combine with ddf={ddf!r}. Choose one.")
         if fit.problem.cov:
             raise InputError(f"robust={robust!r} is not available with cov=, whose levels are not independent.")
         need_rows(fit.design, f"robust={robust!r}")
         if robust == "CR2":
-            return CR2(fit, clusters(fit.problem, cluster))
+            return Tester(Fits.of(fit), CR2(fit, clusters(fit.problem, cluster)))
         if fit.recipe.random or fit.problem.residual:
             cause = "random terms" if fit.recipe.random else "residual="
             raise InputError(f"robust='HC3' is for independent rows, and this model has {cause}. Use 'CR2'.")
-        return HC3(fit)
+        return Tester(Fits.of(fit), HC3(fit))
 
-    def coef_table(self, ddf: str = "satterthwaite", robust: str | None = None, cluster: Any = None) -> pd.DataFrame:
+    def coef_table(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> pd.DataFrame:
         """A t test of each fixed effect: `estimate`, `se`, `df`, `t` and `p`.
 
         Parameters
         ----------
-        ddf : {"satterthwaite", "kenward-roger"}
-            Kenward-Roger also widens the errors, and needs a REML fit. For least squares both are the exact test.
+        ddf : {None, "satterthwaite", "kenward-roger"}
+            "satterthwaite" is lmerTest's test. "kenward-roger" also widens the standard errors, and needs a REML fit.
+            The default is Satterthwaite's test, except for a row that has too few groups for it to hold its level,
+            which gets Kenward-Roger's standard error and lowered df. For least squares all are the exact test.
         robust : {None, "CR2", "HC3"}
             Errors that hold when the model's variances are wrong: within clusters, or for least squares row by row.
         cluster : str or array, optional
@@ -80,13 +80,12 @@ class Tests(Estimates):
         Intercept   251.405  6.825  17.0  36.838  0.0
         Days         10.467  1.546  17.0   6.771  0.0
         """
-        basis = self._fit.basis
-        columns = _t_tests(self._tester(ddf, robust, cluster), basis.fixed[basis.kept], self._fit.params, 0)
-        return pd.DataFrame(columns, index=self._labels.view())
+        tests = self._tester(ddf, robust, cluster).coefficients()[0]
+        return pd.DataFrame(tests, index=self._labels.view(), columns=T_COLUMNS)
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided, from the t with Satterthwaite's df."""
+        """Two-sided, from the default t tests of `coef_table`."""
         return self._by_coefficient(self.coef_table()["p"].to_numpy(copy=True))
 
     def _restrictions(self, caller: str, hypothesis: Any) -> tuple[Restrictions, Floats, Floats]:
@@ -94,13 +93,13 @@ class Tests(Estimates):
         fit, kept = self._fit, self._fit.basis.kept
         if not fit.p:
             raise InputError(f"{caller} tests fixed effects, and {self.formula!r} has none.")
-        found = restrictions(hypothesis, fit.names, fit.dropped)
-        return found, found.matrix @ fit.basis.fixed[kept], found.matrix @ fit.params
+        stated = restrictions(hypothesis, fit.names, fit.dropped)
+        return stated, stated.matrix @ fit.basis.fixed[kept], stated.matrix @ fit.params
 
     def t_test(
         self,
         hypothesis: Any,
-        ddf: str = "satterthwaite",
+        ddf: str | None = None,
         robust: str | None = None,
         cluster: Any = None,
         alpha: float = 0.05,
@@ -127,13 +126,14 @@ class Tests(Estimates):
         age + age:Sex[T.Male] = 0.5     0.784  0.086  25.0  3.307  0.003  0.607  0.961
         """
         check_alpha(alpha)
-        found, L, estimate = self._restrictions("t_test", hypothesis)
-        columns = _t_tests(self._tester(ddf, robust, cluster), L, estimate, found.null)
+        stated, L, estimate = self._restrictions("t_test", hypothesis)
+        tests = self._tester(ddf, robust, cluster).t_tests(L, estimate, stated.null)[0]
+        columns = dict(zip(T_COLUMNS, tests.T, strict=True))
         half = t_quantiles(columns["df"], alpha) * columns["se"]
-        return pd.DataFrame(columns | {"lower": estimate - half, "upper": estimate + half}, index=found.labels)
+        return pd.DataFrame(columns | {"lower": estimate - half, "upper": estimate + half}, index=stated.labels)
 
     def f_test(
-        self, hypothesis: Any, ddf: str = "satterthwaite", robust: str | None = None, cluster: Any = None
+        self, hypothesis: Any, ddf: str | None = None, robust: str | None = None, cluster: Any = None
     ) -> pd.Series:
         """Test all rows of a linear hypothesis at once: `num_df`, `den_df`, `F` and `p`.
 
@@ -146,16 +146,16 @@ class Tests(Estimates):
         >>> res.f_test("group[ctrl] = group[trt1] = group[trt2]").round(3).to_dict()
         {'num_df': 2.0, 'den_df': 27.0, 'F': 4.846, 'p': 0.016}
         """
-        found, L, estimate = self._restrictions("f_test", hypothesis)
-        keep = independent(found.matrix, found.null)
-        test = self._tester(ddf, robust, cluster).f_test(L[keep], (estimate - found.null)[keep])
-        return pd.Series(test, index=FTest._fields, dtype=float)
+        stated, L, estimate = self._restrictions("f_test", hypothesis)
+        keep = independent(stated.matrix, stated.null)
+        test = self._tester(ddf, robust, cluster).f_test(L[keep], (estimate - stated.null)[None, keep])
+        return pd.Series(test[0, 2:], index=F_COLUMNS[2:])
 
     @cached_property
     def _term_spaces(self) -> TermSpaces:
         return TermSpaces(self._fit)
 
-    def anova(self, type: int | None = None, ddf: str = "satterthwaite") -> pd.DataFrame:
+    def anova(self, type: int | None = None, ddf: str | None = None) -> pd.DataFrame:
         """An F test of each fixed term: `sum_sq`, `mean_sq`, `num_df`, `den_df`, `F` and `p`.
 
         No coding of the factors changes it. A term that adds nothing to the others has `num_df` 0 and no test.
@@ -180,10 +180,3 @@ class Tests(Estimates):
         Residual  10.492    0.389      27     NaN    NaN    NaN
         """
         return anova.anova(self._tester(ddf), *anova.hypotheses(self._fit, self._term_spaces, type))
-
-
-def _t_tests(tester: Tester, L: Floats, estimate: Floats, null: Floats | float) -> dict[str, Floats]:
-    se, df = tester.se(L), tester.df(L)
-    with np.errstate(divide="ignore", invalid="ignore"):  # a robust error is zero where the residuals all are
-        t = (estimate - null) / se
-    return {"estimate": estimate, "se": se, "df": df, "t": t, "p": t_pvalues(t, df)}

@@ -164,9 +164,22 @@ class Case:
         """(random effects, p): which coefficient each random effect is a deviation from."""
         return np.equal.outer(self.model.effects.term.to_numpy(str), np.array(self.names, str)) * 1.0
 
-    def t_tests(self, L, ddf="satterthwaite", offset=0):
+    def default_t_tests(self, L):
+        """Satterthwaite's, but for the rows whose κ exceeds 1.1 at large variances."""
+        table = self.model.t_tests(L)
+        if not (self.random and self.p):
+            return table
+        inflation, df = self.model.inflation_at_large_variances(L, self.rows)
+        model = self.model if self.reml else DenseFit(self.fit(reml=True), self.rows, **self.options | {"reml": True})
+        adjusted = model.t_tests(L, "kenward-roger")
+        own_inflation = (adjusted.se / model.t_tests(L).se) ** 2
+        lowered = [nu - np.minimum(1, (k - 1) * nu / 2) for k, nu in ((inflation, df), (own_inflation, adjusted.df))]
+        table[inflation > 1.1] = adjusted.assign(estimate=table.estimate, df=np.maximum(*lowered))
+        return table
+
+    def t_tests(self, L, ddf=None, offset=0):
         """The oracle's test and 95% interval of each row of L."""
-        table = self.model.t_tests(L, ddf)
+        table = self.default_t_tests(L) if ddf is None else self.model.t_tests(L, ddf)
         estimate, half = table.estimate + offset, stats.t.ppf(0.975, table.df) * table.se
         t = estimate / table.se
         p = 2 * stats.t.sf(abs(t), table.df)

@@ -47,7 +47,7 @@ def test_t_test(case):
 
 def test_f_test(case):
     with refused("f_test", when=not case.p):
-        test, beta = case.res.f_test(np.eye(case.p)), case.model.beta
+        test, beta = case.res.f_test(np.eye(case.p), "satterthwaite"), case.model.beta
         assert_close([test.num_df, test.F], [case.p, beta @ np.linalg.solve(case.model.cov_beta, beta) / case.p])
         assert_close(test.p, stats.f.sf(test.F, case.p, min(test.den_df, 1e9)))
 

@@ -16,7 +16,7 @@ def assert_shows(case, text):
     assert str(case.n) in text or case.least_squares
     assert all(name.partition("[")[0] in text for name in [*case.names, *case.groups])
     numbers = np.array(re.findall(r"\d+\.\d+", text), dtype=float)
-    for value in [*case.res.params, *case.res.bse]:
+    for value in [*case.res.params, *case.res.coef_table().se]:
         assert np.isclose(numbers, abs(value), rtol=5e-3).any(), value
 
 

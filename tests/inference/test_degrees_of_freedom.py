@@ -11,11 +11,10 @@ import linmix
 from linmix.inference import sensitivity
 from linmix.inference.fixed import expansion
 from linmix.inference.fixed.kenward_roger import scaled_f
-from linmix.inference.fixed.satterthwaite import Satterthwaite
 from tests import oracle
-from tests.inference.studies import MODELS, each_model, fitted, study
+from tests.inference.studies import each_model, fitted, study
 
-both_methods = pytest.mark.parametrize("ddf", ["satterthwaite", "kenward-roger"])
+each_method = pytest.mark.parametrize("ddf", [None, "satterthwaite", "kenward-roger"])
 
 
 def linear_changes(res):
@@ -41,7 +40,7 @@ def test_satterthwaite_uses_the_observed_information(name):
     model, changes = linear_changes(res)
     products, moved = (model.P if res.reml else model.W) @ changes, changes @ model.P @ model.y
     information = moved @ model.P @ moved.T - np.einsum("ikl,jlk->ij", products, products) / 2
-    assert res.coef_table().df.to_numpy() == approx(dense_df(model, changes, information), rel=1e-4)
+    assert res.coef_table("satterthwaite").df.to_numpy() == approx(dense_df(model, changes, information), rel=1e-4)
 
 
 @each_model("ML")
@@ -58,7 +57,7 @@ def test_kenward_roger_uses_the_expected_information(name):
 
 
 @each_model("ML")
-@both_methods
+@each_method
 def test_the_cheaper_differences_of_large_models_agree(name, ddf, monkeypatch):
     expected = fitted(name).coef_table(ddf)
     monkeypatch.setattr(sensitivity, "CHEAP", 0)
@@ -80,17 +79,7 @@ def test_kenward_roger_takes_a_curved_structure_by_its_tangent(term, load):
     assert res.coef_table("kenward-roger").df.to_numpy() == approx(expected, rel=1e-5)
 
 
-def test_a_batch_gives_each_fit_its_own_df():
-    data, formula = study(), MODELS["slopes"][0]
-    fits = [linmix.fit(formula, data.assign(y=y)) for y in (data.y, data.flat, data.y + data.x * data.z)]
-    like = fits[0]._fit
-    criterion = like.criterion.with_responses(like.design.rows, np.array([res._fit.design.response for res in fits]))
-    phi = np.vstack([res._fit.optimum.phi for res in fits])
-    batch = Satterthwaite(criterion, phi, np.arange(3), criterion.at(phi))
-    assert batch.df(like.basis.fixed) == approx(np.array([res.coef_table().df for res in fits]), rel=1e-5)
-
-
-@both_methods
+@each_method
 @pytest.mark.parametrize("kind", [None, 1, 2, 3])
 def test_a_balanced_split_plot_has_the_classical_table(ddf, kind, load):
     oats = load("Oats")
@@ -103,7 +92,7 @@ def test_a_balanced_split_plot_has_the_classical_table(ddf, kind, load):
     assert table.p.to_numpy() == approx(stats.f.sf(F, [3, 2, 6], [45, 10, 45]), rel=1e-4)
 
 
-@both_methods
+@each_method
 @pytest.mark.parametrize("groups", [4, 5, 6, 7, 8])
 def test_a_balanced_test_is_exact_down_to_one_df(ddf, groups):
     rng = np.random.default_rng(groups)
@@ -129,11 +118,11 @@ def test_kenward_roger_is_hotellings_test(groups):
 def test_the_scaled_f_is_always_a_distribution(q):
     for A2 in np.geomspace(1e-9, 50, 120):
         for A1 in np.linspace(q * A2, 0 if q > 1 else A2, 12):
-            scale, df = scaled_f(q, A1, A2)
+            scale, df = scaled_f(q, np.array(A1), np.array(A2))
             assert 0 < scale < 1.1 and df > 0
 
 
-@both_methods
+@each_method
 @pytest.mark.parametrize(
     "change",
     [
@@ -150,7 +139,7 @@ def test_units_and_order_change_no_test(ddf, change):
     assert_frame_equal(*(table.iloc[:, 2:] for table in tables), rtol=1e-4)
 
 
-@both_methods
+@each_method
 @pytest.mark.parametrize("sigma", [1e-3, 1e-6])
 def test_a_tiny_residual_variance_keeps_its_df(ddf, sigma):
     data = study()
@@ -159,14 +148,14 @@ def test_a_tiny_residual_variance_keeps_its_df(ddf, sigma):
     assert df.tolist() == approx([7, len(data) - 10, 7], rel=0.01)
 
 
-@both_methods
+@each_method
 def test_a_flat_direction_adds_nothing(ddf):
     data = study(groups=12).assign(odd=lambda d: d.g % 2, even=lambda d: 1 - d.g % 2)
     flat = linmix.fit("y ~ x + odd + (odd | g)", data).coef_table(ddf)
     assert_frame_equal(flat, linmix.fit("y ~ x + odd + (0 + odd + even || g)", data).coef_table(ddf), rtol=1e-3)
 
 
-@both_methods
+@each_method
 def test_a_random_column_of_zeros_adds_nothing(ddf):
     res = linmix.fit("y ~ x + arm + (x + zero | g)", study().assign(zero=0.0))
     assert_frame_equal(res.coef_table(ddf), fitted("slopes").coef_table(ddf), rtol=1e-3)
@@ -180,13 +169,7 @@ def test_a_zero_variance_raises_the_df_and_is_noted():
     assert not fitted("intercepts").summary().notes
 
 
-def test_the_summary_and_pvalues_are_satterthwaites():
-    res = fitted("slopes")
-    assert "Satterthwaite's df" in res.summary().as_text()
-    assert res.pvalues.to_numpy() == approx(2 * stats.t.sf(res.tvalues.abs(), res.coef_table().df))
-
-
-@both_methods
+@each_method
 def test_least_squares_is_exact_and_a_known_sigma_normal(ddf):
     data = study()
     assert (linmix.fit("y ~ arm", data, reml=False).coef_table(ddf).df == len(data) - 3).all()
@@ -196,13 +179,13 @@ def test_least_squares_is_exact_and_a_known_sigma_normal(ddf):
     assert test.p == approx(stats.chi2.sf(2 * test.F, 2))
 
 
-@both_methods
+@each_method
 def test_a_known_sigma_at_a_zero_variance_has_a_p(ddf):
     res = linmix.fit("flat ~ arm + (1 | g)", study(), sigma=1)
     assert res.coef_table(ddf).p.between(0, 1).all() and res.anova(ddf=ddf).p.between(0, 1).all()
 
 
-@both_methods
+@each_method
 def test_no_fixed_effects_give_empty_tables(ddf):
     res = linmix.fit("y ~ 0 + (1 | g)", study())
     assert res.coef_table(ddf).shape == (0, 5) and res.anova(ddf=ddf).shape == (0, 6)

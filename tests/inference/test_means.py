@@ -21,7 +21,7 @@ def test_as_the_dense_model_on_a_full_grid(kind):
     res, model = fitted(kind)
     grid = pd.DataFrame(itertools.product([-1, 2], "ab", range(4), range(24)), columns=["x", "arm", "t", "id"])
     L = model.fixed_matrix(grid).reshape(2, -1, len(model.beta)).mean(1)
-    means = res.emmeans("x", at={"x": [-1, 2]})
+    means = res.emmeans("x", at={"x": [-1, 2]}, ddf="satterthwaite")
     assert_allclose(means.table.estimate, L @ model.beta + DATA.u.mean() * ("offset" in res.formula), atol=1e-7)
     assert_allclose(means.table.se**2, np.diag(L @ model.cov_beta @ L.T), rtol=1e-6)
     for ddf in ("satterthwaite", "kenward-roger")[: 1 + res.reml]:

@@ -55,7 +55,7 @@ def test_any_text_is_read_or_refused(words):
 )
 def test_every_spelling_gives_one_test(hypothesis):
     res, row = fitted("slopes"), np.array([0, 0, 1, -1])
-    test, joint = res.t_test(hypothesis).iloc[0], res.f_test(hypothesis)
+    test, joint = res.t_test(hypothesis, "satterthwaite").iloc[0], res.f_test(hypothesis, "satterthwaite")
     assert [test.estimate, test.se] == approx([row @ res.params, (row @ res.cov_params() @ row) ** 0.5])
     assert test.t == approx((test.estimate - 0.5) / test.se)
     assert joint.tolist() == approx([1, test.df, test.t**2, test.p])

@@ -138,6 +138,19 @@ class DenseFit(Dense):
             df = 2 * (L @ self.cov_beta @ L.T).diagonal() ** 2 / (rates * (cov_theta @ rates)).sum(0)
         return pd.DataFrame({"estimate": L @ self.beta, "se": np.sqrt((L @ cov_beta @ L.T).diagonal()), "df": df})
 
+    def inflation_at_large_variances(self, L, rows):
+        """Kenward and Roger's κ and df of each row of L, with effects of the variance 100σ² on standardised columns."""
+        columns = (np.asarray(term.columns(rows)) for term in self.terms)
+        G = self.random_cov(100 * np.linalg.inv(z.T * self.weights @ z / len(z)) for z in columns)
+        L = np.array(L, dtype=float)
+        model = Dense(self.X, self.y, self.Z, G, np.diag(1 / self.weights))
+        changes = np.array([*self.cov_derivatives[: self._cuts[-1]], *[model.R] * (self._sigma is None)])
+        products, gls = model.P @ changes, model.W @ self.X @ model.cov_beta @ L.T
+        cov_theta, moves = np.linalg.pinv(np.einsum("ikl,jlk->ij", products, products) / 2), changes @ gls
+        variances, rates = (L @ model.cov_beta @ L.T).diagonal(), (gls.T @ moves).diagonal(0, 1, 2)
+        bias = np.einsum("ij,ika,jka->a", cov_theta, moves, model.P @ moves, optimize=True)
+        return 1 + 2 * bias / variances, 2 * variances**2 / (rates * (cov_theta @ rates)).sum(0)
+
     def whitened(self):
         """X, V and the residuals y − Xβ, on rows whose R is the identity."""
         root = fractional_matrix_power(self.R, -0.5).real

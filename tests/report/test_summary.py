@@ -49,7 +49,7 @@ def test_the_bicycle_example():
         coefficients=pd.DataFrame(
             {"estimate": 1.540228, "se": 0.043632, "df": 5.026951, "t": 35.30043, "p": 3.2212e-7}, index=["Intercept"]
         ),
-        df_method="Satterthwaite",
+        df_method="Satterthwaite's df",
         varcorr=varcorr(
             ("kerb", "Intercept", None, 0.0092062, 0.095949), ("Residual", None, None, 0.1372029, 0.370409)
         ),

@@ -12,23 +12,16 @@ from linmix.design import Recipe
 from linmix.inference.arguments import check_choice
 from linmix.inference.fitted import Fitted
 from linmix.inference.fixed.hypotheses import TermSpaces
-from linmix.inference.fixed.testers import Tester
-
-COLUMNS = ["sum_sq", "mean_sq", "num_df", "den_df", "F", "p"]
+from linmix.inference.fixed.testers import F_COLUMNS, Tester
 
 
 def anova(tester: Tester, terms: Mapping[str, Floats], title: str) -> pd.DataFrame:
-    """A mixed model has no partition of squares: its `mean_sq` is the Wald F times σ², as lmerTest's."""
-    fit = tester.fit
-    labels, rows = list(terms), []
-    for L in terms.values():
-        test = tester.f_test(L)
-        mean_sq = tester.unscaled(L, test) * fit.scale
-        rows.append((mean_sq * test.num_df if test.num_df else 0.0, mean_sq, *test))
+    """The table of a single fit, which for least squares ends with the residual."""
+    fit, labels, rows = tester.fits.like, list(terms), tester.f_tests(list(terms.values()))[0]
     if fit.problem.least_squares:
         labels.append("Residual")
-        rows.append((float(fit.state.rss[0]), fit.scale, fit.state.df, np.nan, np.nan, np.nan))
-    table = pd.DataFrame(rows, index=pd.Index(labels), columns=pd.Index(COLUMNS, name=title), dtype=float)
+        rows = np.vstack([rows, [fit.state.rss[0], fit.scale, fit.state.df, np.nan, np.nan, np.nan]])
+    table = pd.DataFrame(rows, index=pd.Index(labels), columns=pd.Index(F_COLUMNS, name=title))
     return table.astype({"num_df": int})
 
 

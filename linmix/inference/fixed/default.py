@@ -1,12 +1,36 @@
-"""The default tests of the fixed effects."""
+"""Which method tests the fixed effects under the model."""
 
 from __future__ import annotations
 
-from linmix.arrays import Floats
-from linmix.inference.fitted import Fitted
-from linmix.inference.fixed.testers import Approximate, Exact, FTest
+import numpy as np
+
+from linmix.exceptions import InputError
+from linmix.inference.arguments import check_choice
+from linmix.inference.fixed.exact import Exact
+from linmix.inference.fixed.few_groups import FewGroups
+from linmix.inference.fixed.kenward_roger import KenwardRoger
+from linmix.inference.fixed.satterthwaite import Satterthwaite
+from linmix.inference.fixed.testers import Tester
+from linmix.inference.fixed.wald import Wald, model_root
+from linmix.inference.simulation.batch import Fits
 
 
-def default_f_test(fit: Fitted, L: Floats) -> FTest:
-    """The default F test of Lγ = 0, for independent rows L (c, p). A row l over X's columns is `l @ basis.fixed`."""
-    return (Approximate(fit) if fit.criterion.count and fit.p else Exact(fit)).f_test(L)
+def check_ddf(ddf: str | None) -> None:
+    check_choice("ddf", ddf, (None, "satterthwaite", "kenward-roger"))
+
+
+def model_tester(fits: Fits, ddf: str | None = None) -> Tester:
+    """The tests that the user's `ddf` names."""
+    check_ddf(ddf)
+    like = fits.like
+    if not (like.criterion.count and like.p):
+        df = float(fits.state.df) if like.problem.sigma is None else np.inf
+        return Tester(fits, Exact(Wald(model_root(fits.state)), df))
+    if ddf != "kenward-roger":
+        return Tester(fits, FewGroups(fits) if ddf is None else Satterthwaite(fits))
+    if not like.reml:
+        raise InputError(
+            "Kenward-Roger's method needs a REML fit, and this one is by maximum likelihood. "
+            "Fit with reml=True, or leave out ddf=."
+        )
+    return Tester(fits, KenwardRoger(fits))

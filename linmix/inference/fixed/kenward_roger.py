@@ -5,55 +5,74 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.exceptions import InputError
-from linmix.inference.fitted import Fitted
-from linmix.inference.fixed.expansion import expansion
-from linmix.inference.fixed.testers import FTest, Tester, estimates
+from linmix.inference.fixed.expansion import VarianceErrors, expansion, expected_errors, observed_errors
+from linmix.inference.fixed.wald import Wald, model_root
+from linmix.inference.simulation.batch import Fits
 
 
-class KenwardRoger(Tester):
-    def __init__(self, fit: Fitted) -> None:
-        if not fit.reml:
-            raise InputError(
-                "Kenward-Roger's method needs a REML fit, and this one is by maximum likelihood. "
-                "Fit with reml=True, or use ddf='satterthwaite'."
-            )
-        super().__init__(fit)
-        self._slopes, inflation = expansion(fit)
-        self.adjusted = np.eye(fit.p) + 2 * inflation
+class KenwardRoger:
+    """For REML fits. By default the variances' `errors` are pbkrtest's, or under `residual=` mmrm's."""
 
-    def df(self, L: Floats) -> Floats:
-        rows = L @ self.root.T
-        spread = np.square(((rows @ self._slopes) * rows).sum(2)).sum(0)
-        variances = (rows * rows).sum(1)
-        return np.divide(2 * variances**2, spread, out=np.full(len(L), np.inf), where=spread > 0)
+    def __init__(self, fits: Fits, errors: VarianceErrors | None = None) -> None:
+        if errors is None:
+            errors = expected_errors(fits) if fits.like.problem.residual is None else observed_errors(fits)
+        self._derivatives, bias = expansion(fits, errors)
+        self._adjusted = np.eye(fits.like.p) + 2 * bias
+        self._wald = Wald(model_root(fits.state), self._adjusted)
 
-    def unscaled(self, L: Floats, test: FTest) -> float:
-        return self._wald(L, estimates(self.fit.state, L)[0])[0] if len(L) else test.F
+    def describe(self, L: Floats) -> str:
+        return "Kenward-Roger's df"
 
-    def _joint(self, L: Floats, values: Floats) -> tuple[float, float]:
-        wald, rows = self._wald(L, values)
-        slopes = rows @ self._slopes @ rows.T
-        scale, df = scaled_f(len(L), np.square(slopes.trace(0, 1, 2)).sum(), np.square(slopes).sum())
-        return scale * wald, df
+    def cov(self, L: Floats) -> Floats:
+        return self._wald.cov(L)
+
+    def _unit_rows(self, L: Floats) -> Floats:
+        """(B, c, p): each row in the coefficients whose covariance is I, scaled to a variance of one."""
+        rows = L @ self._wald.root.mT
+        lengths = np.linalg.norm(rows, axis=2, keepdims=True)
+        return rows / np.where(lengths > 0, lengths, 1)
+
+    def inflation(self, L: Floats) -> Floats:
+        """(B, c): κ, each row's adjusted variance over its variance under the model."""
+        rows = self._unit_rows(L)
+        return np.vecdot(rows @ self._adjusted, rows)
+
+    def joint_inflation(self, L: Floats) -> Floats:
+        """(B,): the largest κ of any combination of the rows."""
+        rows = self._wald.orthonormal(L)
+        return np.linalg.eigvalsh(rows @ self._adjusted @ rows.mT).max(1)
+
+    def t_test(self, L: Floats) -> tuple[Floats, Floats]:
+        rows = self._unit_rows(L)[:, None]
+        with np.errstate(divide="ignore"):
+            return self._wald.se(L), 2 / np.square(np.vecdot(rows @ self._derivatives, rows)).sum(1)
+
+    def f_scaling(self, L: Floats) -> tuple[Floats, Floats]:
+        """The factor λ and the denominator df of the rows' joint test, (B,) each."""
+        rows = self._wald.orthonormal(L)[:, None]
+        M = rows @ self._derivatives @ rows.mT
+        return scaled_f(len(L), np.square(M.trace(0, 2, 3)).sum(1), np.square(M).sum((1, 2, 3)))
+
+    def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
+        wald, (scale, df) = self._wald.statistic(L, values), self.f_scaling(L)
+        return wald, scale * wald, df
 
 
-def scaled_f(q: int, A1: float, A2: float) -> tuple[float, float]:
+@np.errstate(divide="ignore", invalid="ignore")
+def scaled_f(q: int, A1: Floats, A2: Floats) -> tuple[Floats, Floats]:
     """The factor λ and the df m with which λ times a Wald F of q rows is near F(q, m)."""
-    if A2 < 1e-12:
-        return 1.0, np.inf
     B = (A1 + 6 * A2) / (2 * q)
     g = ((q + 1) * A1 - (q + 4) * A2) / ((q + 2) * A2)
     c1, c2, c3 = np.array([g, q - g, q + 2 - g]) / (3 * q + 2 * (1 - g))
     inverse_mean = 1 - A2 / q
-    if min(inverse_mean, 1 - c2 * B) > 0.05:
-        top, bottom = inverse_mean**2 * (1 + c1 * B), (1 - c2 * B) ** 2 * (1 - c3 * B)  # their ratio is qρ
-        m = 4 + (q + 2) * bottom / (top - bottom) if top > bottom else 0
-        if m * inverse_mean < 1.1 * (m - 2) and m > 2:
-            return float(m * inverse_mean / (m - 2)), float(m)
+    top, bottom = inverse_mean**2 * (1 + c1 * B), (1 - c2 * B) ** 2 * (1 - c3 * B)  # their ratio is qρ
+    m = 4 + (q + 2) * bottom / (top - bottom)
+    scale = m * inverse_mean / (m - 2)
+    matched = (np.minimum(inverse_mean, 1 - c2 * B) > 0.05) & (top > bottom) & (m > 2) & (scale < 1.1)
     # Near 2 df the moments that are matched do not exist, and λ runs away. Go between the two exact cases instead:
     # Hotelling's T² in d dimensions, with d = 1 if A1 = q A2, as in a balanced ANOVA, and q if A1 = 2 A2 / (q + 1).
-    d = 1.0 if q == 1 else float(np.interp(A2 / max(A1, 1e-12), [1 / q, (q + 1) / 2], [1, q]))
+    d = np.interp(A2 / np.maximum(A1, 1e-12), [1 / q, (q + 1) / 2], [1, q])
     nu = q * (d + 1) / A2
-    m = max(nu - d + 1, min(nu, 1))
-    return float(m / nu), float(m)
+    hotelling = np.maximum(nu - d + 1, np.minimum(nu, 1))
+    cases = [A2 < 1e-12, matched]
+    return np.select(cases, [1.0, scale], hotelling / nu), np.select(cases, [np.inf, m], hotelling)

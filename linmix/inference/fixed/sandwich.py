@@ -7,6 +7,7 @@ and X is in the coefficients that have the covariance I.
 from __future__ import annotations
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from linmix.design.levels import enclosing, ranks
 from linmix.design.table import check_room
 from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
-from linmix.inference.fixed.testers import FTest, Tester
+from linmix.inference.fixed.wald import Wald, model_root
 from linmix.linalg.roots import matrix_roots
 
 LARGEST = 3000  # random effects in one cluster
@@ -34,19 +35,31 @@ def _scaled_rows(fit: Fitted) -> Floats:
     return fit.whiten(scaled.T).T
 
 
-class Sandwich(Tester):
+class Sandwich(ABC):
     """A sandwich covariance, with no test of an estimate that rests on a single cluster.
 
     What one cluster alone determines leaves no trace in the residuals, so its variance has no robust estimate.
-    `_unseen` (p, p) is that part of the model's covariance I.
+    `meat` (p, p) sums the clusters' squared scores, and `unseen` (p, p) is that part of the model's covariance I.
     """
 
     _unit: str  # what a message calls a cluster
-    _unseen: Floats
+
+    def __init__(self, fit: Fitted, meat: Floats, unseen: Floats) -> None:
+        self._wald, self._unseen = Wald(model_root(fit.state), (meat + unseen)[None]), unseen
+
+    @abstractmethod
+    def _df(self, rows: Floats) -> tuple[float, float]:
+        """The factor that scales the Wald F of orthonormal `rows`, and its denominator df."""
+
+    def describe(self, L: Floats) -> str:
+        return f"{type(self).__name__} robust standard errors"
+
+    def cov(self, L: Floats) -> Floats:
+        return self._wald.cov(L)
 
     def _is_robust(self, L: Floats) -> Flags:
         """(c,): whether the residuals bear on all but a negligible share of each row's variance."""
-        rows = L @ self.root.T
+        rows = L @ self._wald.root[0].T
         return ((rows @ self._unseen) * rows).sum(1) <= _NEGLIGIBLE * (rows * rows).sum(1)
 
     def _warn(self) -> None:
@@ -58,19 +71,24 @@ class Sandwich(Tester):
             stacklevel=2,
         )
 
-    def se(self, L: Floats) -> Floats:
-        is_robust = self._is_robust(L)
+    def t_test(self, L: Floats) -> tuple[Floats, Floats]:
+        is_robust, rows = self._is_robust(L), L @ self._wald.root[0].T
         if not is_robust.all():
             self._warn()
-        return np.where(is_robust, super().se(L), np.nan)
+        df = np.where(is_robust, np.inf, np.nan)
+        for i in np.flatnonzero(is_robust & rows.any(1)):
+            df[i] = self._df(rows[i, None] / np.linalg.norm(rows[i]))[1]
+        return np.where(is_robust, self._wald.se(L), np.nan), df[None]
 
-    def f_test(self, L: Floats, values: Floats | None = None) -> FTest:
+    def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
         """There is no test if any combination of the rows rests on a single cluster."""
-        columns = np.linalg.qr(self.root @ L.T)[0]
-        if (np.linalg.eigvalsh(columns.T @ self._unseen @ columns) > _NEGLIGIBLE).any():
+        rows, wald = self._wald.orthonormal(L)[0], self._wald.statistic(L, values)
+        if (np.linalg.eigvalsh(rows @ self._unseen @ rows.T) > _NEGLIGIBLE).any():
             self._warn()
-            return FTest(len(L), np.nan, np.nan, np.nan)
-        return super().f_test(L, values)
+            scale = df = np.nan
+        else:
+            scale, df = self._df(rows)
+        return wald, scale * wald, np.array([df])
 
 
 class HC3(Sandwich):
@@ -79,20 +97,16 @@ class HC3(Sandwich):
     _unit = "row"
 
     def __init__(self, fit: Fitted) -> None:
-        super().__init__(fit)
         scaled = _scaled_rows(fit)
         X, residuals = scaled[:, :-1], scaled[:, -1]
         left = 1 - (X * X).sum(1)
         seen = left > _EXACT
         scores = X[seen] * (residuals[seen] / left[seen])[:, None]
-        self._unseen, self._df = X[~seen].T @ X[~seen], float(len(X) - fit.p)
-        self.adjusted = scores.T @ scores + self._unseen
+        super().__init__(fit, scores.T @ scores, X[~seen].T @ X[~seen])
+        self._residual_df = float(len(X) - fit.p)
 
-    def df(self, L: Floats) -> Floats:
-        return np.where(self._is_robust(L), self._df, np.nan)
-
-    def _joint(self, L: Floats, values: Floats) -> tuple[float, float]:
-        return self._wald(L, values)[0], self._df
+    def _df(self, rows: Floats) -> tuple[float, float]:
+        return 1.0, self._residual_df
 
 
 class _Batch(NamedTuple):
@@ -108,31 +122,24 @@ class CR2(Sandwich):
     _unit = "cluster"
 
     def __init__(self, fit: Fitted, codes: Ints) -> None:
-        super().__init__(fit)
         self._batches, self._count = [], int(codes.max()) + 1
-        self._unseen, meat = np.zeros((2, fit.p, fit.p))
+        all_unseen, meat = np.zeros((2, fit.p, fit.p))
         for rows in _cluster_rows(fit, codes) if fit.p else ():
             batch, scores, unseen = _adjust(rows, fit.p)
             self._batches.append(batch)
             meat += scores.T @ scores
-            self._unseen += unseen.T @ unseen
-        self.adjusted = meat + self._unseen
+            all_unseen += unseen.T @ unseen
+        super().__init__(fit, meat, all_unseen)
 
-    def df(self, L: Floats) -> Floats:
-        rows, df = L @ self.root.T, np.where(self._is_robust(L), self._count - 1.0, np.nan)
-        for i in np.flatnonzero(rows.any(1) & ~np.isnan(df)):
-            df[i] = self._wishart_df(rows[i, None] / np.linalg.norm(rows[i]))
-        return df
-
-    def _joint(self, L: Floats, values: Floats) -> tuple[float, float]:
-        q = len(L)
-        nu = self._wishart_df(np.linalg.qr(self.root @ L.T)[0].T) if q < self._count else 0
+    def _df(self, rows: Floats) -> tuple[float, float]:
+        q = len(rows)
+        nu = self._wishart_df(rows) if q < self._count else 0
         if nu <= q - 1:
             raise InputError(
                 f"The {self._count:,} clusters are too few, or too unlike each other, for a robust test of {q} rows at "
                 "once. Test fewer rows, or leave out robust=."
             )
-        return self._wald(L, values)[0] * (nu - q + 1) / nu, nu - q + 1
+        return (nu - q + 1) / nu, nu - q + 1
 
     def _wishart_df(self, rows: Floats) -> float:
         """The df of the Wishart matrix that varies as much as the robust covariance of the orthonormal `rows`.

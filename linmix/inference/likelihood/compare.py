@@ -15,7 +15,8 @@ import scipy
 from linmix.arrays import Floats
 from linmix.exceptions import InputError
 from linmix.inference.fitted import Fitted
-from linmix.inference.fixed.testers import Tester, estimates
+from linmix.inference.fixed.default import model_tester
+from linmix.inference.fixed.testers import estimates
 from linmix.inference.likelihood.likelihood_ratio import TIE, Test, chi_square_test, free_parameters
 from linmix.inference.likelihood.nesting import Order, nested, restriction, row_order, same_columns
 from linmix.inference.simulation.batch import Fits, fit_batch
@@ -100,11 +101,11 @@ def _ratios(truth: Truth, large: Fitted, order: Order, draws: Draws) -> Floats:
 def compare(
     fits: Sequence[Fitted],
     names: Sequence[str],
-    default_tester: Callable[[Fitted], Tester] | None,
+    by_default: bool,
     simulation: Simulation | None,
     progress: bool | None,
 ) -> pd.DataFrame:
-    """The table of `linmix.compare`. Without `default_tester`, every test is a ratio of the table's likelihoods."""
+    """The table of `linmix.compare`. Unless `by_default`, every test is a ratio of the table's likelihoods."""
     for fit, name in zip(fits[1:], names[1:], strict=True):
         row_order(fits[0], fit, f"The fits {names[0]!r} and {name!r}")
     shown, heading = fits, "REML" if fits[0].restricted else "ML"  # the fits whose criteria the table shows
@@ -121,12 +122,12 @@ def compare(
             test = Test(test="none: not nested")
         elif not df:
             test = Test(test="none: as many parameters")
-        elif default_tester and small.problem.least_squares and large.problem.least_squares:
+        elif by_default and small.problem.least_squares and large.problem.least_squares:
             test = _least_squares_f_test(small, large, _largest(fits[i + 1 :], losses[i + 1 :]))
-        elif default_tester and df == large.p - small.p:
+        elif by_default and df == large.p - small.p:
             # ML variances are too small by a factor of about (n − p)/n, which would inflate the F as much.
-            test = _wald_f_test(small, default_tester(_by_reml(fits[i + 1], progress)), orders[i])
-        elif default_tester and small.p == large.p and fits[i + 1].restricted and heading != "REML":
+            test = _wald_f_test(small, _by_reml(fits[i + 1], progress), orders[i])
+        elif by_default and small.p == large.p and fits[i + 1].restricted and heading != "REML":
             test = _restricted_ratio_test(_by_reml(fits[i], progress), fits[i + 1], lost)
         else:
             test = chi_square_test(small, large, small.deviance - large.deviance, lost)
@@ -172,12 +173,11 @@ def _least_squares_f_test(small: Fitted, large: Fitted, largest: Fitted) -> Test
     return Test(statistic, df, scipy.special.fdtrc(df, den_df, statistic), f"F({df}, {den_df})")
 
 
-def _wald_f_test(small: Fitted, tester: Tester, order: Order) -> Test:
-    """The F test, in the larger fit that `tester` belongs to, of the fixed effects that `small` lacks."""
-    L, null = restriction(small, tester.fit, order)
-    test = tester.f_test(L, estimates(tester.fit.state, L)[0] - null)
-    den_df = np.format_float_positional(test.den_df, 1, trim="-")
-    return Test(test.F, test.num_df, test.p, f"F({test.num_df}, {den_df}), by REML")
+def _wald_f_test(small: Fitted, large: Fitted, order: Order) -> Test:
+    """The default F test, in the larger fit, of the fixed effects that `small` lacks."""
+    L, null = restriction(small, large, order)
+    *_, den_df, F, p = model_tester(Fits.of(large)).f_test(L, estimates(large.state, L) - null)[0]
+    return Test(F, len(L), p, f"F({len(L)}, {np.format_float_positional(den_df, 1, trim='-')}), by REML")
 
 
 def _restricted_ratio_test(small: Fitted, large: Fitted, lost: Sequence[int]) -> Test:

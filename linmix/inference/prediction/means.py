@@ -54,16 +54,15 @@ class Functions:
         return Functions(exactly(self.X), exactly(self.offset), Gaps(C @ self.gaps.found, abs(C) @ self.gaps.allowed))
 
     def estimates(self, tester: Tester) -> Estimates:
-        fit, found = tester.fit, np.full((3, len(self.X)), np.nan)
+        fit, found = tester.fits.like, np.full((3, len(self.X)), np.nan)
         rows, step = np.flatnonzero(self.estimable), max(_NUMBERS // max(fit.p, 1), fit.p)
         for at in np.split(rows, range(step, len(rows), step)) if len(rows) else ():
-            L = self.X[at] @ fit.basis.fixed
-            found[:, at] = self.X[at] @ fit.beta + self.offset[at], tester.se(L), tester.df(L)
+            se, df = tester.method.t_test(self.X[at] @ fit.basis.fixed)
+            found[:, at] = self.X[at] @ fit.beta + self.offset[at], se[0], df[0]
         return Estimates(*found)
 
     def correlation(self, tester: Tester, rows: Ints) -> Floats:
-        L = self.X[rows] @ tester.fit.basis.fixed
-        cov = L @ tester.cov @ L.T
+        cov = tester.method.cov(self.X[rows] @ tester.fits.like.basis.fixed)[0]
         return cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
 
 

@@ -167,9 +167,8 @@ def model_errors(fit: Fitted, target: Target, se: str, alpha: float) -> tuple[Fl
 def fixed_errors(tester: Tester, new: NewRows, alpha: float) -> tuple[Floats, Floats]:
     """The same for the population's mean, whose interval is that of a t test."""
     errors, df = np.empty((2, new.encoded.size))
-    for at, rows in new.chunks(chunk_rows(tester.fit.state)):
-        L = rows.X @ tester.fit.basis.fixed
-        errors[at], df[at] = tester.se(L), tester.df(L)
+    for at, rows in new.chunks(chunk_rows(tester.fits.state)):
+        errors[at], df[at] = np.vstack(tester.method.t_test(rows.X @ tester.fits.like.basis.fixed))
     return errors, many_t_quantiles(df, alpha) * errors
 
 

@@ -20,6 +20,7 @@ from linmix.exceptions import InputError
 from linmix.inference.estimates.components import component_values
 from linmix.inference.fitted import Fitted, coefficients, covariances
 from linmix.inference.problem import Problem
+from linmix.pickling import PicklesWithoutCache
 
 CHUNK_NUMBERS = 2**21  # in the responses of one chunk and their cross-products
 CHUNK_FITS = 1000
@@ -59,19 +60,19 @@ def accept(problem: Problem, reml: bool) -> Fitted:
 
 
 @dataclass(frozen=True, eq=False)
-class Fits:
+class Fits(PicklesWithoutCache):
     """The optima of B responses, from which arrays with a leading axis of B are read."""
 
     like: Fitted  # a fit of the same model
     criterion: Criterion
     phi: Floats  # (B, P)
     members: Ints  # (B,): their places among the criterion's responses
-    responses: Floats  # (all the criterion's, n)
+    responses: Floats  # (all the criterion's, n); none are kept for a fit that is `alone`
     alone: bool = False  # whether `like` is itself the one fit
 
     @classmethod
     def of(cls, fit: Fitted) -> Fits:
-        return cls(fit, fit.criterion, fit.optimum.phi, np.zeros(1, dtype=np.intp), fit.design.response[None], True)
+        return cls(fit, fit.criterion, fit.optimum.phi, np.zeros(1, dtype=np.intp), np.empty((1, 0)), True)
 
     @cached_property
     def state(self) -> State:

@@ -16,8 +16,10 @@ from linmix.design.derived import planned
 from linmix.exceptions import InputError
 from linmix.inference.arguments import check_alpha, check_at_hand, check_sigma
 from linmix.inference.fitted import Fitted
+from linmix.inference.fixed import anova
+from linmix.inference.fixed.default import model_tester
+from linmix.inference.fixed.hypotheses import TermSpaces
 from linmix.inference.relatives import read_cov
-from linmix.inference.simulation import batch_tests
 from linmix.inference.simulation.batch import Fits, accept
 from linmix.inference.simulation.simulate import Truth, replicate
 from linmix.inference.simulation.stated import stated_beta, stated_roots
@@ -99,13 +101,13 @@ def power(
     truth: Truth, n: int, seed: Any, alpha: float, type: int | None, executor: Any, progress: bool | None
 ) -> pd.DataFrame:
     check_alpha(alpha)
-    hypotheses = batch_tests.term_hypotheses(truth.like, type)
+    hypotheses = anova.hypotheses(truth.like, TermSpaces(truth.like), type)[0]
     if not hypotheses:
         raise InputError("power has no fixed term to test. For the intercept, write it as a column of ones.")
-    found = replicate(truth, partial(_read, hypotheses=hypotheses), n, seed, executor, progress, "Power")
-    if not found.converged.any():
-        raise InputError(f"No simulated study could be fitted. {next(iter(found.refused.values()), '')}".strip())
-    p, singular = (values[found.converged] for values in found.values)
+    studies = replicate(truth, partial(_read, hypotheses=hypotheses), n, seed, executor, progress, "Power")
+    if not studies.converged.any():
+        raise InputError(f"No simulated study could be fitted. {next(iter(studies.refused.values()), '')}".strip())
+    p, singular = (values[studies.converged] for values in studies.values)
     rejected = np.where([len(L) for L in hypotheses.values()], (p < alpha).sum(0), np.nan)
     # Clopper and Pearson's interval, which keeps its coverage at a power near one.
     lower = np.where(rejected == 0, 0, scipy.special.betaincinv(rejected, n - rejected + 1, 0.025))
@@ -116,4 +118,4 @@ def power(
 
 
 def _read(fits: Fits, hypotheses: dict[str, Floats]) -> list[Any]:
-    return [batch_tests.terms(fits, hypotheses)[..., -1], fits.is_singular]
+    return [model_tester(fits).f_tests(list(hypotheses.values()))[..., -1], fits.is_singular]
