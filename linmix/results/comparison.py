@@ -47,8 +47,9 @@ def compare(
         Two or more, with the same rows, response and weights.
     method : {None, "lrt", "bootstrap"}
         By default, fits that differ only in fixed effects get the larger one's F test, under REML, and others a
-        likelihood ratio. "lrt" refers the ratio of the table's likelihoods to a χ² or a mixture of two, and
-        "bootstrap" to the ratios of responses simulated from the smaller model.
+        likelihood ratio, which is bootstrapped where its χ² would reject too often. "lrt" refers the ratio of the
+        table's likelihoods to a χ² or a mixture of two, and "bootstrap" to the ratios of responses simulated from
+        the smaller model.
     names : list of str, optional
         The rows' labels. By default "model 1" is the first that was given.
     n, seed, executor, progress
@@ -81,8 +82,9 @@ def compare(
     check_choice("method", method, (None, "lrt", "bootstrap"))
     for fit in fits:
         need_rows(fit._fit.design, "compare")
-    simulation = comparing.Simulation(n, seed, executor, progress) if method == "bootstrap" else None
-    return comparing.compare([fit._fit for fit in fits], labels, method is None, simulation, progress)
+    # The default test must be the same in every call, also where it is simulated.
+    simulation = comparing.Simulation(n, 0 if method is None and seed is None else seed, executor, progress)
+    return comparing.compare([fit._fit for fit in fits], labels, method, simulation, progress)
 
 
 def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | None = None) -> SideBySide:

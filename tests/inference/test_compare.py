@@ -142,6 +142,14 @@ def test_a_variety_trial_gets_the_exact_f_test(reml):
     assert row.test == "F(39, 78), by REML" and [row.statistic, row.p] == approx([exact.F, exact.p], rel=1e-4)
 
 
+def test_many_fixed_effects_tested_with_a_variance_are_bootstrapped():
+    fits = fit("1", varieties()), fit("factor(variety) + (1 | block)", varieties())
+    table = linmix.compare(*fits, n=50)
+    assert table.equals(linmix.compare(*fits, method="bootstrap", n=50, seed=0))
+    assert table.test.iloc[1] == "bootstrap of 50" and linmix.compare(*fits, method="lrt").test.iloc[1] == "chi2(40)"
+    assert linmix.compare(fit("1"), fit("x + (1 | id)")).test.iloc[1] == "chi2(2)"
+
+
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"weights": "w", "variance": "~ u"}])
 def test_no_test_in_a_chain_is_changed_by_the_refit_or_by_the_coding(options):
     rights = "x", "I(1000 * x) + (1 | id)", "x + arm + (1 | id)", "year + C(arm, sum) + (x | id)"

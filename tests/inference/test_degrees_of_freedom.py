@@ -11,49 +11,26 @@ import linmix
 from linmix.inference import sensitivity
 from linmix.inference.fixed import expansion
 from linmix.inference.fixed.kenward_roger import scaled_f
-from tests import oracle
-from tests.inference.studies import each_model, fitted, study
+from tests.inference.studies import MODELS, dense, each_model, fitted, study
+from tests.oracle import DenseFit
 
 each_method = pytest.mark.parametrize("ddf", [None, "satterthwaite", "kenward-roger"])
-
-
-def linear_changes(res):
-    """∂V/∂θ for each variance and covariance, and for σ² if it is estimated."""
-    fit, model, changes = res._fit, oracle.dense(res), []
-    for t, term in enumerate(fit.layout.terms):
-        for direction in term.structure.span():
-            covs = [direction if s == t else 0 * cov for s, cov in enumerate(fit.covs)]
-            changes.append(model.Z @ oracle.random_cov(fit.design, covs) @ model.Z.T)
-    return model, np.array(changes + [model.R] * (fit.problem.sigma is None))
-
-
-def dense_df(model, changes, information):
-    A = model.W @ model.X @ model.cov_beta
-    slopes = (A.T @ changes @ A).diagonal(0, 1, 2)
-    return 2 * model.cov_beta.diagonal() ** 2 / (slopes * np.linalg.solve(information, slopes)).sum(0)
 
 
 @each_model("zero variance", "singular slopes")
 def test_satterthwaite_uses_the_observed_information(name):
     res = fitted(name)
     assert not res.is_singular
-    model, changes = linear_changes(res)
-    products, moved = (model.P if res.reml else model.W) @ changes, changes @ model.P @ model.y
-    information = moved @ model.P @ moved.T - np.einsum("ikl,jlk->ij", products, products) / 2
-    assert res.coef_table("satterthwaite").df.to_numpy() == approx(dense_df(model, changes, information), rel=1e-4)
+    expected = dense(name).t_tests(np.eye(len(res.params)))
+    assert res.coef_table("satterthwaite").df.to_numpy() == approx(expected.df.to_numpy(), rel=1e-4)
 
 
 @each_model("ML")
 def test_kenward_roger_uses_the_expected_information(name):
     res = fitted(name)
-    model, changes = linear_changes(res)
-    products = model.P @ changes
-    information = np.einsum("ikl,jlk->ij", products, products) / 2
-    moved = changes @ model.W @ model.X @ model.cov_beta
-    inflation = np.einsum("ij,ika,jkb->ab", np.linalg.inv(information), moved, model.P @ moved)
-    table = res.coef_table("kenward-roger")
-    assert table.se.to_numpy() ** 2 == approx((model.cov_beta + 2 * inflation).diagonal(), rel=1e-6)
-    assert table.df.to_numpy() == approx(dense_df(model, changes, information), rel=1e-5)
+    table, expected = res.coef_table("kenward-roger"), dense(name).t_tests(np.eye(len(res.params)), "kenward-roger")
+    assert table.se.to_numpy() ** 2 == approx(expected.se.to_numpy() ** 2, rel=1e-6)
+    assert table.df.to_numpy() == approx(expected.df.to_numpy(), rel=1e-5)
 
 
 @each_model("ML")
@@ -63,7 +40,9 @@ def test_the_cheaper_differences_of_large_models_agree(name, ddf, monkeypatch):
     monkeypatch.setattr(sensitivity, "CHEAP", 0)
     monkeypatch.setattr(expansion, "CHEAP", 0)
     assert_frame_equal(
-        linmix.Results(fitted(name)._fit).coef_table(ddf).drop(columns="p"), expected.drop(columns="p"), rtol=2e-3
+        linmix.fit(MODELS[name][0], study(), **MODELS[name][1]).coef_table(ddf).drop(columns="p"),
+        expected.drop(columns="p"),
+        rtol=2e-3,
     )
 
 
@@ -71,11 +50,7 @@ def test_the_cheaper_differences_of_large_models_agree(name, ddf, monkeypatch):
 def test_kenward_roger_takes_a_curved_structure_by_its_tangent(term, load):
     data = load("Machines").rename(columns={"Machine": "f", "Worker": "g"}).drop([0, 1, 20, 33, 34, 50])
     res = linmix.fit(f"score ~ f + {term}", data)
-    fit, model = res._fit, oracle.dense(res)
-    tangents = fit.basis.random[0] @ fit.criterion.directions(fit.optimum.phi)[0][0] @ fit.basis.random[0].T
-    changes = np.array([*(model.Z @ oracle.random_cov(fit.design, [each]) @ model.Z.T for each in tangents), model.R])
-    products = model.P @ changes
-    expected = dense_df(model, changes, np.einsum("ikl,jlk->ij", products, products) / 2)
+    expected = DenseFit(res, data).t_tests(np.eye(3), "kenward-roger").df.to_numpy()
     assert res.coef_table("kenward-roger").df.to_numpy() == approx(expected, rel=1e-5)
 
 

@@ -39,8 +39,10 @@ def test_the_means_follow_the_formulas_order_of_levels(load):
 
 @pytest.mark.parametrize("formula", ["y ~ 0 + arm:factor(t) + x", "y ~ C(arm, 'sum') * factor(t) + scale(x)"])
 def test_the_coding_changes_nothing(formula):
-    found, wanted = (linmix.fit(each, DATA).emmeans("t").pairs().table for each in (formula, "y ~ arm * factor(t) + x"))
-    assert_frame_equal(found, wanted)
+    actual, wanted = (
+        linmix.fit(each, DATA).emmeans("t").pairs().table for each in (formula, "y ~ arm * factor(t) + x")
+    )
+    assert_frame_equal(actual, wanted)
 
 
 def test_a_mean_over_an_empty_cell_is_marked():
@@ -99,14 +101,14 @@ def test_contrasts_by_level_and_a_known_sigma():
 
 def test_robust_errors_and_pickles():
     res = fitted("slopes")[0]
-    found = pickle.loads(pickle.dumps(res.emmeans("arm", robust="CR2"))).pairs(reverse=True).table
+    actual = pickle.loads(pickle.dumps(res.emmeans("arm", robust="CR2"))).pairs(reverse=True).table
     wanted = res.coef_table(robust="CR2").loc["arm[T.b]"]
-    assert_allclose(found.iloc[0][wanted.index], wanted)
+    assert_allclose(actual.iloc[0][wanted.index], wanted)
 
 
 def test_a_large_response_keeps_its_differences():
-    found, wanted = (linmix.fit("y ~ arm + x + (1 | id)", each) for each in (DATA.assign(y=DATA.y + 1e9), DATA))
-    assert_allclose(found.emmeans("arm").pairs().table, wanted.emmeans("arm").pairs().table, rtol=1e-4)
+    actual, wanted = (linmix.fit("y ~ arm + x + (1 | id)", each) for each in (DATA.assign(y=DATA.y + 1e9), DATA))
+    assert_allclose(actual.emmeans("arm").pairs().table, wanted.emmeans("arm").pairs().table, rtol=1e-4)
 
 
 def test_an_indicator_has_both_values_only_when_it_is_named():
@@ -119,8 +121,8 @@ def test_a_date_is_a_covariate_in_days():
     data = DATA.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(DATA.t, "D"))
     dated, plain = linmix.fit("y ~ arm * poly(day, 2)", data), linmix.fit("y ~ arm * poly(t, 2)", data)
     assert_allclose(dated.emmeans("arm").table, plain.emmeans("arm").table, rtol=1e-6)
-    found = dated.emtrends("arm", "day", at={"day": "2020-01-03"}).table
-    assert_allclose(found, plain.emtrends("arm", "t", at={"t": 2}).table, rtol=1e-5)
+    actual = dated.emtrends("arm", "day", at={"day": "2020-01-03"}).table
+    assert_allclose(actual, plain.emtrends("arm", "t", at={"t": 2}).table, rtol=1e-5)
     with pytest.raises(InputError, match="needs dates"):
         dated.emmeans("arm", at={"day": 2})
     with pytest.raises(InputError, match="needs finite numbers"):

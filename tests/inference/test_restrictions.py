@@ -31,9 +31,9 @@ NAMES = ["Intercept", "x", "x2", "g[T.a - b]", "g[T.a - b]:x", "poly(x, 2)[1]", 
     ],
 )
 def test_text(text, rows, null):
-    found = restrictions(text, NAMES, [])
-    assert [{i: value for i, value in enumerate(row) if value} for row in found.matrix] == rows
-    assert found.null.tolist() == null
+    hypothesis = restrictions(text, NAMES, [])
+    assert [{i: value for i, value in enumerate(row) if value} for row in hypothesis.matrix] == rows
+    assert hypothesis.null.tolist() == null
 
 
 @given(st.lists(st.sampled_from([*NAMES, *"+-*/()=,; `0[", "1e999", "2", "y", "\n"]), max_size=9))

@@ -6,7 +6,6 @@ published estimates of the variance parameters, and the labels of the coefficien
 
 from tests.oracle.algebra import Dense
 from tests.oracle.fit import DenseFit
-from tests.oracle.from_design import dense, random_cov
 from tests.oracle.profile import DenseProfile
 
-__all__ = ["Dense", "DenseFit", "DenseProfile", "dense", "random_cov"]
+__all__ = ["Dense", "DenseFit", "DenseProfile"]

@@ -13,8 +13,8 @@ RESIDUAL = ("Residual", None, None, 1.0, 1.0)
 
 def figures(text):
     """The numbers and stars in each line that has any."""
-    found = (re.findall(r"(?<![\w.])-?\d[\d.]*(?:e[-+]\d+)?|\*+$", line.rstrip()) for line in text)
-    return [line for line in found if line]
+    by_line = (re.findall(r"(?<![\w.])-?\d[\d.]*(?:e[-+]\d+)?|\*+$", line.rstrip()) for line in text)
+    return [line for line in by_line if line]
 
 
 @pytest.mark.parametrize("model", PRINTED["models"], ids=lambda model: model["formula"])

@@ -101,11 +101,12 @@ def _ratios(truth: Truth, large: Fitted, order: Order, draws: Draws) -> Floats:
 def compare(
     fits: Sequence[Fitted],
     names: Sequence[str],
-    by_default: bool,
-    simulation: Simulation | None,
+    method: str | None,
+    simulation: Simulation,
     progress: bool | None,
 ) -> pd.DataFrame:
-    """The table of `linmix.compare`. Unless `by_default`, every test is a ratio of the table's likelihoods."""
+    """The table of `linmix.compare`. With a `method`, every test is a ratio of the table's likelihoods."""
+    by_default = method is None
     for fit, name in zip(fits[1:], names[1:], strict=True):
         row_order(fits[0], fit, f"The fits {names[0]!r} and {name!r}")
     shown, heading = fits, "REML" if fits[0].restricted else "ML"  # the fits whose criteria the table shows
@@ -131,7 +132,8 @@ def compare(
             test = _restricted_ratio_test(_by_reml(fits[i], progress), fits[i + 1], lost)
         else:
             test = chi_square_test(small, large, small.deviance - large.deviance, lost)
-            if simulation is not None and not np.isnan(test.statistic):
+            is_doubtful = by_default and small.p < large.p and _is_chi_square_liberal(small, large, orders[i], df)
+            if (is_doubtful or method == "bootstrap") and not np.isnan(test.statistic):
                 test = simulation.test(small, large, orders[i], test)
         tests.append(test)
     table = tabulate([names[i] for i in by_size], shown, lambda fit: fit.deviance, tests, heading)
@@ -178,6 +180,18 @@ def _wald_f_test(small: Fitted, large: Fitted, order: Order) -> Test:
     L, null = restriction(small, large, order)
     *_, den_df, F, p = model_tester(Fits.of(large)).f_test(L, estimates(large.state, L) - null)[0]
     return Test(F, len(L), p, f"F({len(L)}, {np.format_float_positional(den_df, 1, trim='-')}), by REML")
+
+
+def _is_chi_square_liberal(small: Fitted, large: Fitted, order: Order, df: int) -> bool:
+    """Whether the fixed effects raise the mean of the ratio by ML by over a tenth of the SD of its χ²(`df`).
+
+    In least squares, q of p fixed effects on ν residual df raise it by about q((q/2 + 1)/ν + (p − q)/n).
+    Here ν is the denominator df of their F test, which is small for effects between few groups.
+    """
+    L, _ = restriction(small, large, order)
+    *_, den_df, _, _ = model_tester(Fits.of(large), "satterthwaite").f_test(L)[0]
+    excess = len(L) * ((len(L) / 2 + 1) / den_df + small.p / large.design.nobs)
+    return bool(excess > np.sqrt(2 * df) / 10)
 
 
 def _restricted_ratio_test(small: Fitted, large: Fitted, lost: Sequence[int]) -> Test:
