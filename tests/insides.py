@@ -8,6 +8,11 @@ from linmix.optimize.trust_region import minimise
 from linmix.results import Results
 
 
+def fitted_state(res):
+    """What the methods of inference start from, for a test of one of their steps."""
+    return res._fit
+
+
 def optimum(res):
     """(P,): the parameters φ that the optimiser works on."""
     return res._fit.optimum.phi[0]

@@ -72,7 +72,7 @@ def test_a_leverage_near_one_keeps_its_df():
 def test_cluster_effects_may_be_fixed():
     data = study()
     within = data[["y", "x"]] - data.groupby("g")[["y", "x"]].transform("mean")
-    with pytest.warns(UserWarning, match="single cluster"):
+    with pytest.warns(linmix.FitWarning, match="single cluster"):
         table = linmix.fit("y ~ x + factor(g)", data).coef_table(robust="CR2", cluster="g")
     assert table.drop("x").se.isna().all()
     assert_frame_equal(table.loc[["x"]], linmix.fit("y ~ 0 + x", within).coef_table(robust="CR2", cluster=data.g))
@@ -81,9 +81,9 @@ def test_cluster_effects_may_be_fixed():
 @pytest.mark.parametrize(("robust", "random"), [("CR2", " + (1 | g)"), ("CR2", ""), ("HC3", "")])
 def test_what_rests_on_one_cluster_has_no_robust_test(robust, random):
     data = study()
-    data.loc[data.g == 0 if random else 0, "arm"] = "A"  # the reference level
+    data.loc[data.g == 0 if random else 0, "arm"] = "Single"  # the reference level
     res = linmix.fit(f"y ~ arm + x{random}", data)
-    with pytest.warns(UserWarning, match="rests on a single"):
+    with pytest.warns(linmix.FitWarning, match="rests on a single"):
         table, means = res.coef_table(robust=robust), res.emmeans("arm", robust=robust)
         pairs, dunnett = means.pairs().table, means.contrast("control", ref="b").table
         # Neither row is far from robust, but their difference is the contrast with the reference level.

@@ -6,7 +6,6 @@ and X is in the coefficients that have the covariance I.
 
 from __future__ import annotations
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,7 +15,7 @@ import numpy as np
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.levels import enclosing, ranks
 from linmix.design.table import check_room
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, warn
 from linmix.inference.fitted import Fitted
 from linmix.inference.fixed.wald import Wald, model_root
 from linmix.linalg.roots import matrix_roots
@@ -63,12 +62,11 @@ class Sandwich(ABC):
         return ((rows @ self._unseen) * rows).sum(1) <= _NEGLIGIBLE * (rows * rows).sum(1)
 
     def _warn(self) -> None:
-        warnings.warn(
+        warn(
             f"NaN marks an estimate that has no robust standard error or test, because it rests on a single "
             f"{self._unit}, whose residuals say nothing of its variance. This happens where a level of a factor, "
             f"perhaps the reference level, occurs in one {self._unit} only. Merge or drop that level, or leave out "
-            "robust= for these estimates.",
-            stacklevel=2,
+            "robust= for these estimates."
         )
 
     def t_test(self, L: Floats) -> tuple[Floats, Floats]:
