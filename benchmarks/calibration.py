@@ -17,11 +17,13 @@ import pandas as pd
 import linmix
 from benchmarks import pages
 from benchmarks.rscript import run_r
-from linmix.inference.distributions import f_pvalues, t_pvalues, t_quantiles
+from linmix.distributions import f_pvalues, t_pvalues, t_quantiles
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
+from linmix.fitting.refits import fit_batch
 from linmix.inference.estimates import blups
-from linmix.inference.estimates.corrected import corrected_errors
+from linmix.inference.estimates.corrected import corrected_variances
 from linmix.inference.fixed.default import model_tester
-from linmix.inference.simulation.batch import Fits, fit_batch
 
 GROUPS = (5, 8, 15, 30)
 RATIOS = (0.1, 0.3, 1, 3)
@@ -84,7 +86,7 @@ def read_all(formula: str, data: pd.DataFrame, responses: np.ndarray, read) -> l
 
 def p_values(fits: Fits) -> list[np.ndarray]:
     """Whether each fit is singular; and p (fits, tests, methods) for `treated`, `x` and both, by `METHODS` and z."""
-    rows, p = fits.like.basis.fixed[1:3], []
+    rows, p = fits.problem.basis.fixed[1:3], []
     for ddf in METHODS.values():
         tester = model_tester(fits, ddf)
         t, F = tester.coefficients()[:, 1:3], tester.f_test(rows)
@@ -146,13 +148,13 @@ def intervals(fits: Fits) -> list[np.ndarray]:
     """Whether each fit is singular; then for deviations and totals, the BLUPs and the half-widths of three kinds."""
     found, z = [fits.is_singular], t_quantiles(np.inf, ALPHA)
     for kind in ("deviation", "total"):
-        targets = [blups.target_of(fits.like, 0, kind)]
+        targets = [blups.target_of(Fit(fits), 0, kind)]
         read = partial(blups.predictions, targets=targets)
-        estimate, prediction = read(fits.state)
+        estimate, prediction = read(fits)
         if kind == "total":  # the engine keeps the response's level apart from the intercept
-            estimate[:, : fits.like.layout.levels[0]] += fits.state.border.level[:, None]
-        variance, df = corrected_errors(fits.criterion, fits.phi, fits.members, fits.state, read)
-        halves = [z * np.sqrt(each) for each in (blups.conditional_variances(fits.state, targets), prediction)]
+            estimate[:, : fits.problem.layout.levels[0]] += fits.solution.level[:, None]
+        variance, df = corrected_variances(fits, read)
+        halves = [z * np.sqrt(each) for each in (blups.conditional_variances(fits, targets), prediction)]
         found += [estimate, np.stack([*halves, t_quantiles(df, ALPHA) * np.sqrt(variance)], axis=1)]
     return found
 

@@ -39,23 +39,23 @@ def examine(problem: awkward.Problem, seed: int) -> dict[str, object]:
         res = linmix.fit(problem.formula, problem.data, reml=problem.reml)
     except linmix.InputError:
         return {"kind": problem.kind, "refused": True, "converged": False, "false": False}
-    criterion, rng = res._fit.criterion, np.random.default_rng(seed)
+    objective, rng = res._fit.batch.objective, np.random.default_rng(seed)
     covs = []
-    for term in criterion.products.layout.terms:
+    for term in objective.products.layout.terms:
         k = term.structure.size
         axes = np.linalg.qr(rng.normal(size=(STARTS, k, k)))[0]
         covs.append(term.structure.nearest((axes * 10 ** rng.uniform(-3, 3, size=(STARTS, 1, k))) @ axes.mT))
     points, members = np.hstack(covs), np.zeros(STARTS, dtype=np.intp)
-    found = minimise(criterion.local, points, criterion.local(points, members), members, 1e-6)
-    phi = res._fit.optimum.phi
-    near = phi + criterion.local(phi, members[:1]).units * 10 ** rng.uniform(-4, -2, (STARTS, 1)) * rng.normal(
-        size=points.shape
-    )
+    found = minimise(objective.quadratic_model, points, objective.quadratic_model(points, members), members, 1e-6)
+    phi = res._fit.batch.phi
+    near = phi + objective.quadratic_model(phi, members[:1]).units * 10 ** rng.uniform(
+        -4, -2, (STARTS, 1)
+    ) * rng.normal(size=points.shape)
     return {
         "kind": problem.kind,
         "refused": False,
         "converged": res.converged,
-        "false": res.converged and criterion.at(near).value.min() < res.deviance - 1e-6,
+        "false": res.converged and objective.at(near).value.min() < res.deviance - 1e-6,
         "linmix": res.deviance,
         "starts": found.value[found.converged].min(initial=np.inf),
     }

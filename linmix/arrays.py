@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
@@ -62,6 +63,10 @@ class Rows:
     codes: tuple[Ints, ...]  # per grouping factor, (n,): each row's level
     Z: tuple[Floats, ...]  # per random term, (k, n): the columns left of its bar
 
+    def weigh(self, values: Floats) -> Floats:
+        """`values` (..., n) times the rows' weights."""
+        return values if self.weights is None else values * self.weights
+
 
 class Addable(Protocol):
     def __add__(self, other: Self, /) -> Self: ...
@@ -76,3 +81,24 @@ class Source(Protocol):
     def fold(self, summarise: Callable[[Iterable[Rows]], Sum]) -> Sum:
         """Summarise the rows. A source may split them into parts, summarise each one elsewhere and add up."""
         ...
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Arrays that add over chunks of rows. There are none before the first chunk."""
+
+    arrays: tuple[Floats, ...] = ()
+
+    def __add__(self, other: Totals) -> Totals:
+        if not (self.arrays and other.arrays):
+            return self if self.arrays else other
+        return Totals(tuple(mine + theirs for mine, theirs in zip(self.arrays, other.arrays, strict=True)))
+
+
+def add_up(source: Source, summarise: Callable[[Rows], tuple[Floats, ...]]) -> tuple[Floats, ...]:
+    """The sums, over all chunks of rows, of the arrays that `summarise` gives for one."""
+    return source.fold(partial(_add_chunks, summarise)).arrays
+
+
+def _add_chunks(summarise: Callable[[Rows], tuple[Floats, ...]], chunks: Iterable[Rows]) -> Totals:
+    return sum((Totals(summarise(rows)) for rows in chunks), Totals())

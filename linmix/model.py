@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from linmix.arguments import check_flag, check_sigma, need_rows
 from linmix.arrays import Floats
 from linmix.design import build
-from linmix.design.repeated import read_options, variance_design
+from linmix.design.repeated_measures import read_options, variance_design
 from linmix.exceptions import InputError, warn
-from linmix.inference.arguments import check_flag, check_sigma, need_rows
-from linmix.inference.fitted import Fitted
+from linmix.fitting.fit import Fit
+from linmix.fitting.known_covariance import read_cov
+from linmix.fitting.problem import Problem
 from linmix.inference.notes import doubts
-from linmix.inference.problem import Problem
-from linmix.inference.relatives import read_cov
 from linmix.pickling import PicklesWithVersion
 from linmix.results import Results
 
@@ -73,15 +73,11 @@ class Model(PicklesWithVersion):
     @property
     def Z(self) -> sparse.csr_array:
         """The random effects' matrix: term by term, and within a term level by level, as in lme4."""
-        design = self._problem.design
-        need_rows(design, "Model.Z")
-        parts = [sparse.csr_array((design.nobs, 0))]
-        for term, z in zip(design.recipe.random, design.rows.Z, strict=True):
-            k, n = z.shape
-            columns = design.rows.codes[term.factor][:, None] * k + np.arange(k)
-            shape = n, k * design.recipe.factors[term.factor].size
-            parts.append(sparse.csr_array((z.T.ravel(), columns.ravel(), k * np.arange(n + 1)), shape=shape))
-        return sparse.hstack(parts, format="csr")
+        need_rows(self._problem.design, "Model.Z")
+        layout = self._problem.layout
+        pairs = zip(layout.terms, layout.columns, strict=True)
+        places = [layout.places(t.factor, np.arange(layout.levels[t.factor]))[at].T.ravel() for t, at in pairs]
+        return self._problem.Z.tocsr()[:, np.concatenate([np.empty(0, dtype=np.intp), *places])]
 
     @property
     def y(self) -> Floats:
@@ -92,9 +88,9 @@ class Model(PicklesWithVersion):
     def fit(self, reml: bool = True, *, progress: bool | None = None) -> Results:
         """Fit the model. It can be fitted again, and by the other method."""
         check_flag("reml", reml)
-        if self._problem.design.recipe.response is None:
-            raise InputError(f"The formula {self._problem.design.recipe.formula!r} needs a response, left of the ~.")
-        fitted = Fitted.of(self._problem, bool(reml), progress)
+        if self._problem.design.spec.response is None:
+            raise InputError(f"The formula {self._problem.design.spec.formula!r} needs a response, left of the ~.")
+        fitted = Fit.of(self._problem, bool(reml), progress)
         warn(*doubts(fitted))
         return Results(fitted)
 

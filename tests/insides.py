@@ -1,9 +1,8 @@
 """The only place, apart from tests/engine, where tests reach inside a result."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from linmix.fitting.fit import Fit
 from linmix.optimize.trust_region import minimise
 from linmix.results import Results
 
@@ -15,19 +14,20 @@ def fitted_state(res):
 
 def optimum(res):
     """(P,): the parameters φ that the optimiser works on."""
-    return res._fit.optimum.phi[0]
+    return res._fit.batch.phi[0]
 
 
 def moved(res, phi):
     """The result as it would be if the optimiser had stopped at `phi` (P,)."""
-    fit, phi = res._fit, phi[None]
-    return Results(replace(fit, optimum=replace(fit.optimum, phi=phi, state=fit.criterion.at(phi))))
+    return Results(Fit(res._fit.batch.at(phi[None], np.zeros(1, dtype=int))))
 
 
 def local_minima(res, count=60):
     """The deviances that the optimiser reaches from random starts."""
-    criterion, rng = res._fit.criterion, np.random.default_rng(0)
-    starts = rng.normal(size=(count, criterion.count)) * 10 ** rng.uniform(-1.5, 1.5, size=(count, 1))
+    objective, rng = res._fit.batch.objective, np.random.default_rng(0)
+    starts = rng.normal(size=(count, objective.parameters.count)) * 10 ** rng.uniform(-1.5, 1.5, size=(count, 1))
     members = np.zeros(count, dtype=int)
     with np.errstate(all="ignore"):
-        return minimise(criterion.local, starts, criterion.local(starts, members), members, 1e-9).value
+        return minimise(
+            objective.quadratic_model, starts, objective.quadratic_model(starts, members), members, 1e-9
+        ).value

@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 
 import linmix
 from linmix import InputError
-from linmix.inference.simulation import batch
+from linmix.fitting import refits as batch
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")

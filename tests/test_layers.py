@@ -10,17 +10,16 @@ import pytest
 import linmix
 
 ROOT = Path(linmix.__file__).parent
-SHARED = ["exceptions", "pickling", "arrays", "progress", "parallel"]
-LAYERS = [*SHARED, "datasets", "linalg", "covariance", "formula", "design", "optimize", "engine"]
-LAYERS += ["inference", "report", "results", "model", "many"]
+SHARED = ["exceptions", "pickling", "arrays", "distributions", "progress", "parallel"]
+LAYERS = [*SHARED, "datasets", "linalg", "covariance", "formula", "design", "arguments", "engine", "optimize"]
+LAYERS += ["fitting", "inference", "report", "results", "model", "many"]
 MODULES = sorted(path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py")
 # What a layer must not know, although it stands lower or outside.
-UNKNOWN = {
-    "formula": {"numpy", "pandas", "datasets"},
-    "engine": {"pandas", "formulaic", "formula", "design", "exceptions"},
-    "report": {"engine"},
-    "results": {"engine"},
-}
+ENGINE = {"engine", "optimize"}
+NAMES = {"pandas", "formulaic", "formula", "design", "exceptions"}
+UNKNOWN = {"formula": {"numpy", "pandas", "datasets"}}
+UNKNOWN |= dict.fromkeys(["linalg", "covariance", *ENGINE], NAMES)
+UNKNOWN |= dict.fromkeys(LAYERS[LAYERS.index("inference") :], ENGINE)
 
 
 def imported(path):
@@ -41,6 +40,17 @@ def test_a_layer_imports_only_earlier_ones(layer):
     forbidden = {*LAYERS[LAYERS.index(layer) + 1 :], *UNKNOWN.get(layer, ())}
     assert own
     assert not {str(path.relative_to(ROOT)): imports for path in own if (imports := imported(path) & forbidden)}
+
+
+def test_nothing_above_fitting_reads_the_insides_of_a_fit():
+    above = [path for path in MODULES if path.relative_to(ROOT).parts[0] in LAYERS[LAYERS.index("inference") :]]
+    nodes = (node for path in above for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+    assert not {node.attr for node in nodes if isinstance(node, ast.Attribute)} & {
+        "objective",
+        "solution",
+        "phi",
+        "members",
+    }
 
 
 def test_every_module_is_in_a_layer():

@@ -117,18 +117,29 @@ def test_no_residual_variance(formula):
         ("e ~ (1 | row)", r"\(1 \| row\).*one row per level"),
         ("e ~ (1 | g) + (1 | row)", r"^\(1 \| row\).*one row per level"),
         ("e ~ (1 | one)", r"\(1 \| one\).*one level"),
-        ("e ~ (1 | g) + (1 | copy)", "g and copy group the rows alike"),
-        ("e ~ (x | g) + (1 | h) + (1 | copy)", "g and copy group the rows alike"),
         ("e ~ factor(g) + (1 | g)", r"\(1 \| g\).*fixed effects already"),
         ("e ~ factor(g) * factor(h) + (1 | g)", r"\(1 \| g\).*fixed effects already"),
-        ("e ~ (1 | g) + (x | g)", r"\(1 \| g\) and \(x \| g\) cannot be told apart"),
-        ("e ~ (0 + factor(row %% 6) | g)", "too few rows"),
+        ("e ~ (0 + factor(row %% 6) | g)", r"too few rows.*residual='us\(row \| g\)'"),
     ],
 )
 def test_terms_that_cannot_be_told_apart(formula, message, reml):
     data = grouped()
     with pytest.raises(InputError, match=message):
         linmix.fit(formula, data.assign(one="all", copy=data.g.astype(str)), reml=reml)
+
+
+@pytest.mark.parametrize("reml", [True, False])
+@pytest.mark.parametrize(
+    ("random", "enough"),
+    [("(1 | g) + (1 | copy)", "(1 | g)"), ("(x | g) + (1 | copy)", "(x | g)"), ("(1 | g) + (x | g)", "(x | g)")],
+)
+def test_terms_that_share_a_variance_give_the_tests_of_the_model_without_one(random, enough, reml):
+    data = grouped().eval("y = u + e")
+    with pytest.warns(linmix.FitWarning, match="cannot divide some variance between .* mean nothing"):
+        res = linmix.fit(f"y ~ x + {random}", data.assign(copy=data.g.astype(str)), reml=reml)
+    expected = linmix.fit(f"y ~ x + {enough}", data, reml=reml)
+    assert res.deviance == pytest.approx(expected.deviance, abs=1e-6)
+    pd.testing.assert_frame_equal(res.coef_table().iloc[:, :3], expected.coef_table().iloc[:, :3], rtol=1e-3)
 
 
 def test_one_row_per_level_is_fine_with_unequal_weights():
@@ -220,7 +231,9 @@ def test_a_sample_of_the_pattern_refuses_only_what_fills_in(monkeypatch):
     expected = linmix.fit("y ~ (1 | a) + (1 | near)", data).deviance
     monkeypatch.setattr("linmix.linalg.limits.MEMORY_LIMIT", 2**25)
     assert linmix.fit("y ~ (1 | a) + (1 | near)", data).deviance == pytest.approx(expected)
-    monkeypatch.setattr("linmix.engine.plan.Plan.pairs", None)  # the whole pattern is never made
+    monkeypatch.setattr(
+        "linmix.engine.solvers.symbolic.SymbolicFactorization.pairs", None
+    )  # the whole pattern is never made
     with pytest.raises(InputError, match=r"too large: \(1 \| far\), with 2,000 levels, would"):
         linmix.fit("y ~ (1 | a) + (1 | far)", data | {"far": rng.permutation(data["near"])})
 

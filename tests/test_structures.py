@@ -110,9 +110,12 @@ def test_compound_symmetry_reaches_its_lower_bound():
 
 
 @pytest.mark.parametrize("form", ["cs", "us", "toep"])
-def test_a_random_intercept_clashes_with_a_form_that_holds_it(form):
-    with refused(rf"\(1 \| id\) cannot be told from residual='{form}\(t \| id\)'"):
-        fit(form, formula="y ~ x + (1 | id)")
+def test_a_random_intercept_adds_nothing_to_a_form_that_holds_it(form):
+    with pytest.warns(linmix.FitWarning, match=rf"some variance between \(1 \| id\) and residual='{form}"):
+        res = fit(form, formula="y ~ x + (1 | id)")
+    alone = fit(form, formula="y ~ x")
+    assert res.deviance == pytest.approx(alone.deviance, abs=1e-6)
+    assert_allclose(res.coef_table()[["estimate", "se", "df"]], alone.coef_table()[["estimate", "se", "df"]], rtol=1e-3)
 
 
 def test_a_random_intercept_beside_ar1_is_a_wider_model():

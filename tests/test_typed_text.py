@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import linmix
 from linmix.design.functions import FUNCTIONS, RESERVED
-from linmix.design.repeated import FORMS
+from linmix.design.repeated_measures import FORMS
 from tests.awkward import study
 
 DATA = study().assign(one=1.0, row=np.arange(40))

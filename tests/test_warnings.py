@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import linmix
-from linmix.inference.problem import Problem
+from linmix.fitting.problem import Problem
 
 SLEEP = linmix.datasets.load("sleepstudy").assign(treated=np.arange(180) // 90)
 FORMULA = "Reaction ~ Days + (Days | Subject)"
@@ -37,7 +37,7 @@ def test_internal_fits_do_not_warn_again():
 
 def test_no_convergence_warns(monkeypatch):
     optimum = Problem.optimum
-    monkeypatch.setattr(Problem, "optimum", lambda *args: replace(optimum(*args), converged=False))
+    monkeypatch.setattr(Problem, "optimum", lambda *args: replace(optimum(*args), converged=np.array([False])))
     res, given = messages(lambda: linmix.fit(FORMULA, SLEEP))
     assert given == list(res.notes) == ["The fit did not converge: these numbers may not be the optimum."]
 

@@ -1,70 +1,95 @@
-"""Families of correlations between times, for random terms and residuals alike."""
+"""Correlation structures: how the correlation of two observations depends on their times.
+
+They serve residuals and random terms alike. To add one, write a subclass here and list it in `forms.py`.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from linmix.arrays import Floats, Ints
 
 
-class Correlation(ABC):
+class CorrelationStructure(ABC):
     """Correlations among k times, given by parameters r (B, P) that each run from `low` to `high`.
 
-    Pairs of times with the same `keys` have the same correlation, and the key of a time with itself is zero.
+    A structure gives each pair of times a key, such as their distance, and the correlation is a function of the key.
+    The key of a time with itself is zero.
 
     Parameters
     ----------
     times
-        (k, dimensions): their coordinates, in order.
+        (k, dimensions): the coordinates of the distinct times, in order.
     gap
         The usual distance between neighbouring times.
     """
 
+    # What the structure reads of the time column: only which rows share a time, their order, whole lags, or distances.
+    reads: ClassVar[Literal["labels", "order", "lags", "distances"]]
+    is_general = False  # whether it holds every correlation matrix
+    is_markov = False  # whether a time depends on the earlier ones only through the last, so that C⁻¹ is tridiagonal
+    low_is_independence = False  # whether the correlations vanish at `low`, so that independence is on the boundary
+    low_is_attainable = False  # whether real data can have their optimum at `low`, although C is singular there
     count = 1  # P
     low, high = -1.0, 1.0
-    markov = False  # whether a time depends on the earlier ones only through the last
     stride = 1.0  # a large but sensible step in the angle whose sine gives r
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         self.times, self.gap, self.size = times, gap, len(times)
 
     def keys(self, first: Ints, second: Ints) -> Floats:
-        """Of pairs of times, by their positions: the distance, unless a family says otherwise."""
+        """The keys of pairs of times, which are given by their positions. By default a key is the distance."""
         return np.sqrt(((self.times[first] - self.times[second]) ** 2).sum(-1))
 
     @abstractmethod
-    def at(self, r: Any, keys: Floats) -> Any:
-        """(B, keys): the correlations. They are analytic in r, which may be complex."""
+    def correlations(self, r: Any, keys: Floats) -> Any:
+        """(B, keys): the correlation at each key. It must be analytic in r, which is complex in `derivatives`."""
 
-    def guess(self, rho: Floats) -> Floats:
+    def from_neighbours(self, rho: Floats) -> Floats:
         """(B, P): parameters under which neighbouring times have about the correlation `rho` (B,)."""
         return np.repeat(rho[:, None], self.count, 1)
 
     def nearest(self, matrix: Floats) -> Floats:
-        """(B, P): parameters that give about these positive definite correlations, (B, k, k)."""
-        return self.guess(matrix.diagonal(1, 1, 2).mean(1))
+        """(B, P): parameters that give about these positive definite correlation matrices, (B, k, k)."""
+        return self.from_neighbours(matrix.diagonal(1, 1, 2).mean(1))
 
-    def slopes(self, r: Floats, keys: Floats) -> Floats:
-        """(B, P, keys): the derivatives of `at`, exact to rounding by a complex step."""
+    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
+        """What users are shown, by name, (B,) each. `observed` are the keys that occur, and `labels` name the times."""
+        return {"rho": r[:, 0]}
+
+    def identified(self, r: Floats, observed: Floats) -> Floats:
+        """The parameters to show, among those that give the same correlations at the `observed` keys."""
+        return r
+
+    def unobserved(self, observed: Floats) -> int:
+        """How many parameters belong to pairs of times that no group has."""
+        return 0
+
+    def derivatives(self, r: Floats, keys: Floats) -> Floats:
+        """(B, P, keys): the derivatives of `correlations` by r, exact to rounding by a complex step."""
         stepped = (r[:, None] + 1e-30j * np.eye(self.count)).reshape(len(r) * self.count, self.count)
-        return np.reshape(self.at(stepped, keys).imag * 1e30, (len(r), self.count, len(keys)))
+        return np.reshape(self.correlations(stepped, keys).imag * 1e30, (len(r), self.count, len(keys)))
 
     @cached_property
-    def grid(self) -> Floats:
-        """(k²,): the keys of all pairs."""
+    def all_keys(self) -> Floats:
+        """(k²,): the keys of all pairs of times."""
         return self.keys(*np.indices((self.size, self.size))).ravel()
 
     def matrix(self, r: Floats) -> Floats:
-        """(B, k, k)"""
-        return np.reshape(self.at(r, self.grid), (len(r), self.size, self.size))
+        """(B, k, k): the correlation matrix among all the times."""
+        return np.reshape(self.correlations(r, self.all_keys), (len(r), self.size, self.size))
 
 
-class Exchangeable(Correlation):
-    """One correlation for all pairs, which among k rows is at least −1/(k − 1)."""
+class Exchangeable(CorrelationStructure):
+    """Compound symmetry: one correlation for all pairs, which among k rows is at least −1/(k − 1)."""
+
+    reads = "labels"
+    low_is_attainable = True  # by groups whose rows add up to a constant
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         super().__init__(times, gap)
@@ -73,138 +98,179 @@ class Exchangeable(Correlation):
     def keys(self, first: Ints, second: Ints) -> Floats:
         return (first != second) * 1.0
 
-    def at(self, r: Any, keys: Floats) -> Any:
+    def correlations(self, r: Any, keys: Floats) -> Any:
         return np.where(keys == 0, 1, r)
 
     def nearest(self, matrix: Floats) -> Floats:
         return (matrix.sum((1, 2))[:, None] / self.size - 1) / (self.size - 1)
 
 
-class Autoregressive(Correlation):
-    """ρ to the power of the lag, which is a whole number."""
+class Autoregressive(CorrelationStructure):
+    """AR(1): ρ to the power of the lag, which is a whole number."""
 
-    markov = True
+    reads = "lags"
+    is_markov = True
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         super().__init__(times, gap)
         self.stride = gap**-0.5
 
-    def at(self, r: Any, keys: Floats) -> Any:
+    def correlations(self, r: Any, keys: Floats) -> Any:
         sign = np.where(r.real < 0, -1.0, 1.0)  # a complex power of a negative number would lose the small step
         return (sign * r) ** keys * sign**keys
 
-    def guess(self, rho: Floats) -> Floats:
+    def from_neighbours(self, rho: Floats) -> Floats:
         return (np.sign(rho) * np.abs(rho) ** (1 / self.gap))[:, None]
 
+    def identified(self, r: Floats, observed: Floats) -> Floats:
+        """Lags that are all even say nothing of the sign of ρ, which is then given as positive."""
+        return r if (observed % 2).any() else np.abs(r)
 
-class Exponential(Correlation):
+
+class Exponential(CorrelationStructure):
     """exp(−distance / range). The parameter is the log of the range over `gap`."""
 
+    reads = "distances"
+    low_is_independence = True
     low, high, stride = -25.0, 16.0, 0.15
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         super().__init__(times, gap)
-        self.markov = times.shape[1] == 1
+        self.is_markov = times.shape[1] == 1
 
-    def at(self, r: Any, keys: Floats) -> Any:
+    def correlations(self, r: Any, keys: Floats) -> Any:
         return np.exp(-np.exp(-r) * (keys / self.gap))
 
-    def guess(self, rho: Floats) -> Floats:
+    def from_neighbours(self, rho: Floats) -> Floats:
         return -np.log(-np.log(np.maximum(np.abs(rho), 0.05)))[:, None]
 
+    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
+        return {"range": self.gap * np.exp(r[:, 0])}
 
-class Toeplitz(Correlation):
-    """A correlation for each whole lag. The parameters are the partial autocorrelations."""
+
+class Toeplitz(CorrelationStructure):
+    """A correlation for each lag. The parameters are the partial autocorrelations."""
+
+    reads = "lags"
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
-        super().__init__(times, gap)
-        self.count = int(np.ptp(times))
+        self._spacing = np.gcd.reduce(np.diff(times[:, 0]).astype(np.int64))
+        super().__init__(np.round((times - times[0]) / self._spacing), gap)
+        self.count = int(self.times[-1, 0])
 
-    def at(self, r: Any, keys: Floats) -> Any:
-        # Durbin's recursion: `weights` predict a time from those before it, and leave the variance `left`.
-        found, weights, left = np.ones((len(r), self.count + 1), r.dtype), np.zeros_like(r), np.ones_like(r[:, :1])
+    def correlations(self, r: Any, keys: Floats) -> Any:
+        # Durbin's recursion: `weights` predict a time from those before it, and leave the variance `unexplained`.
+        by_lag, weights = np.ones((len(r), self.count + 1), r.dtype), np.zeros_like(r)
+        unexplained = np.ones_like(r[:, :1])
         for lag in range(self.count):
             partial, earlier = r[:, lag, None], weights[:, :lag]
-            found[:, lag + 1] = (earlier * found[:, lag:0:-1]).sum(1) + (partial * left)[:, 0]
+            by_lag[:, lag + 1] = (earlier * by_lag[:, lag:0:-1]).sum(1) + (partial * unexplained)[:, 0]
             weights[:, : lag + 1] = np.hstack([earlier - partial * earlier[:, ::-1], partial])
-            left = left * (1 - partial * partial)
-        return found[:, keys.astype(np.intp)]
+            unexplained = unexplained * (1 - partial * partial)
+        return by_lag[:, keys.astype(np.intp)]
 
-    def guess(self, rho: Floats) -> Floats:
+    def from_neighbours(self, rho: Floats) -> Floats:
         return rho[:, None] * (np.arange(self.count) == 0)
 
+    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
+        names = (f"rho[lag {key * self._spacing:.0f}]" for key in observed[1:])
+        return dict(zip(names, self.correlations(r, observed[1:]).T, strict=True))
 
-class _ByPair(Correlation):
-    """A family in which each pair of times has a correlation of its own."""
+    def unobserved(self, observed: Floats) -> int:
+        return self.count - int(np.count_nonzero(observed))
+
+
+class _ByPair(CorrelationStructure):
+    """A structure in which each pair of times has a correlation of its own."""
 
     def keys(self, first: Ints, second: Ints) -> Floats:
         return (np.maximum(first, second) * self.size + np.minimum(first, second)) * 1.0 * (first != second)
 
     @abstractmethod
-    def _lower(self, r: Any) -> Any:
+    def _lower_triangle(self, r: Any) -> Any:
         """(B, k, k): a matrix whose lower triangle holds the correlations."""
 
-    def at(self, r: Any, keys: Floats) -> Any:
-        return self._lower(r).reshape(len(r), self.size**2)[:, keys.astype(np.intp)]
+    def correlations(self, r: Any, keys: Floats) -> Any:
+        return self._lower_triangle(r).reshape(len(r), self.size**2)[:, keys.astype(np.intp)]
+
+    def _by_pair(self, r: Floats, keys: Floats, labels: Sequence[str]) -> dict[str, Floats]:
+        names = (f"rho[{labels[int(key) % self.size]}, {labels[int(key) // self.size]}]" for key in keys)
+        return dict(zip(names, self.correlations(r, keys).T, strict=True))
 
 
 class AnteDependent(_ByPair):
     """A correlation between each time and the next, and their product between times further apart."""
 
-    markov = True
+    reads = "order"
+    is_markov = True
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         super().__init__(times, gap)
         self.count = self.size - 1
 
-    def _lower(self, r: Any) -> Any:
-        links = np.hstack([np.ones((len(r), 1)), r])[:, :, None]
-        return np.where(np.tri(self.size, k=-1, dtype=bool), links, 1).cumprod(1)
+    def _lower_triangle(self, r: Any) -> Any:
+        with_previous = np.hstack([np.ones((len(r), 1)), r])[:, :, None]
+        return np.where(np.tri(self.size, k=-1, dtype=bool), with_previous, 1).cumprod(1)
+
+    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
+        return self._by_pair(r, self.keys(np.arange(1, self.size), np.arange(self.size - 1)), labels)
 
 
-class General(_ByPair):
-    """Any correlation matrix. The parameters are the correlations of times i > j, given the times before j."""
+class GeneralCorrelation(_ByPair):
+    """Any correlation matrix. The parameters are the partial correlations of times i > j, given the times before j."""
+
+    reads = "labels"
+    is_general = True
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         super().__init__(times, gap)
-        self._rows, self._columns = np.tril_indices(self.size, -1)
-        self.count = len(self._rows)
+        self.count = self.size * (self.size - 1) // 2
 
-    def _lower(self, r: Any) -> Any:
+    @cached_property
+    def _below_diagonal(self) -> tuple[Ints, Ints]:
+        return np.tril_indices(self.size, -1)
+
+    def _lower_triangle(self, r: Any) -> Any:
         root = np.zeros((len(r), self.size, self.size), r.dtype)
-        root[:, self._rows, self._columns] = r
-        left = np.sqrt(1 - root[:, :, :-1] ** 2).cumprod(2)
+        root[:, *self._below_diagonal] = r
+        unexplained_sd = np.sqrt(1 - root[:, :, :-1] ** 2).cumprod(2)
         root += np.eye(self.size)
-        root[:, :, 1:] *= left
+        root[:, :, 1:] *= unexplained_sd
         return root @ root.mT
 
-    def guess(self, rho: Floats) -> Floats:
+    def from_neighbours(self, rho: Floats) -> Floats:
         return self.nearest(rho[:, None, None] ** np.abs(np.subtract(*np.indices((self.size, self.size)))))
 
     def nearest(self, matrix: Floats) -> Floats:
         root = np.linalg.cholesky(matrix)
-        left = (root * root)[:, :, ::-1].cumsum(2)[:, :, ::-1]
-        return root[:, self._rows, self._columns] / np.sqrt(left[:, self._rows, self._columns])
+        unexplained = (root * root)[:, :, ::-1].cumsum(2)[:, :, ::-1]
+        return root[:, *self._below_diagonal] / np.sqrt(unexplained[:, *self._below_diagonal])
+
+    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
+        return self._by_pair(r, observed[1:], labels)
+
+    def unobserved(self, observed: Floats) -> int:
+        return self.count - int(np.count_nonzero(observed))
 
 
-class Sine:
-    """r = middle + half · sin(angle), so that a bound of r is an ordinary stationary point of the angle."""
+class SineTransform:
+    """r = middle + half-width · sin(angle), so that a bound of r is an ordinary stationary point of the angle."""
 
     def __init__(self, low: Floats | float, high: Floats | float) -> None:
-        self._middle, self._half = (high + low) / 2, (high - low) / 2
+        self._middle, self._half_width = (high + low) / 2, (high - low) / 2
 
     def __call__(self, angles: Floats) -> Floats:
-        return self._middle + self._half * np.sin(angles)
+        return self._middle + self._half_width * np.sin(angles)
 
-    def slope(self, angles: Floats) -> Floats:
-        return self._half * np.cos(angles)
+    def derivative(self, angles: Floats) -> Floats:
+        return self._half_width * np.cos(angles)
 
     def angles(self, r: Floats) -> Floats:
-        """Those of r, kept clear of the bounds, which a search could not leave."""
-        return np.arcsin(np.clip((r - self._middle) / self._half, -1 + 1e-6, 1 - 1e-6))
+        """The angles that give r, kept clear of the bounds, which a search could not leave."""
+        return np.arcsin(np.clip((r - self._middle) / self._half_width, -1 + 1e-6, 1 - 1e-6))
 
     @staticmethod
     def snap(angles: Floats, negligible: Floats) -> Floats:
-        """The angles within ±π/2, and on those bounds where they are within `negligible` of them."""
+        """Equivalent angles within ±π/2, put on those bounds where they are within `negligible` of them."""
         angles = np.arctan2(np.sin(angles), np.abs(np.cos(angles)))
         return np.where(np.pi / 2 - np.abs(angles) < negligible, np.copysign(np.pi / 2, angles), angles)

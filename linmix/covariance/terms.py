@@ -1,4 +1,4 @@
-"""Forms of a covariance matrix: each maps unconstrained parameters φ (B, P) to matrices Σ (B, k, k)."""
+"""Covariance structures of a random term: each maps unconstrained parameters φ (B, P) to matrices Σ (B, k, k)."""
 
 from __future__ import annotations
 
@@ -8,36 +8,37 @@ from typing import Literal
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.covariance.correlations import Correlation, Sine
+from linmix.covariance.correlations import CorrelationStructure, Exchangeable, SineTransform
 
 
-class Structure(ABC):
-    """A family of positive semi-definite matrices."""
+class TermStructure(ABC):
+    """A set of positive semi-definite matrices: the covariances that the k effects of one level may have."""
 
     size: int  # k
     count: int  # P
-    # The changes of the k variables that leave the family as it is: any, a scale for each, or one scale for all.
+    # The changes of the k columns that leave the set as it is: any, a scale for each, or one scale for all.
     invariance: Literal["basis", "scales", "scale"]
+    ends_with_angle = False  # whether the last parameter is the angle of a correlation, which often has several optima
 
     @abstractmethod
     def cov(self, phi: Floats) -> Floats:
-        """Σ, (B, k, k)."""
+        """(B, k, k): Σ."""
 
     @abstractmethod
     def jacobian(self, phi: Floats) -> Floats:
-        """∂Σ/∂φ, (B, P, k, k)."""
+        """(B, P, k, k): ∂Σ/∂φ."""
 
     @abstractmethod
-    def curvature(self, phi: Floats, slope: Floats) -> Floats:
-        """The Hessian in φ of tr(slope Σ), (B, P, P), for symmetric `slope` (B, k, k)."""
+    def curvature(self, phi: Floats, gradient: Floats) -> Floats:
+        """(B, P, P): the Hessian in φ of tr(gradient Σ), for a symmetric `gradient` (B, k, k) by Σ."""
 
     @abstractmethod
     def nearest(self, cov: Floats) -> Floats:
-        """Parameters whose Σ is close to the positive definite `cov`."""
+        """(B, P): parameters whose Σ is close to the positive definite `cov`."""
 
     @abstractmethod
-    def units(self, spread: Floats) -> Floats:
-        """A large but sensible step in each parameter, (B, P), given one in each variable's SD, (B, k)."""
+    def units(self, sd_units: Floats) -> Floats:
+        """(B, P): a large but sensible step in each parameter, given one in each column's SD, (B, k)."""
 
     @abstractmethod
     def snap(self, phi: Floats, negligible: Floats) -> Floats:
@@ -45,7 +46,7 @@ class Structure(ABC):
 
     @abstractmethod
     def span(self) -> Floats:
-        """(d, k, k): a basis of the smallest linear space that holds the family."""
+        """(d, k, k): a basis of the smallest linear space that holds the set."""
 
     def rank(self, phi: Floats) -> Ints:
         """(B,): the rank of Σ, at parameters that `snap` has returned."""
@@ -55,23 +56,23 @@ class Structure(ABC):
         return (np.linalg.eigvalsh(cov / sds[:, None] / sds[:, :, None]) > 1e-13).sum(1)
 
 
-class Squared(Structure):
+class SquaredRoot(TermStructure):
     """Σ = T², where T = Σᵢ φᵢ Bᵢ runs over a space of symmetric matrices that is closed under squaring.
 
     The sign of T is free, so a singular Σ is an ordinary stationary point. Unlike a Cholesky factor, the symmetric root
-    favours no order of the variables, and the search does not slow down when the first variance is small.
+    favours no order of the columns, and the search does not slow down when the first variance is small.
     """
 
     def __init__(self, basis: Floats) -> None:
         self.count, self.size, _ = basis.shape
-        self._basis = basis / np.sqrt((basis * basis).sum((1, 2), keepdims=True))  # orthonormal
+        self._basis = basis / np.sqrt((basis * basis).sum((1, 2), keepdims=True))  # the Bᵢ, orthonormal
         self._flat = self._basis.reshape(self.count, -1)
-        self._reach = (self._basis * self._basis).sum(2).T  # (k, P): each variable's share in each parameter
+        self._shares = (self._basis * self._basis).sum(2).T  # (k, P): each column's share in each parameter
 
     def _root(self, phi: Floats) -> Floats:
         return (phi @ self._flat).reshape(-1, self.size, self.size)
 
-    def _parameters(self, values: Floats, vectors: Floats) -> Floats:
+    def _from_spectrum(self, values: Floats, vectors: Floats) -> Floats:
         return ((vectors * values[:, None]) @ vectors.mT).reshape(len(values), -1) @ self._flat.T
 
     def cov(self, phi: Floats) -> Floats:
@@ -82,18 +83,21 @@ class Squared(Structure):
         half = (self._basis.reshape(-1, self.size) @ self._root(phi)).reshape(-1, *self._basis.shape)
         return half + half.mT
 
-    def curvature(self, phi: Floats, slope: Floats) -> Floats:
-        return (self._basis.reshape(-1, self.size) @ slope).reshape(-1, *self._flat.shape) @ (2 * self._flat.T)
+    def curvature(self, phi: Floats, gradient: Floats) -> Floats:
+        return (self._basis.reshape(-1, self.size) @ gradient).reshape(-1, *self._flat.shape) @ (2 * self._flat.T)
 
     def nearest(self, cov: Floats) -> Floats:
         values, vectors = np.linalg.eigh(self._root(cov.reshape(len(cov), -1) @ self._flat.T))
-        return self._parameters(np.sqrt(np.abs(values)), vectors)
+        return self._from_spectrum(np.sqrt(np.abs(values)), vectors)
 
-    def units(self, spread: Floats) -> Floats:
-        return spread @ self._reach
+    def units(self, sd_units: Floats) -> Floats:
+        return sd_units @ self._shares
 
     def snap(self, phi: Floats, negligible: Floats) -> Floats:
-        return np.where(np.abs(phi) < negligible, 0.0, np.abs(phi))
+        if self.invariance != "basis":  # the parameters are themselves the eigenvalues of T, but for their scale
+            return _snap_to_zero(phi, negligible)
+        values, vectors = np.linalg.eigh(self._root(phi))
+        return self._from_spectrum(_snap_to_zero(values, negligible.min(1, keepdims=True)), vectors)
 
     def span(self) -> Floats:
         return self._basis
@@ -103,16 +107,20 @@ class Squared(Structure):
         return (values > 1e-14 * values.max(1, keepdims=True)).sum(1)
 
 
-class Diagonal(Squared):
-    """Independent variables, with a variance each or, if `hom`, one for all."""
+def _snap_to_zero(values: Floats, negligible: Floats) -> Floats:
+    return np.where(np.abs(values) < negligible, 0.0, np.abs(values))
 
-    def __init__(self, size: int, hom: bool = False) -> None:
+
+class Diagonal(SquaredRoot):
+    """Independent effects, with a variance each or, if `homogeneous`, one for all."""
+
+    def __init__(self, size: int, homogeneous: bool = False) -> None:
         identity = np.eye(size)
-        super().__init__(identity[None] if hom else identity[:, None] * identity)
-        self.invariance = "scale" if hom else "scales"
+        super().__init__(identity[None] if homogeneous else identity[:, None] * identity)
+        self.invariance = "scale" if homogeneous else "scales"
 
 
-class Unstructured(Squared):
+class Unstructured(SquaredRoot):
     """Any covariance matrix."""
 
     invariance = "basis"
@@ -123,13 +131,9 @@ class Unstructured(Squared):
         basis[np.arange(len(rows)), rows, columns] = basis[np.arange(len(rows)), columns, rows] = 1
         super().__init__(basis)
 
-    def snap(self, phi: Floats, negligible: Floats) -> Floats:
-        values, vectors = np.linalg.eigh(self._root(phi))
-        return self._parameters(super().snap(values, negligible.min(1, keepdims=True)), vectors)
 
-
-class Compound(Squared):
-    """One variance and one correlation: a variance of the variables' mean, and one of the departures from it."""
+class CompoundSymmetry(SquaredRoot):
+    """One variance and one correlation: a variance of the effects' mean, and one of the departures from it."""
 
     invariance = "scale"
 
@@ -138,34 +142,41 @@ class Compound(Squared):
         super().__init__(np.stack([mean, np.eye(size) - mean]))
 
 
-class Scaled(Structure):
-    """Σ = S C S: correlations C from a `family` with one parameter, and an SD each or, if `hom`, one for all.
+def compound_symmetry(size: int, homogeneous: bool) -> TermStructure:
+    return CompoundSymmetry(size) if homogeneous else ScaledCorrelation(Exchangeable, size, False)
+
+
+class ScaledCorrelation(TermStructure):
+    """Σ = S C S: a `correlation` C with one parameter, and an SD each or, if `homogeneous`, one for all.
 
     The last parameter is the correlation's angle. A shared SD is free of sign. Separate ones are squares of their
-    parameters, since a negative SD would flip some correlations, and so leave the family.
+    parameters, since a negative SD would flip some correlations, and so leave the structure.
     """
 
-    def __init__(self, family: Correlation, hom: bool) -> None:
-        self.family, self.size, self._sine = family, family.size, Sine(family.low, family.high)
-        self._shares = np.ones((1, self.size)) if hom else np.eye(self.size)  # (P − 1, k)
-        self._power = 1 if hom else 2
+    ends_with_angle = True
+
+    def __init__(self, correlation: type[CorrelationStructure], size: int, homogeneous: bool) -> None:
+        self._correlation, self.size = correlation(np.arange(float(size))[:, None]), size
+        self._sine = SineTransform(self._correlation.low, self._correlation.high)
+        self._shares = np.ones((1, size)) if homogeneous else np.eye(size)  # (P − 1, k): the SDs that each sets
+        self._power = 1 if homogeneous else 2
         self.count = len(self._shares) + 1
-        self.invariance = "scale" if hom else "scales"
+        self.invariance = "scale" if homogeneous else "scales"
 
     def _sds(self, phi: Floats) -> Floats:
         return phi[:, :-1] ** self._power @ self._shares
 
-    def _sd_slopes(self, phi: Floats) -> Floats:
-        """(B, P − 1, k)"""
+    def _sd_jacobian(self, phi: Floats) -> Floats:
+        """(B, P − 1, k): the derivatives of the SDs by their parameters."""
         return (self._power * phi[:, :-1, None] ** (self._power - 1)) * self._shares
 
     def _matrix(self, phi: Floats) -> Floats:
-        return self.family.matrix(self._sine(phi[:, -1:]))
+        return self._correlation.matrix(self._sine(phi[:, -1:]))
 
-    def _turned(self, angle: Floats) -> Floats:
+    def _by_angle(self, angle: Floats) -> Floats:
         """(B, k, k): ∂C/∂angle."""
-        slopes = self.family.slopes(self._sine(angle), self.family.grid)[:, 0] * self._sine.slope(angle)
-        return slopes.reshape(-1, self.size, self.size)
+        by_r = self._correlation.derivatives(self._sine(angle), self._correlation.all_keys)[:, 0]
+        return (by_r * self._sine.derivative(angle)).reshape(-1, self.size, self.size)
 
     def cov(self, phi: Floats) -> Floats:
         sds = self._sds(phi)
@@ -173,40 +184,39 @@ class Scaled(Structure):
 
     def jacobian(self, phi: Floats) -> Floats:
         sds = self._sds(phi)
-        half = self._sd_slopes(phi)[..., None] * (self._matrix(phi) * sds[:, None])[:, None]
-        turned = self._turned(phi[:, -1:]) * sds[:, None] * sds[:, :, None]
-        return np.concatenate([half + half.mT, turned[:, None]], axis=1)
+        half = self._sd_jacobian(phi)[..., None] * (self._matrix(phi) * sds[:, None])[:, None]
+        by_angle = self._by_angle(phi[:, -1:]) * sds[:, None] * sds[:, :, None]
+        return np.concatenate([half + half.mT, by_angle[:, None]], axis=1)
 
-    def curvature(self, phi: Floats, slope: Floats) -> Floats:
-        sds, moves, angle = self._sds(phi)[..., None], self._sd_slopes(phi), phi[:, -1:]
-        form, found = 2 * slope * self._matrix(phi), np.empty((len(phi), self.count, self.count))
-        found[:, :-1, :-1] = moves @ form @ moves.mT
+    def curvature(self, phi: Floats, gradient: Floats) -> Floats:
+        sds, jacobian, angle = self._sds(phi)[..., None], self._sd_jacobian(phi), phi[:, -1:]
+        by_sds, hessian = 2 * gradient * self._matrix(phi), np.empty((len(phi), self.count, self.count))
+        hessian[:, :-1, :-1] = jacobian @ by_sds @ jacobian.mT
         if self._power == 2:
-            found[:, :-1, :-1] += 2 * (form @ sds) * self._shares
-        found[:, -1, :-1] = found[:, :-1, -1] = (moves @ (2 * slope * self._turned(angle)) @ sds)[..., 0]
-        bent = (self._turned(angle + 1e-5) - self._turned(angle - 1e-5)) / 2e-5
-        found[:, -1, -1] = (sds.mT @ (slope * bent) @ sds)[:, 0, 0]
-        return found
+            hessian[:, :-1, :-1] += 2 * (by_sds @ sds) * self._shares
+        hessian[:, -1, :-1] = hessian[:, :-1, -1] = (jacobian @ (2 * gradient * self._by_angle(angle)) @ sds)[..., 0]
+        second = (self._by_angle(angle + 1e-5) - self._by_angle(angle - 1e-5)) / 2e-5
+        hessian[:, -1, -1] = (sds.mT @ (gradient * second) @ sds)[:, 0, 0]
+        return hessian
 
-    def _parameters(self, sds: Floats) -> Floats:
+    def _from_sds(self, sds: Floats) -> Floats:
         return (sds * sds @ self._shares.T / self._shares.sum(1)) ** (0.5 / self._power)
 
     def nearest(self, cov: Floats) -> Floats:
         sds = np.sqrt(np.maximum(cov.diagonal(0, 1, 2), 1e-300))
-        r = self.family.nearest(cov / sds[:, None] / sds[:, :, None])
-        return np.hstack([self._parameters(sds), self._sine.angles(r)])
+        r = self._correlation.nearest(cov / sds[:, None] / sds[:, :, None])
+        return np.hstack([self._from_sds(sds), self._sine.angles(r)])
 
-    def units(self, spread: Floats) -> Floats:
-        return np.hstack([self._parameters(spread) / self._power, np.ones((len(spread), 1))])
+    def units(self, sd_units: Floats) -> Floats:
+        return np.hstack([self._from_sds(sd_units) / self._power, np.ones((len(sd_units), 1))])
 
     def snap(self, phi: Floats, negligible: Floats) -> Floats:
         # Where all the SDs vanish together the criterion is quartic in their parameters, which Newton nears slowly.
-        sizes = np.abs(phi[:, :-1])
-        sizes = np.where(sizes < negligible[:, :-1] * 50 ** (self._power - 1), 0.0, sizes)
-        return np.hstack([sizes, self._sine.snap(phi[:, -1:], negligible[:, -1:])])
+        sds = _snap_to_zero(phi[:, :-1], negligible[:, :-1] * 50 ** (self._power - 1))
+        return np.hstack([sds, self._sine.snap(phi[:, -1:], negligible[:, -1:])])
 
     def span(self) -> Floats:
         if self._power == 2:
             return Unstructured(self.size).span()
-        keys = self.family.grid.reshape(self.size, self.size)
+        keys = self._correlation.all_keys.reshape(self.size, self.size)
         return (keys == np.unique(keys)[:, None, None]) * 1.0

@@ -2,17 +2,17 @@
 
 from linmix.design.design import Design, build
 from linmix.design.frames import is_partitioned
-from linmix.design.matrix import FixedTerm, Variable
-from linmix.design.recipe import GroupingFactor, NewRows, RandomTerm, Recipe
+from linmix.design.model_matrix import FixedTerm, Variable
+from linmix.design.model_spec import GroupingFactor, ModelSpec, NewRows, RandomTerm
 from linmix.formula import StructureCall
 
 __all__ = [
     "Design",
     "FixedTerm",
     "GroupingFactor",
+    "ModelSpec",
     "NewRows",
     "RandomTerm",
-    "Recipe",
     "StructureCall",
     "Variable",
     "build",

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.labels import MARKS_AMONG_NUMBERS, is_text, tidy, to_list, why_text
-from linmix.design.levels import Coded, factorise, spell
+from linmix.design.levels import CodedColumn, as_text, factorise
 from linmix.exceptions import InputError
 
 _DAY = pd.Timedelta(days=1)
 
-Column = NDArray[Any] | Coded
+Column = NDArray[Any] | CodedColumn
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ def _decode_arrow(series: pd.Series) -> pd.Series:
     return pd.Series(factor if factor.ordered else factor.reorder_categories(factor.categories.sort_values()))
 
 
-def _code(series: pd.Series) -> Coded:
+def _code(series: pd.Series) -> CodedColumn:
     """Code a column that is not plainly numeric. Blank text is missing, and gets the code -1."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         return _code_categorical(series.array.codes, series.dtype)
@@ -121,10 +121,10 @@ def _code(series: pd.Series) -> Coded:
         padded = (text for text in given if isinstance(text, str) and text != text.strip())
         marks |= frozenset(islice(padded, 1))
     is_factor = levels.dtype.kind not in "iufMm"
-    return Coded(np.append(positions, -1).take(codes), levels, is_factor=is_factor, misread_signs=marks)
+    return CodedColumn(np.append(positions, -1).take(codes), levels, is_factor=is_factor, misread_signs=marks)
 
 
-def _code_categorical(codes: NDArray[Any], dtype: pd.CategoricalDtype) -> Coded:
+def _code_categorical(codes: NDArray[Any], dtype: pd.CategoricalDtype) -> CodedColumn:
     given = to_list(dtype.categories) if dtype.categories.dtype.kind in "OU" else []
     labels = tidy(given)
     if is_text(dtype.categories):  # pandas sorts labels by code point, and R without regard to case
@@ -136,7 +136,7 @@ def _code_categorical(codes: NDArray[Any], dtype: pd.CategoricalDtype) -> Coded:
         positions, levels = _merge(dtype.categories, labels, sort=is_sorted and not dtype.ordered)
         codes, dtype = np.append(positions, -1).take(codes), pd.CategoricalDtype(levels, dtype.ordered)
     incidental = incidental and not dtype.ordered
-    return Coded(codes.astype(np.intp), dtype.categories, declared=dtype, order_is_incidental=incidental)
+    return CodedColumn(codes.astype(np.intp), dtype.categories, declared=dtype, order_is_incidental=incidental)
 
 
 def _is_plain_text(values: pd.Index) -> bool:
@@ -183,7 +183,7 @@ def _is_number(item: object) -> bool:
 
 def to_series(column: Column) -> pd.Series:
     """The values that a column was read from."""
-    if not isinstance(column, Coded):
+    if not isinstance(column, CodedColumn):
         # Narrow integers would overflow in whatever is done with them next.
         is_narrow = column.dtype.kind in "iu" and column.itemsize < 8
         return pd.Series(column, dtype=np.int64 if is_narrow else None, copy=True)
@@ -193,18 +193,18 @@ def to_series(column: Column) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, dtype=column.declared))
 
 
-def measure(dtype: Any) -> str:
+def value_kind(dtype: Any) -> str:
     """What a dtype holds, in words. New rows must hold the same kind: a date would be read as a number of days."""
     if dtype.kind == "M":
         return "dates with a time zone" if isinstance(dtype, pd.DatetimeTZDtype) else "dates"
     return "durations" if dtype.kind == "m" else "numbers" if dtype.kind in "biuf" else "text"
 
 
-def as_factor(column: object) -> Coded:
+def as_factor(column: object) -> CodedColumn:
     """A column as a factor, with a level for each distinct value."""
     if isinstance(column, np.ndarray):
         column = factorise(column)
-    if not isinstance(column, Coded):
+    if not isinstance(column, CodedColumn):
         raise InputError("a factor is made of one column")
     return column if column.is_factor else replace(column, is_factor=True)
 
@@ -213,7 +213,7 @@ def as_numbers(value: Any) -> Floats:
     """A column or a constant in float64. Durations become days, and dates days since 1970-01-01."""
     if isinstance(value, Basis):
         raise InputError("it has several columns where one is needed")
-    if isinstance(value, Coded):
+    if isinstance(value, CodedColumn):
         return _level_numbers(value.levels)[value.codes]
     if isinstance(value, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
         return _level_numbers(_plain(pd.Index([value])))[0]
@@ -236,5 +236,5 @@ def _level_numbers(levels: pd.Index) -> Floats:
     if isinstance(levels, pd.TimedeltaIndex):
         return (levels / _DAY).to_numpy()
     if levels.dtype.kind not in "biuf" and len(levels):
-        raise InputError(f"it holds text where numbers are needed: {why_text(spell(levels))}")
+        raise InputError(f"it holds text where numbers are needed: {why_text(as_text(levels))}")
     return levels.to_numpy(dtype=np.float64)

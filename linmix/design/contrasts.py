@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from linmix.arrays import Floats
-from linmix.design.levels import Coded, match, spell
+from linmix.design.levels import CodedColumn, as_text, match
 from linmix.exceptions import InputError, some
 
 CONTRAST_NAMES = ("treatment", "sum", "helmert", "poly", "diff", "SAS")
@@ -75,10 +75,10 @@ def _formulaic() -> Any:
 
 def indicators(levels: pd.Index) -> Coding:
     """A column for each level."""
-    return Coding(tuple(f"[{label}]" for label in spell(levels)))
+    return Coding(tuple(f"[{label}]" for label in as_text(levels)))
 
 
-def find_level(factor: Coded, wanted: Any) -> int:
+def find_level(factor: CodedColumn, wanted: Any) -> int:
     """The position of a reference level. As in R, a number may also count the levels from 1.
 
     R counts the levels that have no rows in some calls and not in others, so a number that they shift is refused.
@@ -103,7 +103,7 @@ def find_level(factor: Coded, wanted: Any) -> int:
     return position
 
 
-def code_levels(factor: Coded, contrast: Any) -> Coding:
+def code_levels(factor: CodedColumn, contrast: Any) -> Coding:
     """The contrasts that a name, a formulaic contrast or a matrix gives a factor. None is treatment coding."""
     levels = factor.levels
     if levels.dtype == np.float64:  # R would merge the levels that agree to 15 digits
@@ -132,9 +132,9 @@ def _complete(coding: Coding, size: int) -> Coding:
     return Coding((*coding.suffixes, *(f"[{j}]" for j in range(given + 1, size))), np.hstack([matrix, rest]))
 
 
-def _coding(factor: Coded, contrast: Any) -> Coding:
+def _coding(factor: CodedColumn, contrast: Any) -> Coding:
     levels = factor.levels
-    labels = spell(levels)
+    labels = as_text(levels)
     if contrast is None:
         return Coding(tuple(f"[T.{label}]" for label in labels[1:]), is_treatment=True)
     contrasts = _formulaic()
@@ -168,7 +168,7 @@ def _from_matrix(levels: pd.Index, contrast: Any) -> Coding:
         contrast = pd.DataFrame(dict(contrast))
     if not np.ndim(contrast):
         raise InputError(f"a contrast is one of {some(CONTRAST_NAMES, 10)}, a formulaic contrast or a matrix")
-    names = spell(contrast.columns) if isinstance(contrast, pd.DataFrame) else None
+    names = as_text(contrast.columns) if isinstance(contrast, pd.DataFrame) else None
     if isinstance(contrast, pd.DataFrame | pd.Series) and not isinstance(contrast.index, pd.RangeIndex):
         if ((rows := match(contrast.index, levels)) < 0).any():
             raise InputError(f"its contrast matrix has no row for {some(levels[rows < 0].tolist())}")

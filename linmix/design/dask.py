@@ -11,10 +11,10 @@ from typing import Any
 
 import pandas as pd
 
-from linmix.design.frames import Frame
+from linmix.design.frames import InputFrame
 from linmix.design.labels import ISO_DATE, NUMBER, as_factor_call, to_list
-from linmix.design.levels import Coded
-from linmix.design.table import T, Table, no_rows, read_table
+from linmix.design.levels import CodedColumn
+from linmix.design.model_frame import ModelFrame, T, no_rows, read_model_frame
 from linmix.exceptions import InputError
 
 _FAN_IN = 4  # summaries added in one task
@@ -25,7 +25,7 @@ class DaskData:
     """The used columns of a Dask frame, and how to read a model frame from each partition."""
 
     source: Any  # the frame, or its pickle
-    read: Callable[[pd.DataFrame], Table]
+    read: Callable[[pd.DataFrame], ModelFrame]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A frame's graph may hold lambdas. It is loaded on first use, so a saved fit prints without its files."""
@@ -40,7 +40,7 @@ class DaskData:
 
     @classmethod
     def of(
-        cls, frame: Frame, names: Sequence[str], weights: Any, groups: Collection[str], meant: Collection[str]
+        cls, frame: InputFrame, names: Sequence[str], weights: Any, groups: Collection[str], meant: Collection[str]
     ) -> DaskData:
         if weights is not None and not isinstance(weights, str):
             raise InputError("With a Dask frame, weights must be the name of one of its columns.")
@@ -49,10 +49,12 @@ class DaskData:
         unknown = [str(key) for key, dtype in data.dtypes.items() if dtype == "category" and not data[key].cat.known]
         return cls(data, partial(_read, names, weights, groups, meant, unknown))
 
-    def total(self, summarise: Callable[[Table], T], combine: Callable[[T, T], T] = operator.add) -> T:
+    def total(self, summarise: Callable[[ModelFrame], T], combine: Callable[[T, T], T] = operator.add) -> T:
         return self.count(summarise, combine)[0]
 
-    def count(self, summarise: Callable[[Table], T], combine: Callable[[T, T], T] = operator.add) -> tuple[T, int, int]:
+    def count(
+        self, summarise: Callable[[ModelFrame], T], combine: Callable[[T, T], T] = operator.add
+    ) -> tuple[T, int, int]:
         """The total, and how many rows were left out for missing values and for zero weights."""
         from dask.delayed import delayed
 
@@ -68,7 +70,7 @@ class DaskData:
         return total, n_dropped, n_zero_weight
 
 
-def check_not_converted(predictors: Collection[str], labels: Mapping[str, Coded]) -> None:
+def check_not_converted(predictors: Collection[str], labels: Mapping[str, CodedColumn]) -> None:
     """Refuse a predictor that may have held Decimals or dates: Dask turns columns of Python objects into text."""
     for name, coded in labels.items():
         if name in predictors and coded.declared is None:
@@ -88,18 +90,18 @@ def _read(
     meant: Collection[str],
     unknown_categories: Collection[str],
     partition: pd.DataFrame,
-) -> Table:
-    frame = Frame(partition)
-    table = read_table({name: frame[name] for name in names}, frame.index, frame.weights(weights), groups, meant)
+) -> ModelFrame:
+    frame = InputFrame(partition)
+    table = read_model_frame({name: frame[name] for name in names}, frame.index, frame.weights(weights), groups, meant)
     columns = dict(table.columns)
     for name in unknown_categories:
-        if isinstance(column := columns.get(name), Coded) and column.declared and not column.declared.ordered:
+        if isinstance(column := columns.get(name), CodedColumn) and column.declared and not column.declared.ordered:
             columns[name] = replace(column, order_is_incidental=True)
     return replace(table, columns=columns)
 
 
 def _summarise(
-    read: Callable[[pd.DataFrame], Table], summarise: Callable[[Table], T], partition: pd.DataFrame
+    read: Callable[[pd.DataFrame], ModelFrame], summarise: Callable[[ModelFrame], T], partition: pd.DataFrame
 ) -> tuple[T | None, int, int]:
     table = read(partition)
     return summarise(table) if len(table) else None, table.n_dropped, table.n_zero_weight

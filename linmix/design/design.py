@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Columns, Floats, Ints, Rows, Sum
+from linmix.design.bound_formula import BoundFormula, bind_formula
 from linmix.design.columns import all_finite, to_series
-from linmix.design.frames import Frame, is_partitioned
+from linmix.design.frames import InputFrame, is_partitioned
 from linmix.design.labels import column_name
-from linmix.design.make_spec import design_notes, make_recipe, meant_columns
-from linmix.design.plan import Plan, make_plan
-from linmix.design.recipe import EncodedVariables, NewRows, Recipe
-from linmix.design.table import Table, no_rows, read_table
+from linmix.design.make_spec import design_notes, make_spec, meant_columns
+from linmix.design.model_frame import ModelFrame, no_rows, read_model_frame
+from linmix.design.model_spec import EncodedVariables, ModelSpec, NewRows
 from linmix.design.variables import LevelSummary, evaluate
 from linmix.exceptions import InputError
 from linmix.pickling import PicklesWithoutCache
@@ -30,9 +30,9 @@ if TYPE_CHECKING:
 class InMemoryData:
     """The data of a design that is in memory, with what is needed to rebuild the design on a subset of the rows."""
 
-    table: Table
+    table: ModelFrame
     encoded: EncodedVariables
-    plan: Plan  # before its transforms were fitted
+    bound_formula: BoundFormula  # before its transforms were fitted
     contrasts: Mapping[str, Any] | None
     has_own_response: bool = False  # the response was given as values, in place of the formula's
 
@@ -41,7 +41,7 @@ class InMemoryData:
 class Design(PicklesWithoutCache):
     """A model specification and a private copy of the data that it was made from. `build` makes one."""
 
-    recipe: Recipe
+    spec: ModelSpec
     n_dropped: int  # rows with missing values
     n_zero_weight: int
     _summary: LevelSummary = field(repr=False)
@@ -57,34 +57,34 @@ class Design(PicklesWithoutCache):
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        return tuple(design_notes(self.recipe, self._summary))
+        return tuple(design_notes(self.spec, self._summary))
 
     def fold(self, summarise: Callable[[Iterable[Rows]], Sum]) -> Sum:
         """Sum `summarise` over the rows of y, X and Z, which are built a chunk at a time."""
-        if self.in_memory and self.nobs <= self.recipe.chunk_rows:
+        if self.in_memory and self.nobs <= self.spec.chunk_rows:
             return summarise([self.rows])
-        recipe = self.recipe
-        return self._total(lambda encoded: summarise(recipe.rows(encoded, r) for r in recipe.chunks(encoded.size)))
+        spec = self.spec
+        return self._total(lambda encoded: summarise(spec.rows(encoded, r) for r in spec.chunks(encoded.size)))
 
-    def fold_pair(self, other: Recipe, summarise: Callable[[Iterable[tuple[Rows, Columns]]], Sum]) -> Sum:
+    def fold_pair(self, other: ModelSpec, summarise: Callable[[Iterable[tuple[Rows, Columns]]], Sum]) -> Sum:
         """As `fold`, with each chunk paired with its X under another coding of the same terms."""
-        recipe = self.recipe
+        spec = self.spec
 
         def pairs(encoded: EncodedVariables) -> Iterator[tuple[Rows, Columns]]:
-            return ((recipe.rows(encoded, rows), other.x(encoded, rows)) for rows in recipe.chunks(encoded.size))
+            return ((spec.rows(encoded, rows), other.x(encoded, rows)) for rows in spec.chunks(encoded.size))
 
         return self._total(lambda encoded: summarise(pairs(encoded)))
 
-    def fold_tables(self, summarise: Callable[[Table], Sum]) -> Sum:
+    def fold_tables(self, summarise: Callable[[ModelFrame], Sum]) -> Sum:
         """Sum `summarise` over the model frames: the one in memory, or one for each Dask partition."""
         return summarise(self.data.table) if isinstance(self.data, InMemoryData) else self.data.total(summarise)
 
     def _total(self, summarise: Callable[[EncodedVariables], Sum]) -> Sum:
         if isinstance(self.data, InMemoryData):
             return summarise(self.data.encoded)
-        recipe = self.recipe
+        spec = self.spec
         total, nobs = self.data.total(
-            lambda table: (summarise(recipe.encode(evaluate(recipe.plan, table))), len(table)),
+            lambda table: (summarise(spec.encode(evaluate(spec.bound_formula, table))), len(table)),
             lambda first, second: (first[0] + second[0], first[1] + second[1]),
         )
         if nobs != self.nobs:
@@ -105,12 +105,12 @@ class Design(PicklesWithoutCache):
     @cached_property
     def rows(self) -> Rows:
         """The response, X and Z on all the rows used."""
-        return self.recipe.all_rows(self.stored.encoded)
+        return self.spec.all_rows(self.stored.encoded)
 
     @property
     def as_new(self) -> NewRows:
         """The rows used, in the form that prediction takes new rows in."""
-        return NewRows(self.recipe, self.stored.encoded, self.stored.table)
+        return NewRows(self.spec, self.stored.encoded, self.stored.table)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -119,7 +119,7 @@ class Design(PicklesWithoutCache):
         return pd.DataFrame(columns, index=pd.RangeIndex(self.nobs))
 
     @property
-    def table(self) -> Table:
+    def table(self) -> ModelFrame:
         """The model frame, with factors as codes."""
         return self.stored.table
 
@@ -166,7 +166,7 @@ class Design(PicklesWithoutCache):
         encoded = replace(stored.encoded, response=response)
         design = replace(self, data=replace(stored, encoded=encoded, has_own_response=True))
         if "rows" in vars(self):  # share X and Z, which are already built
-            vars(design)["rows"] = replace(self.rows, y=self.recipe.y(encoded, slice(0, self.nobs)))
+            vars(design)["rows"] = replace(self.rows, y=self.spec.y(encoded, slice(0, self.nobs)))
         return design
 
     def subset(self, positions: Any) -> Design:
@@ -175,7 +175,7 @@ class Design(PicklesWithoutCache):
         positions = np.arange(self.nobs)[positions]
         if not len(positions):
             raise no_rows(self.nobs, {})
-        design = from_table(stored.plan, stored.table.take(positions), stored.contrasts)
+        design = from_model_frame(stored.bound_formula, stored.table.take(positions), stored.contrasts)
         return design.with_response(self.response[positions]) if stored.has_own_response else design
 
 
@@ -214,38 +214,38 @@ def build(
     --------
     >>> data = {"y": [1.0, 3.0, 2.0, None], "dose": ["low", "high", "low", "high"], "id": [7, 7, 9, 9]}
     >>> design = build("y ~ dose + (1 | id)", data)
-    >>> design.recipe.x_names, design.nobs, design.rows.codes
+    >>> design.spec.x_names, design.nobs, design.rows.codes
     (('Intercept', 'dose[T.low]'), 3, (array([0, 0, 1]),))
     """
-    frame = Frame(data)
-    plan, vectors = make_plan(formula, frame, context)
+    frame = InputFrame(data)
+    bound_formula, vectors = bind_formula(formula, frame, context)
     if isinstance(weights, str):
-        plan = replace(plan, weights=weights)
-    meant = meant_columns(plan) | {column_name(text, frame.keys) for text in extra if text not in frame.keys}
+        bound_formula = replace(bound_formula, weights=weights)
+    meant = meant_columns(bound_formula) | {column_name(text, frame.keys) for text in extra if text not in frame.keys}
     extra = [column_name(text, frame.keys) for text in extra]
     frame.require((*extra, weights) if isinstance(weights, str) else extra)
-    names = list(dict.fromkeys((*plan.columns(), *extra)))
+    names = list(dict.fromkeys((*bound_formula.columns(), *extra)))
     if is_partitioned(data):
         from linmix.design.dask import DaskData, check_not_converted
 
-        parts = DaskData.of(frame, names, weights, plan.grouping_columns(), meant)
-        fitted_plan = plan.learn(parts)
+        parts = DaskData.of(frame, names, weights, bound_formula.grouping_columns(), meant)
+        fitted_plan = bound_formula.fit_transforms(parts)
         summary, n_dropped, n_zero_weight = parts.count(lambda table: evaluate(fitted_plan, table).level_summary())
-        recipe = make_recipe(fitted_plan, summary, contrasts)
+        spec = make_spec(fitted_plan, summary, contrasts)
         check_not_converted(fitted_plan.predictors, summary.labels)
-        return Design(recipe, n_dropped, n_zero_weight, summary, parts)
+        return Design(spec, n_dropped, n_zero_weight, summary, parts)
     series = {name: vectors[name] if name in vectors else frame[name] for name in names}
-    table = read_table(series, frame.index, frame.weights(weights), plan.grouping_columns(), meant)
+    table = read_model_frame(series, frame.index, frame.weights(weights), bound_formula.grouping_columns(), meant)
     if not len(table):
         raise no_rows(len(frame.index), {name: int(values.isna().sum()) for name, values in series.items()})
-    return from_table(plan, table, contrasts)
+    return from_model_frame(bound_formula, table, contrasts)
 
 
-def from_table(plan: Plan, table: Table, contrasts: Mapping[str, Any] | None) -> Design:
+def from_model_frame(bound_formula: BoundFormula, table: ModelFrame, contrasts: Mapping[str, Any] | None) -> Design:
     """The design of a model frame in memory."""
-    fitted_plan = plan.learn(table)
+    fitted_plan = bound_formula.fit_transforms(table)
     evaluated = evaluate(fitted_plan, table)
     summary = evaluated.level_summary()
-    recipe = make_recipe(fitted_plan, summary, contrasts)
-    stored = InMemoryData(table, recipe.encode(evaluated), plan, dict(contrasts or {}))
-    return Design(recipe, table.n_dropped, table.n_zero_weight, summary, stored)
+    spec = make_spec(fitted_plan, summary, contrasts)
+    stored = InMemoryData(table, spec.encode(evaluated), bound_formula, dict(contrasts or {}))
+    return Design(spec, table.n_dropped, table.n_zero_weight, summary, stored)

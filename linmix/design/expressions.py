@@ -15,8 +15,8 @@ from linmix.arrays import Floats
 from linmix.design.columns import Basis, Column, all_finite, as_factor, as_numbers
 from linmix.design.factors import STATEFUL_FACTORS
 from linmix.design.functions import Arithmetic, Summary, ifelse
-from linmix.design.levels import Cells, Coded, cross, factorise
-from linmix.design.table import Parts, Table
+from linmix.design.levels import Cells, CodedColumn, cross, factorise
+from linmix.design.model_frame import ModelFrame, ModelFrames
 from linmix.design.transforms import STATEFUL_TRANSFORMS, Sample
 from linmix.design.user_functions import (
     UserFunction,
@@ -31,7 +31,7 @@ from linmix.exceptions import InputError
 from linmix.formula import Node
 
 _STATEFUL = (*STATEFUL_TRANSFORMS.values(), *STATEFUL_FACTORS.values())
-_NO_ROWS = Table({}, pd.RangeIndex(0))
+_NO_ROWS = ModelFrame({}, pd.RangeIndex(0))
 _NOT_A_COLUMN = "it does not give one value for each row"
 
 
@@ -40,7 +40,7 @@ class _FormulaError(InputError):
 
 
 @contextmanager
-def located(node: Node, doing: str = "evaluate") -> Iterator[None]:
+def errors_at(node: Node, doing: str = "evaluate") -> Iterator[None]:
     """Put carets under whatever goes wrong in a piece of the formula, which may run the caller's own code."""
     try:
         with np.errstate(all="ignore"):
@@ -60,18 +60,18 @@ class Constant:
     value: Any
     columns: tuple[str, ...] = ()
 
-    def __call__(self, table: Table) -> Any:
+    def __call__(self, table: ModelFrame) -> Any:
         return self.value
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup:
+class DataColumn:
     """A column of the data."""
 
     node: Node
     columns: tuple[str]
 
-    def __call__(self, table: Table) -> Column:
+    def __call__(self, table: ModelFrame) -> Column:
         return table.columns[self.columns[0]]
 
 
@@ -85,7 +85,9 @@ class Call:
     options: Mapping[str, Expression] = field(default_factory=dict)
     takes_one_column: bool = False  # whether all its arguments but the first must be constants
     is_rowwise: bool = True  # False if a row's value depends on the other rows
-    example: tuple[Table, Column | Basis] | None = None  # for a user's function, a few fitted rows and their values
+    example: tuple[ModelFrame, Column | Basis] | None = (
+        None  # for a user's function, a few fitted rows and their values
+    )
 
     @property
     def inputs(self) -> tuple[Expression, ...]:
@@ -95,15 +97,15 @@ class Call:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for arg in self.inputs for name in arg.columns))
 
-    def run(self, table: Table) -> Any:
+    def run(self, table: ModelFrame) -> Any:
         """Whatever the function returns, which may be a summary and not a column."""
         args = [self._argument(arg, table) for arg in self.args]
         options = {key: self._argument(arg, table) for key, arg in self.options.items()}
-        with located(self.node):
+        with errors_at(self.node):
             return self.function(*args, **options)
 
-    def _argument(self, arg: Expression, table: Table) -> Any:
-        value = arg(table) if self._accepts_nan else finite(arg, table)
+    def _argument(self, arg: Expression, table: ModelFrame) -> Any:
+        value = arg(table) if self._accepts_nan else evaluate_finite(arg, table)
         return to_pandas(value) if isinstance(self.function, UserFunction) and arg.columns else value
 
     @property
@@ -115,19 +117,21 @@ class Call:
             return not isinstance(self.function, Summary)
         return self.function is ifelse or self.node.kind == "brackets"
 
-    def __call__(self, table: Table) -> Column | Basis:
+    def __call__(self, table: ModelFrame) -> Column | Basis:
         result = self.run(table)
-        with located(self.node):
+        with errors_at(self.node):
             if not _is_column(result, len(table)):
                 raise InputError(_NOT_A_COLUMN)
-            is_ready = isinstance(result, np.ndarray | Coded | Basis) and not isinstance(self.function, UserFunction)
+            is_ready = isinstance(result, np.ndarray | CodedColumn | Basis) and not isinstance(
+                self.function, UserFunction
+            )
             return result if is_ready else from_pandas(result)
 
 
-Expression = Constant | Lookup | Call
+Expression = Constant | DataColumn | Call
 
 
-def finite(expression: Expression, table: Table) -> Any:
+def evaluate_finite(expression: Expression, table: ModelFrame) -> Any:
     """Evaluate, and refuse infinite and undefined values."""
     value = expression(table)
     values = value.values if isinstance(value, Basis) else value
@@ -138,17 +142,17 @@ def finite(expression: Expression, table: Table) -> Any:
     return value
 
 
-def numbers(expression: Expression, table: Table) -> Floats:
+def evaluate_numbers(expression: Expression, table: ModelFrame) -> Floats:
     """Evaluate to one finite number per row."""
-    value = finite(expression, table)
+    value = evaluate_finite(expression, table)
     if isinstance(value, np.ndarray):
         return value.astype(np.float64, copy=False)
-    with located(expression.node, "use"):
+    with errors_at(expression.node, "use"):
         return as_numbers(value.values[0] if isinstance(value, Basis) and len(value.labels) == 1 else value)
 
 
 def _is_column(value: Any, size: int) -> bool:
-    return isinstance(value, Coded | Basis) or (np.shape(value)[:1] == (size,) and np.ndim(value) <= 2)
+    return isinstance(value, CodedColumn | Basis) or (np.shape(value)[:1] == (size,) and np.ndim(value) <= 2)
 
 
 def fold_constants(call: Call) -> Expression:
@@ -159,7 +163,7 @@ def fold_constants(call: Call) -> Expression:
     return Constant(call.node, value.item() if isinstance(value, np.number | np.bool_) else value)
 
 
-def fit_variable(expression: Expression, parts: Parts) -> Expression:
+def fit_variable(expression: Expression, parts: ModelFrames) -> Expression:
     """Fix what depends on all the rows, such as a mean or knots, so that old and new rows are treated alike."""
     fitted = _fit(expression, parts)
     if not fitted.columns:
@@ -167,7 +171,7 @@ def fit_variable(expression: Expression, parts: Parts) -> Expression:
     return fitted
 
 
-def _fit(expression: Expression, parts: Parts) -> Expression:
+def _fit(expression: Expression, parts: ModelFrames) -> Expression:
     if not isinstance(expression, Call):
         return expression
     args = tuple(_fit(arg, parts) for arg in expression.args)
@@ -182,55 +186,55 @@ def _fit(expression: Expression, parts: Parts) -> Expression:
         return _fit_user_function(call, parts)
     if isinstance(call.function, Arithmetic) or call.function is ifelse:
         for arg in call.inputs:  # a vector would be paired with whichever rows happened to be at hand
-            with located(arg.node, "use"):
+            with errors_at(arg.node, "use"):
                 if isinstance(arg, Constant) and np.ndim(arg.value) and np.size(arg.value) != 1:
                     raise InputError(f"it has {np.size(arg.value):,} values, which is not one per row of the data")
     return call
 
 
-def _fit_stateful(call: Call, parts: Parts) -> Call:
+def _fit_stateful(call: Call, parts: ModelFrames) -> Call:
     """Replace a call such as `scale(x)` or `relevel(f, "b")` by the function of single rows that the data give."""
-    with located(call.node):
+    with errors_at(call.node):
         columns = tuple(arg for arg in call.args if arg.columns)
         if not columns:
             raise InputError("its first argument must be a column, without a name")
         constants = [arg(_NO_ROWS) for arg in call.args[len(columns) :]]
         options = {key: arg(_NO_ROWS) for key, arg in call.options.items()}
         if call.function in STATEFUL_FACTORS.values():
-            cells = parts.total(lambda table: cross([as_factor(finite(arg, table)) for arg in columns])[1])
+            cells = parts.total(lambda table: cross([as_factor(evaluate_finite(arg, table)) for arg in columns])[1])
             return Call(call.node, call.function(*cells.parts, *constants, **options), columns)
         transform = call.function(Sample(parts, partial(_numbers_of_no_factor, columns[0])), *constants, **options)
         return Call(call.node, Arithmetic(transform, propagates_nan=False), columns)
 
 
-def _numbers_of_no_factor(expression: Expression, table: Table) -> Floats:
-    if isinstance(expression, Lookup) and getattr(expression(table), "declared", None) is not None:
+def _numbers_of_no_factor(expression: Expression, table: ModelFrame) -> Floats:
+    if isinstance(expression, DataColumn) and getattr(expression(table), "declared", None) is not None:
         raise InputError("it takes numbers, and the column is categorical")  # R's poly() would number the levels
-    return numbers(expression, table)
+    return evaluate_numbers(expression, table)
 
 
-def _fit_user_function(call: Call, parts: Parts) -> Expression:
+def _fit_user_function(call: Call, parts: ModelFrames) -> Expression:
     """Tell a summary, which becomes a constant, from a function of single rows and from one of all the rows."""
     is_rowwise, extremes = parts.total(partial(_try_rowwise, call), lambda a, b: (a[0] and b[0], a[1] + b[1]))
-    rows = Table(dict(zip(call.columns, extremes.parts, strict=True)), pd.RangeIndex(len(extremes)))
+    rows = ModelFrame(dict(zip(call.columns, extremes.parts, strict=True)), pd.RangeIndex(len(extremes)))
     # Rows from different partitions must be tried together too: within each, the column may be constant.
-    if is_rowwise and (isinstance(parts, Table) or _try_rowwise(call, rows)[0]):
+    if is_rowwise and (isinstance(parts, ModelFrame) or _try_rowwise(call, rows)[0]):
         return replace(call, example=(rows, call(rows)))
-    if not isinstance(parts, Table):
+    if not isinstance(parts, ModelFrame):
         raise call.node.error("This needs all the rows at once, which a Dask frame does not give. Compute it first.")
     result = call.run(parts)
     if not _is_column(result, len(parts)):
         return Constant(call.node, result)
-    with located(call.node):
+    with errors_at(call.node):
         check_row_order(result)
     return replace(call, is_rowwise=False)
 
 
-def _try_rowwise(call: Call, table: Table) -> tuple[bool, Cells]:
+def _try_rowwise(call: Call, table: ModelFrame) -> tuple[bool, Cells]:
     """Whether rows keep their values among other rows, and the columns that the call reads on a few extreme rows."""
     table = replace(table, columns={name: table.columns[name] for name in call.columns})
     result, extremes, is_rowwise = call.run(table), np.zeros(1, dtype=np.intp), False
-    with located(call.node):
+    with errors_at(call.node):
         values = from_pandas(result) if _is_column(result, len(table)) else None
     if values is not None:
         arguments = [arg(table) for arg in call.inputs if arg.columns]
@@ -239,21 +243,23 @@ def _try_rowwise(call: Call, table: Table) -> tuple[bool, Cells]:
             _reproduces(call, table.take(rows), values[rows]) for rows in trial_samples(arguments, extremes)
         )
     columns = table.take(extremes).columns.values()
-    return is_rowwise, cross([column if isinstance(column, Coded) else factorise(column) for column in columns])[1]
+    return is_rowwise, cross([column if isinstance(column, CodedColumn) else factorise(column) for column in columns])[
+        1
+    ]
 
 
-def _reproduces(call: Call, table: Table, values: Column | Basis) -> bool:
+def _reproduces(call: Call, table: ModelFrame, values: Column | Basis) -> bool:
     try:
         return same_values(call(table), values)
     except InputError:
         return False
 
 
-def check_by_row(expression: Expression) -> None:
+def check_rowwise(expression: Expression) -> None:
     """Refuse to evaluate on new rows what would mean something else there than in the fit."""
     if isinstance(expression, Call):
         for arg in expression.inputs:
-            check_by_row(arg)
+            check_rowwise(arg)
         if not expression.is_rowwise:
             raise expression.node.error(
                 "A row's value of this depends on the other rows, so it cannot be carried over to new ones. "

@@ -13,11 +13,11 @@ import pandas as pd
 
 from linmix.design.columns import as_factor, as_list
 from linmix.design.contrasts import ORDERED, CompletedContrast, NamedContrast, find_level
-from linmix.design.levels import Cells, Coded, cross, match, spell
+from linmix.design.levels import Cells, CodedColumn, as_text, cross, match
 from linmix.exceptions import InputError, some
 
 
-def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: bool | None = None) -> Coded:
+def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: bool | None = None) -> CodedColumn:
     """A column as a factor, with its levels in the order of `levels` and renamed to `labels`."""
     coded = _without_contrast(x)
     if ordered is not None:
@@ -33,10 +33,10 @@ def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: bool | No
     if ((positions := match(listed, coded.levels)) < 0).any():
         raise InputError(f"the levels leave out {some(coded.levels[positions < 0].tolist())}")
     declared = pd.CategoricalDtype(names, coded.contrast is not None)
-    return Coded(positions[coded.codes], names, declared=declared, contrast=coded.contrast)[np.arange(len(coded))]
+    return CodedColumn(positions[coded.codes], names, declared=declared, contrast=coded.contrast)[np.arange(len(coded))]
 
 
-def _without_contrast(x: Any) -> Coded:
+def _without_contrast(x: Any) -> CodedColumn:
     coded = as_factor(x)
     if isinstance(coded.contrast, CompletedContrast):
         raise InputError("this would discard the contrasts that C() has set. Put C() on the outside")
@@ -45,7 +45,7 @@ def _without_contrast(x: Any) -> Coded:
 
 def with_contrast(
     x: Any, contrasts: Any = None, how_many: Any = None, *, contr: Any = None, levels: Any = None, base: Any = None
-) -> Coded:
+) -> CodedColumn:
     """R's `C()`, with formulaic's `contrasts=` and `levels=` too."""
     coded = as_factor(x)
     if isinstance(coded.contrast, CompletedContrast):
@@ -61,7 +61,7 @@ def with_contrast(
     return replace(coded, contrast=CompletedContrast(contrast, how_many))
 
 
-def relevel(x: Coded, ref: Any) -> Callable[..., Coded]:
+def relevel(x: CodedColumn, ref: Any) -> Callable[..., CodedColumn]:
     """From all the levels of a factor, the function that puts the level `ref` first."""
     if _without_contrast(x).contrast is not None:
         raise InputError("an ordered factor has no reference level")
@@ -70,7 +70,9 @@ def relevel(x: Coded, ref: Any) -> Callable[..., Coded]:
     return partial(_in_order, order[np.argsort(~is_reference, kind="stable")])
 
 
-def interaction(*factors: Coded, sep: str = ".", lex_order: bool = False, drop: bool = True) -> Callable[..., Coded]:
+def interaction(
+    *factors: CodedColumn, sep: str = ".", lex_order: bool = False, drop: bool = True
+) -> Callable[..., CodedColumn]:
     """From all the combinations of some factors, the function that makes each a level, the first varying fastest.
 
     Combinations with no rows are dropped whatever `drop` says, as R's model frame drops them.
@@ -84,11 +86,11 @@ def interaction(*factors: Coded, sep: str = ".", lex_order: bool = False, drop: 
     return partial(_paste_in_order, order, sep, has_lost_levels)
 
 
-def _paste_in_order(order: pd.Index, sep: str, has_lost_levels: bool, *columns: Any) -> Coded:
+def _paste_in_order(order: pd.Index, sep: str, has_lost_levels: bool, *columns: Any) -> CodedColumn:
     return replace(_in_order(order, paste(*columns, sep=sep)), has_lost_levels=has_lost_levels)
 
 
-def _in_order(order: pd.Index, x: Any) -> Coded:
+def _in_order(order: pd.Index, x: Any) -> CodedColumn:
     """A factor with its levels in the given order. Levels that only new rows have come last."""
     coded = as_factor(x)
     positions = match(order, coded.levels)
@@ -100,12 +102,12 @@ def _in_order(order: pd.Index, x: Any) -> Coded:
     return replace(coded, codes=positions[coded.codes], levels=order, declared=declared)[np.arange(len(coded))]
 
 
-def paste(*parts: Any, sep: str = " ") -> Coded:
+def paste(*parts: Any, sep: str = " ") -> CodedColumn:
     """Columns and constants joined as text. Unlike in `a:b`, combinations that are spelled alike are one level."""
-    size = max((len(part) for part in parts if isinstance(part, Coded | np.ndarray)), default=1)
+    size = max((len(part) for part in parts if isinstance(part, CodedColumn | np.ndarray)), default=1)
     codes, cells = cross([as_factor(np.full(size, part) if np.isscalar(part) else part) for part in parts])
     level_of_cell, levels = pd.factorize(_join(cells, sep), sort=True)
-    return Coded(level_of_cell[codes], levels)
+    return CodedColumn(level_of_cell[codes], levels)
 
 
 def _join(cells: Cells, sep: str) -> pd.Index:
@@ -117,8 +119,11 @@ def _as_character(levels: pd.Index) -> list[str]:
     """Levels as R spells them: `TRUE`, and fractions to 15 significant digits."""
     if levels.dtype == np.float64:
         return [f"{level:.15g}" if level % 1 else str(int(level)) for level in levels.tolist()]
-    return [word.upper() if levels.dtype.kind == "b" else word for word in spell(levels, trim=True)]
+    return [word.upper() if levels.dtype.kind == "b" else word for word in as_text(levels, trim=True)]
 
 
 # These need all the levels first, which on a Dask frame no single partition has.
-STATEFUL_FACTORS: dict[str, Callable[..., Callable[..., Coded]]] = {"relevel": relevel, "interaction": interaction}
+STATEFUL_FACTORS: dict[str, Callable[..., Callable[..., CodedColumn]]] = {
+    "relevel": relevel,
+    "interaction": interaction,
+}

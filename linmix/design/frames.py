@@ -18,7 +18,7 @@ def is_partitioned(data: object) -> bool:
     return module is not None and isinstance(data, module.DataFrame)
 
 
-class Frame:
+class InputFrame:
     """The user's data, read a column at a time so that unused columns cost nothing."""
 
     def __init__(self, data: Any) -> None:

@@ -16,7 +16,7 @@ from linmix.design.columns import Basis, as_factor, as_list, as_numbers, to_seri
 from linmix.design.contrasts import CONTRAST_NAMES, NamedContrast
 from linmix.design.factors import factor, interaction, paste, relevel, with_contrast
 from linmix.design.labels import tidy
-from linmix.design.levels import Coded, match
+from linmix.design.levels import CodedColumn, match
 from linmix.design.transforms import STATEFUL_TRANSFORMS
 from linmix.design.user_functions import UserFunction, from_pandas, to_pandas
 from linmix.exceptions import InputError
@@ -68,7 +68,7 @@ def _round(x: Any, digits: Any = 0) -> Any:
 
 
 def _concatenate(*items: Any) -> list[Any]:
-    if any(isinstance(item, Coded | Basis) for item in items):
+    if any(isinstance(item, CodedColumn | Basis) for item in items):
         raise InputError("a list holds constants, not columns")
     return [value for item in items for value in (item if np.ndim(item) else [item])]
 
@@ -90,7 +90,7 @@ def _is_in(x: Any, values: Any) -> Any:
 
 
 def _as_numeric(x: Any) -> Any:
-    if isinstance(x, Coded) and x.is_factor and (x.levels.dtype.kind != "b" or x.declared is not None):
+    if isinstance(x, CodedColumn) and x.is_factor and (x.levels.dtype.kind != "b" or x.declared is not None):
         raise InputError("R would number the levels of a factor or read its text. Make the column you mean in the data")
     return as_numbers(x)
 
@@ -100,17 +100,17 @@ def _as_integer(x: Any) -> Any:
 
 
 def _dtype_kind(x: Any) -> str:
-    return x.levels.dtype.kind if isinstance(x, Coded) else np.asarray(x).dtype.kind
+    return x.levels.dtype.kind if isinstance(x, CodedColumn) else np.asarray(x).dtype.kind
 
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
     """Row by row, `yes` or `no`. Only the value that is chosen need be defined, but the test must always be."""
     if np.isnan(condition := as_numbers(test)).any():
         raise InputError(f"its condition is undefined in {np.isnan(condition).sum():,} of the rows")
-    has_factor = any(isinstance(x, Coded) and x.declared is not None for x in (yes, no))
+    has_factor = any(isinstance(x, CodedColumn) and x.declared is not None for x in (yes, no))
     if has_factor and any(_dtype_kind(x) in "biuf" for x in (yes, no)):
         raise InputError("R would number the levels of a factor. Make the column you mean in the data")
-    chosen = np.where(condition, *(to_pandas(x) if isinstance(x, Coded | Basis) else x for x in (yes, no)))
+    chosen = np.where(condition, *(to_pandas(x) if isinstance(x, CodedColumn | Basis) else x for x in (yes, no)))
     return from_pandas(chosen) if chosen.ndim else chosen[()]
 
 
@@ -127,7 +127,7 @@ def _extreme(pick: Callable[..., Any], *parts: Any) -> Any:
 
 def _compare(sign: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     """Compare as pandas does, which knows dates and ordered categories. Text against a number is a mistake."""
-    sides = [to_series(side) if isinstance(side, Coded | np.ndarray) else side for side in (left, right)]
+    sides = [to_series(side) if isinstance(side, CodedColumn | np.ndarray) else side for side in (left, right)]
     kinds = {_dtype_kind(left), _dtype_kind(right)}
     if kinds & set("OU") and kinds & set("biuf"):
         raise InputError("it compares text with a number")

@@ -105,7 +105,7 @@ def check_labels(name: str, labels: list[str], if_meant: str | None = None) -> N
 
 
 def check_not_measurement(name: str, labels: list[str], marks: Collection[str]) -> None:
-    """Refuse a text predictor that is probably a number. `marks` are its `Coded.misread_signs`."""
+    """Refuse a text predictor that is probably a number. `marks` are its `CodedColumn.misread_signs`."""
     amounts = list(filter(_is_amount, labels))
     only_amounts = amounts and len(amounts) == sum(label not in marks for label in labels)
     units = Counter(unit[1] for unit in map(_WITH_UNIT.fullmatch, labels) if unit)

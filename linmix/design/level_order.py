@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from linmix.design.labels import ISO_DATE, is_text, to_list
-from linmix.design.levels import Coded
+from linmix.design.levels import CodedColumn
 from linmix.exceptions import InputError, some
 
 # A hyphen after a letter or digit, as in "visit-2", is no minus sign. "01.02" is two numbers, a day and a month.
@@ -28,7 +28,7 @@ class Order(Enum):
     NONE = auto()
 
 
-def order_of(factor: Coded) -> Order:
+def order_of(factor: CodedColumn) -> Order:
     """The source of the order of a factor's levels. Each use decides which sources it accepts."""
     if factor.declared is not None and not factor.order_is_incidental:
         return Order.ORDERED if factor.declared.ordered else Order.LISTED
@@ -37,7 +37,7 @@ def order_of(factor: Coded) -> Order:
     return Order.NONE if _sorted(factor.levels) is None else Order.LABELS
 
 
-def in_order(name: str, factor: Coded, needed_by: str) -> Coded:
+def in_order(name: str, factor: CodedColumn, needed_by: str) -> CodedColumn:
     """The factor with its levels in their order, from any source. Without one it is refused."""
     if order_of(factor) in (Order.ORDERED, Order.LISTED):
         return factor

@@ -16,7 +16,7 @@ from linmix.design.labels import is_text, tidy_index, to_list
 
 
 @dataclass(frozen=True, eq=False)
-class Coded:
+class CodedColumn:
     """A column stored as integer codes among its levels, as R stores a factor."""
 
     codes: Ints  # (n,); -1 is a missing value, until such rows are dropped
@@ -33,7 +33,7 @@ class Coded:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Ints) -> Coded:
+    def __getitem__(self, rows: Ints) -> CodedColumn:
         codes, used = renumber(self.codes[rows], len(self.levels))
         if len(used) == len(self.levels):
             return replace(self, codes=codes)
@@ -65,39 +65,39 @@ def cell_codes(codes: Iterable[Ints], size: int) -> Ints:
     return cells
 
 
-def enclosing(inner: Ints, outer: Ints) -> Ints | None:
+def enclosing_levels(inner: Ints, outer: Ints) -> Ints | None:
     """For each level of the codes `inner`, the level of `outer` that holds it; None unless they are nested."""
     parents = np.zeros(inner.max() + 1, dtype=np.intp)
     parents[inner] = outer
     return parents if np.array_equal(parents[inner], outer) else None
 
 
-def ranks(codes: Ints) -> Ints:
+def ranks_within(codes: Ints) -> Ints:
     """Each row's position among the rows that have its code: 0, 1, 2 and so on."""
     sizes, places = np.bincount(codes), np.empty_like(codes)
     places[np.argsort(codes, kind="stable")] = np.arange(len(codes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     return places
 
 
-def factorise(values: NDArray[Any]) -> Coded:
+def factorise(values: NDArray[Any]) -> CodedColumn:
     """Code numbers or booleans that have no missing values."""
     if values.dtype.kind in "iu" and len(values):
         low, high = int(values.min()), int(values.max())
         if abs(low) + abs(high) < 2**62:
             codes, used = renumber(np.subtract(values, low, dtype=np.intp, casting="unsafe"), high - low + 1)
-            return Coded(codes, pd.Index(used + low, copy=False), is_factor=False)
+            return CodedColumn(codes, pd.Index(used + low, copy=False), is_factor=False)
     codes, levels = pd.factorize(values, sort=True)
-    return Coded(codes, pd.Index(levels), is_factor=values.dtype.kind == "b")
+    return CodedColumn(codes, pd.Index(levels), is_factor=values.dtype.kind == "b")
 
 
-def spell(levels: pd.Index, *, trim: bool = False) -> list[str]:
+def as_text(levels: pd.Index, *, trim: bool = False) -> list[str]:
     """Levels as text. With `trim`, 2.0 is spelled 2, as R spells it."""
     if levels.dtype.kind == "f":
         return [str(level).removesuffix(".0" * trim) for level in levels.to_numpy()]
     return levels.astype(str).tolist() if levels.dtype.kind == "M" else list(map(str, to_list(levels)))
 
 
-def describe(held: Mapping[str, Any], digits: int = 4) -> str:
+def describe_point(held: Mapping[str, Any], digits: int = 4) -> str:
     """The values at which some columns are held, as `x = 1.5, arm = b`."""
     return ", ".join(f"{name} = {f'{v:.{digits}g}' if isinstance(v, float) else v}" for name, v in held.items())
 
@@ -124,8 +124,8 @@ def _match_exactly(levels: pd.Index, labels: pd.Index) -> Ints:
         return levels.astype(float).get_indexer(labels.astype(float))
     positions = np.full(len(labels), -1)
     for trim in (True, False):
-        known = {text: position for position, text in enumerate(spell(levels, trim=trim))}
-        positions = np.where(positions < 0, [known.get(text, -1) for text in spell(labels, trim=trim)], positions)
+        known = {text: position for position, text in enumerate(as_text(levels, trim=trim))}
+        positions = np.where(positions < 0, [known.get(text, -1) for text in as_text(labels, trim=trim)], positions)
     return positions.astype(np.intp)
 
 
@@ -133,7 +133,7 @@ def _match_exactly(levels: pd.Index, labels: pd.Index) -> Ints:
 class Cells:
     """The combinations of some factors' levels that occur, the first factor varying slowest."""
 
-    parts: tuple[Coded, ...]  # per factor, its level in each cell
+    parts: tuple[CodedColumn, ...]  # per factor, its level in each cell
 
     def __len__(self) -> int:
         return len(self.parts[0])
@@ -143,7 +143,7 @@ class Cells:
         """The original values for one factor; text such as `a:A` for several."""
         if len(self.parts) == 1:
             return self.parts[0].levels
-        words = [spell(part.levels, trim=True) for part in self.parts]
+        words = [as_text(part.levels, trim=True) for part in self.parts]
         labels = self._join(words)
         if labels.is_unique:
             return labels
@@ -165,7 +165,7 @@ class Cells:
         return ours.get_indexer(pd.MultiIndex.from_arrays(theirs))
 
 
-def cross(factors: Sequence[Coded]) -> tuple[Ints, Cells]:
+def cross(factors: Sequence[CodedColumn]) -> tuple[Ints, Cells]:
     """Each row's cell, and the cells. Codes are crossed, since joined labels such as 1, 11 and 11, 1 may clash."""
     codes = factors[0].codes
     parts = [np.arange(len(factors[0].levels))]
@@ -177,10 +177,10 @@ def cross(factors: Sequence[Coded]) -> tuple[Ints, Cells]:
     return codes, Cells(tuple(replace(factor, codes=part) for factor, part in zip(factors, parts, strict=True)))
 
 
-def concatenate(top: Coded, bottom: Coded) -> Coded:
+def concatenate(top: CodedColumn, bottom: CodedColumn) -> CodedColumn:
     """Two parts of one column, end to end. If one holds numbers and the other text, all its levels become text."""
     if is_text(top.levels) != is_text(bottom.levels):
-        top, bottom = (replace(c, levels=pd.Index(spell(c.levels, trim=True)), declared=None) for c in (top, bottom))
+        top, bottom = (replace(c, levels=pd.Index(as_text(c.levels, trim=True)), declared=None) for c in (top, bottom))
     levels = top.levels.append(bottom.levels).unique()
     declared, incidental = None, top.order_is_incidental or bottom.order_is_incidental
     if top.declared is None or bottom.declared is None:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from linmix.covariance.forms import TERM_FORMS
+from linmix.design.bound_formula import BoundFormula, columns_of
 from linmix.design.contrasts import code_levels
-from linmix.design.expressions import Call, Expression, Lookup, located
+from linmix.design.expressions import Call, DataColumn, Expression, errors_at
 from linmix.design.labels import check_labels, check_not_measurement, to_list
 from linmix.design.level_order import in_order
-from linmix.design.levels import Cells, Coded
-from linmix.design.matrix import Layout, Variable, lay_out
-from linmix.design.plan import Plan, columns_of
-from linmix.design.recipe import GroupingFactor, RandomTerm, Recipe
+from linmix.design.levels import Cells, CodedColumn
+from linmix.design.model_matrix import ColumnLayout, Variable, column_layout
+from linmix.design.model_spec import GroupingFactor, ModelSpec, RandomTerm
 from linmix.design.user_functions import UserFunction
 from linmix.design.variables import LevelSummary
 from linmix.exceptions import InputError, some, suggestion
@@ -26,37 +27,37 @@ MAX_RANDOM_COLUMNS = 200
 MAX_UNSTRUCTURED = 60  # columns; a Newton step costs their sixth power
 
 
-def make_recipe(plan: Plan, summary: LevelSummary, contrasts: Mapping[str, Any] | None) -> Recipe:
+def make_spec(bound_formula: BoundFormula, summary: LevelSummary, contrasts: Mapping[str, Any] | None) -> ModelSpec:
     """Choose the contrasts of each factor, and lay out the columns of X and of each random term."""
-    check_text(plan, summary)
-    chosen = _assign_contrasts(plan, summary, contrasts)
+    check_text(bound_formula, summary)
+    chosen = _assign_contrasts(bound_formula, summary, contrasts)
     variables = {}
     for name, kind in summary.kinds.items():
-        expression = plan.variables[name]
+        expression = bound_formula.variables[name]
         if isinstance(kind, Cells):
             variables[name] = _categorical(name, expression, kind.parts[0], chosen.get(name))
-            if needed_by := _order_needed_by(plan, variables[name]):
+            if needed_by := _order_needed_by(bound_formula, variables[name]):
                 ordered = in_order(name, kind.parts[0], needed_by)
                 variables[name] = _categorical(name, expression, ordered, chosen.get(name))
         else:
             variables[name] = Variable(name, expression.columns, suffixes=kind)
     factors = tuple(
-        GroupingFactor(":".join(names), columns_of(plan.variables[name] for name in names), summary.groups[i])
-        for i, names in enumerate(plan.factors)
+        GroupingFactor(":".join(names), columns_of(bound_formula.variables[name] for name in names), summary.groups[i])
+        for i, names in enumerate(bound_formula.factors)
     )
     _check_distinct("grouping factors", [factor.name for factor in factors])
-    _check_distinct("terms", [":".join(term) for term in plan.formula.fixed.terms])
-    layout = _layout(plan, plan.formula.fixed, variables, is_fixed=True)
-    random = tuple(_random(plan, bar, variables) for bar in plan.formula.bars)
-    return Recipe(plan, variables, factors, random, layout, summary.measures, summary.meant)
+    _check_distinct("terms", [":".join(term) for term in bound_formula.formula.fixed.terms])
+    layout = _layout(bound_formula, bound_formula.formula.fixed, variables, is_fixed=True)
+    random = tuple(_random(bound_formula, bar, variables) for bar in bound_formula.formula.bars)
+    return ModelSpec(bound_formula, variables, factors, random, layout, summary.value_kinds, summary.meant)
 
 
-def _order_needed_by(plan: Plan, variable: Variable) -> str | None:
+def _order_needed_by(bound_formula: BoundFormula, variable: Variable) -> str | None:
     """The part of the model that takes a factor's levels as equal steps, if there is one."""
     if variable.coding is None:
         return None
-    for bar in plan.formula.bars:
-        if bar.structure == "ar1" and variable.name in bar.left.variables:
+    for bar in bound_formula.formula.bars:
+        if TERM_FORMS[bar.structure].is_series and variable.name in bar.left.variables:
             return bar.text
     if variable.levels is None or variable.coding.suffixes[0] != "[.L]":
         return None
@@ -64,9 +65,9 @@ def _order_needed_by(plan: Plan, variable: Variable) -> str | None:
     return "Polynomial coding" if np.allclose(np.diff(linear, 2), 0) else None
 
 
-def meant_columns(plan: Plan) -> set[str]:
+def meant_columns(bound_formula: BoundFormula) -> set[str]:
     """The columns whose labels are not checked: those in factor(), and those that only the user's functions read."""
-    uses = list(_column_uses([*plan.variables.values(), *plan.offsets]))
+    uses = list(_column_uses([*bound_formula.variables.values(), *bound_formula.offsets]))
     read_by_us = {name for name, call in uses if call is None or not isinstance(call.function, UserFunction)}
     in_factor = {name for name, call in uses if call is not None and call.node.value in ("factor", "as.factor")}
     return in_factor | ({name for name, _ in uses} - read_by_us)
@@ -77,20 +78,22 @@ def _column_uses(expressions: Iterable[Expression], call: Call | None = None) ->
     for expression in expressions:
         if isinstance(expression, Call):
             yield from _column_uses(expression.inputs, expression)
-        elif isinstance(expression, Lookup):
+        elif isinstance(expression, DataColumn):
             yield expression.columns[0], call
 
 
-def check_text(plan: Plan, summary: LevelSummary) -> None:
+def check_text(bound_formula: BoundFormula, summary: LevelSummary) -> None:
     """Refuse text columns that were probably misread."""
     for name, coded in summary.labels.items():
         labels = to_list(coded.levels)
-        if name in plan.predictors and coded.declared is None:
+        if name in bound_formula.predictors and coded.declared is None:
             check_not_measurement(name, labels, coded.misread_signs)
         check_labels(name, labels)
 
 
-def _assign_contrasts(plan: Plan, summary: LevelSummary, contrasts: Mapping[str, Any] | None) -> dict[str, Any]:
+def _assign_contrasts(
+    bound_formula: BoundFormula, summary: LevelSummary, contrasts: Mapping[str, Any] | None
+) -> dict[str, Any]:
     """Contrasts by variable. A key is a variable, or the column that a call such as `factor(k)` wraps."""
     if contrasts is None:
         return {}
@@ -99,7 +102,9 @@ def _assign_contrasts(plan: Plan, summary: LevelSummary, contrasts: Mapping[str,
     factors = [name for name, kind in summary.kinds.items() if isinstance(kind, Cells)]
     chosen = {}
     for key, contrast in contrasts.items():
-        names = [key] if key in factors else [name for name in factors if plan.variables[name].columns == (key,)]
+        names = (
+            [key] if key in factors else [name for name in factors if bound_formula.variables[name].columns == (key,)]
+        )
         if not names:
             hint = f" It is numeric: write factor({key})." if key in summary.kinds else suggestion(str(key), factors)
             raise InputError(f"contrasts names {key!r}, which is not a factor among the predictors.{hint}")
@@ -107,7 +112,7 @@ def _assign_contrasts(plan: Plan, summary: LevelSummary, contrasts: Mapping[str,
     return chosen
 
 
-def _categorical(name: str, expression: Expression, coded: Coded, contrast: Any) -> Variable:
+def _categorical(name: str, expression: Expression, coded: CodedColumn, contrast: Any) -> Variable:
     levels, node = coded.levels, expression.node
     if len(levels) < 2:
         raise node.error(
@@ -118,7 +123,7 @@ def _categorical(name: str, expression: Expression, coded: Coded, contrast: Any)
             f"{name!r} has {len(levels):,} levels, and a model can have at most {MAX_COLUMNS:,} fixed columns. "
             f"A random term, (1 | {node.text}), has no such limit."
         )
-    with located(node, "code"):
+    with errors_at(node, "code"):
         if contrast is not None and coded.contrast is not None:
             raise InputError("it has a coding both in the formula and in contrasts=")
         return Variable(
@@ -126,13 +131,15 @@ def _categorical(name: str, expression: Expression, coded: Coded, contrast: Any)
         )
 
 
-def _layout(plan: Plan, terms: Terms, variables: Mapping[str, Variable], *, is_fixed: bool) -> Layout:
+def _layout(
+    bound_formula: BoundFormula, terms: Terms, variables: Mapping[str, Variable], *, is_fixed: bool
+) -> ColumnLayout:
     """The columns of the fixed part or of a random term. Too many are refused."""
-    layout = lay_out(terms, variables, may_be_wide=is_fixed)
+    layout = column_layout(terms, variables, may_be_wide=is_fixed)
     limit, what = (MAX_COLUMNS, "the fixed part") if is_fixed else (MAX_RANDOM_COLUMNS, "a random term")
     if layout.width > limit:
         widest = max(layout.blocks, key=lambda block: block.width)
-        raise plan.variables[widest.term[-1]].node.error(
+        raise bound_formula.variables[widest.term[-1]].node.error(
             f"The term {':'.join(widest.term)} has {widest.width:,} of {layout.width:,} columns, whose cross-products "
             f"would take {layout.width**2 // 2**17:,} MiB. The limit for {what} is {limit:,} columns."
         )
@@ -146,8 +153,8 @@ def _check_distinct(what: str, labels: Sequence[str]) -> None:
         raise InputError(f"Two {what} would both be labelled {label!r}. Rename the data's column.")
 
 
-def _random(plan: Plan, bar: Bar, variables: Mapping[str, Variable]) -> RandomTerm:
-    layout = _layout(plan, bar.left, variables, is_fixed=False)
+def _random(bound_formula: BoundFormula, bar: Bar, variables: Mapping[str, Variable]) -> RandomTerm:
+    layout = _layout(bound_formula, bar.left, variables, is_fixed=False)
     if bar.structure == "us" and (k := layout.width) > MAX_UNSTRUCTURED:
         raise InputError(
             f"{bar.text} has {k} columns, and so {k * (k + 1) // 2:,} variances and covariances. The limit is "
@@ -156,14 +163,14 @@ def _random(plan: Plan, bar: Bar, variables: Mapping[str, Variable]) -> RandomTe
     return RandomTerm(bar.text, bar.factor, bar.structure, bar.hom, bar.left.variables, layout)
 
 
-def design_notes(recipe: Recipe, summary: LevelSummary) -> Iterator[str]:
+def design_notes(spec: ModelSpec, summary: LevelSummary) -> Iterator[str]:
     """What the reader of a summary should know about the data and its coding."""
     for name in sorted(summary.times):
         yield f"{name} is a time, so it is counted in days; dates count from 1970-01-01."
-    for name, variable in recipe.variables.items():
-        if variable.levels is not None and (needed_by := _order_needed_by(recipe.plan, variable)):
+    for name, variable in spec.variables.items():
+        if variable.levels is not None and (needed_by := _order_needed_by(spec.bound_formula, variable)):
             yield f"{needed_by} takes {name} in equal steps, in the order {some(variable.levels.tolist(), 30)}."
-    for term in recipe.random:
+    for term in spec.random:
         if term.structure != "us":
             for name in term.layout.treatment_coded():
                 yield (

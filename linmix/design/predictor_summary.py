@@ -13,8 +13,8 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.design.columns import Column, as_factor, as_numbers, read_column, to_series
 from linmix.design.design import Design
-from linmix.design.levels import Coded, cell_codes, concatenate
-from linmix.design.table import Table
+from linmix.design.levels import CodedColumn, cell_codes, concatenate
+from linmix.design.model_frame import ModelFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class CovariateSummary:
 class PredictorSummary:
     """The observed combinations of the factors with the total weight of their rows, and a summary of each covariate."""
 
-    factors: Mapping[str, Coded]  # (combinations,)
+    factors: Mapping[str, CodedColumn]  # (combinations,)
     weights: Floats
     covariates: Mapping[str, CovariateSummary]
 
@@ -74,7 +74,9 @@ class PredictorSummary:
         return PredictorSummary(*_combinations(factors, weights, len(weights)), covariates)
 
 
-def _combinations(factors: Mapping[str, Coded], weights: Floats | None, size: int) -> tuple[dict[str, Coded], Floats]:
+def _combinations(
+    factors: Mapping[str, CodedColumn], weights: Floats | None, size: int
+) -> tuple[dict[str, CodedColumn], Floats]:
     """The distinct combinations of the factors among `size` rows, and the total weight of each."""
     if not factors:
         return {}, np.ones(1)
@@ -85,11 +87,11 @@ def _combinations(factors: Mapping[str, Coded], weights: Floats | None, size: in
     return distinct, np.bincount(cells, weights).astype(np.float64)
 
 
-def _summarise(columns: Sequence[str], coerced: set[str], table: Table) -> PredictorSummary:
+def _summarise(columns: Sequence[str], coerced: set[str], table: ModelFrame) -> PredictorSummary:
     factors, covariates = {}, {}
     for name in columns:
         column = table.columns[name]
-        if name in coerced or (isinstance(column, Coded) and column.is_factor):
+        if name in coerced or (isinstance(column, CodedColumn) and column.is_factor):
             factors[name] = as_factor(column)
         else:
             covariates[name] = CovariateSummary.of(column)

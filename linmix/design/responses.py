@@ -12,7 +12,7 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.design.columns import read_numbers
 from linmix.design.design import Design
-from linmix.design.frames import Frame, is_partitioned
+from linmix.design.frames import InputFrame, is_partitioned
 from linmix.exceptions import InputError, some
 
 
@@ -23,7 +23,7 @@ def read_response(design: Design, y: Any) -> Floats:
     index, kept = design.index, design.kept
     if kept is not None and np.shape(y) == kept.shape:
         index, kept = index[kept], None
-    series = Frame(pd.DataFrame(index=index)).line_up(y, "y")
+    series = InputFrame(pd.DataFrame(index=index)).line_up(y, "y")
     try:
         return read_numbers(series if kept is None else series.iloc[kept])
     except InputError as error:
@@ -41,7 +41,7 @@ class Responses:
 
 def read_responses(design: Design, data: Any, Y: Any) -> Responses:
     """Read Y: a frame or a matrix with a row for each of `data`, or some names of its columns."""
-    frame = Frame(data)
+    frame = InputFrame(data)
     table, keys = _as_frame(frame, Y)
     names = pd.Index(keys, tupleize_cols=False, name="response")
     if not len(names):
@@ -73,7 +73,7 @@ def lists_names(Y: Any) -> bool:
     return np.ndim(Y[:1]) == 1 if isinstance(Y, list | tuple) else isinstance(Y, pd.Index | np.ndarray) and Y.ndim == 1
 
 
-def _as_frame(frame: Frame, Y: Any) -> tuple[Frame, list[Any]]:
+def _as_frame(frame: InputFrame, Y: Any) -> tuple[InputFrame, list[Any]]:
     """The frame that holds the responses, and their names in it."""
     if lists_names(Y):
         frame.require(map(str, Y), why="A list given as Y names columns of the data.")
@@ -84,11 +84,11 @@ def _as_frame(frame: Frame, Y: Any) -> tuple[Frame, list[Any]]:
         if rows is None and Y.shape[1] != len(frame.index):
             raise InputError(f"Y has {len(Y):,} rows, and the data has {len(frame.index):,}.")
     if isinstance(Y, Mapping):
-        Y = Frame({name: frame.line_up(values, repr(name)).array for name, values in Y.items()}).data
+        Y = InputFrame({name: frame.line_up(values, repr(name)).array for name, values in Y.items()}).data
         Y = Y.set_axis(frame.index) if Y.shape[1] else Y
     if is_partitioned(Y) or not hasattr(Y, "columns"):
         raise InputError(
             f"Y must be a frame in memory, a 2-D array or a list of the data's columns, not this {type(Y).__name__}."
         )
-    table = Frame(Y)
+    table = InputFrame(Y)
     return table, Y.columns.tolist() if table.is_pandas else list(table.keys)

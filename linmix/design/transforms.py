@@ -18,21 +18,21 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.design.columns import Basis
-from linmix.design.levels import Coded
-from linmix.design.table import Parts, Table, check_room
+from linmix.design.levels import CodedColumn
+from linmix.design.model_frame import ModelFrame, ModelFrames, check_room
 from linmix.exceptions import InputError, some
 
 MAX_BASIS = 100
 
-Transform = Callable[[Floats], Floats | Basis | Coded]
+Transform = Callable[[Floats], Floats | Basis | CodedColumn]
 
 
 @dataclass(frozen=True)
 class Sample:
     """A numeric column on the kept rows, which may lie in many partitions."""
 
-    parts: Parts
-    read: Callable[[Table], Floats]
+    parts: ModelFrames
+    read: Callable[[ModelFrame], Floats]
 
     def total(self, summarise: Callable[[Floats], Any], combine: Any = operator.add) -> Floats:
         """Summarise each partition, and combine the summaries."""
@@ -44,7 +44,7 @@ class Sample:
 
     def reserve(self, columns: int) -> None:
         """Refuse a basis of so many columns that it would not fit in memory."""
-        if isinstance(self.parts, Table):
+        if isinstance(self.parts, ModelFrame):
             check_room(len(self.parts), columns)
 
     def count_and_mean(self) -> tuple[float, float]:
@@ -161,7 +161,7 @@ def _knots(x: Sample, df: Any, least_df: int, knots: Any, boundary: Any, degree:
         raise InputError("a spline needs two distinct boundary knots")
     low, high = ends
     if knots is None and df is not None and (count := _whole_number("df", df, least_df) - least_df):
-        if not isinstance(x.parts, Table):
+        if not isinstance(x.parts, ModelFrame):
             raise InputError("on a Dask frame, give the knots, as in knots = c(10, 20), in place of df")
         values = x.read(x.parts)
         knots = np.quantile(values[(low <= values) & (values <= high)], np.linspace(0, 1, count + 2)[1:-1])
@@ -202,7 +202,7 @@ def _interval_labels(edges: Floats, include_lowest: bool, right: bool) -> list[s
     return names
 
 
-def _bin(edges: Floats, declared: pd.CategoricalDtype, include_lowest: bool, right: bool, x: Floats) -> Coded:
+def _bin(edges: Floats, declared: pd.CategoricalDtype, include_lowest: bool, right: bool, x: Floats) -> CodedColumn:
     outside = (x < edges[0]) | (x > edges[-1]) | ((x == edges[0 if right else -1]) & (not include_lowest))
     if outside.any():
         raise InputError(
@@ -210,7 +210,7 @@ def _bin(edges: Floats, declared: pd.CategoricalDtype, include_lowest: bool, rig
             "outermost one write include.lowest = TRUE"
         )
     codes = np.searchsorted(edges[1:-1], x, side="left" if right else "right")
-    return Coded(codes, declared.categories, declared=declared)[np.arange(len(x))]
+    return CodedColumn(codes, declared.categories, declared=declared)[np.arange(len(x))]
 
 
 STATEFUL_TRANSFORMS: dict[str, Callable[..., Transform]] = {

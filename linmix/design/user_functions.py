@@ -12,7 +12,7 @@ import pandas as pd
 
 from linmix.arrays import Floats, Ints
 from linmix.design.columns import Basis, Column, all_finite, read_column, to_series
-from linmix.design.levels import Coded
+from linmix.design.levels import CodedColumn
 from linmix.exceptions import InputError
 
 _COPIES = 500  # of one row, beside which a few other rows are outliers by any rule
@@ -57,7 +57,7 @@ def from_pandas(result: Any) -> Column | Basis:
     column, missing = read_column(pd.Series(result))
     if missing is None or not missing.any():
         return column
-    if isinstance(column, Coded):
+    if isinstance(column, CodedColumn):
         raise InputError(f"it is missing or undefined in {missing.sum():,} of the rows")
     return np.where(missing, np.nan, column)
 
@@ -76,7 +76,7 @@ def check_row_order(result: Any) -> None:
 
 def same_values(first: Column | Basis, second: Column | Basis) -> bool:
     """Whether two columns are equal, up to rounding."""
-    a, b = (to_series(each).to_numpy() if isinstance(each, Coded) else each for each in (first, second))
+    a, b = (to_series(each).to_numpy() if isinstance(each, CodedColumn) else each for each in (first, second))
     a, b = (each.values if isinstance(each, Basis) else each for each in (a, b))
     if np.array_equal(a, b):
         return True
@@ -85,7 +85,9 @@ def same_values(first: Column | Basis, second: Column | Basis) -> bool:
 
 
 def _sort_key(column: Column | Basis) -> Floats:
-    values = column.codes if isinstance(column, Coded) else column.values[0] if isinstance(column, Basis) else column
+    values = (
+        column.codes if isinstance(column, CodedColumn) else column.values[0] if isinstance(column, Basis) else column
+    )
     key = np.asarray(values, dtype=np.float64)
     return key if all_finite(key) else np.nan_to_num(key, posinf=0, neginf=0)
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from linmix.arrays import Floats, Ints
+from linmix.design.bound_formula import BoundFormula
 from linmix.design.columns import Basis, as_factor
-from linmix.design.expressions import finite, located, numbers
+from linmix.design.expressions import errors_at, evaluate_finite, evaluate_numbers
 from linmix.design.labels import as_factor_call
-from linmix.design.levels import Cells, Coded, concatenate, cross
-from linmix.design.plan import Plan
-from linmix.design.table import Table
+from linmix.design.levels import Cells, CodedColumn, concatenate, cross
+from linmix.design.model_frame import ModelFrame
 from linmix.exceptions import InputError
 
 
@@ -25,8 +25,8 @@ class LevelSummary:
     kinds: Mapping[str, Cells | tuple[str, ...]]  # per predictor, its levels or the suffixes of its numeric columns
     groups: Mapping[int, Cells]
     times: frozenset[str]  # the predictors that are dates or durations
-    measures: Mapping[str, str]  # per column, what it holds
-    labels: Mapping[str, Coded]  # per text column whose labels are to be checked, its levels
+    value_kinds: Mapping[str, str]  # per column, what it holds
+    labels: Mapping[str, CodedColumn]  # per text column whose labels are to be checked, its levels
     meant: frozenset[str]  # the columns whose labels are taken as they are
 
     def __add__(self, other: LevelSummary) -> LevelSummary:
@@ -49,7 +49,7 @@ class LevelSummary:
             kinds,
             groups,
             self.times | other.times,
-            self.measures,
+            self.value_kinds,
             labels,
             self.meant | other.meant,
         )
@@ -59,32 +59,36 @@ class LevelSummary:
 class EvaluatedVariables:
     """The variables on the rows of one model frame, with factors coded by that frame's own levels."""
 
-    table: Table
-    predictors: Mapping[str, Basis | Coded]
-    groups: Mapping[int, tuple[Ints, Cells]]  # by the factor's position in the plan
+    table: ModelFrame
+    predictors: Mapping[str, Basis | CodedColumn]
+    groups: Mapping[int, tuple[Ints, Cells]]  # by the factor's position in the bound formula
     response: Floats | None
     offset: Floats | None
 
     def level_summary(self) -> LevelSummary:
         kinds = {
-            name: cross([value])[1] if isinstance(value, Coded) else value.labels
+            name: cross([value])[1] if isinstance(value, CodedColumn) else value.labels
             for name, value in self.predictors.items()
         }
         times = frozenset(
             name
             for name, column in self.table.columns.items()
-            if isinstance(column, Coded) and isinstance(kinds.get(name), tuple) and column.levels.dtype.kind in "Mm"
+            if isinstance(column, CodedColumn)
+            and isinstance(kinds.get(name), tuple)
+            and column.levels.dtype.kind in "Mm"
         )
         groups = {i: cells for i, (_, cells) in self.groups.items()}
-        meant = frozenset(name for name, c in self.table.columns.items() if isinstance(c, Coded) and c.labels_are_meant)
+        meant = frozenset(
+            name for name, c in self.table.columns.items() if isinstance(c, CodedColumn) and c.labels_are_meant
+        )
         return LevelSummary(
-            len(self.table), kinds, groups, times, self.table.measures, self.table.unchecked_labels, meant
+            len(self.table), kinds, groups, times, self.table.value_kinds, self.table.unchecked_labels, meant
         )
 
 
 def evaluate(
-    plan: Plan,
-    table: Table,
+    bound_formula: BoundFormula,
+    table: ModelFrame,
     *,
     categorical: Mapping[str, bool] | None = None,
     factors: Iterable[int] | None = None,
@@ -95,12 +99,12 @@ def evaluate(
     `categorical` names the predictors wanted, and says which are factors; by default all, as their values suggest.
     `factors` gives the positions of the grouping factors wanted; by default all.
     """
-    predictors: dict[str, Basis | Coded] = {}
-    for name in plan.predictors if categorical is None else categorical:
-        expression = plan.variables[name]
-        value = finite(expression, table)
+    predictors: dict[str, Basis | CodedColumn] = {}
+    for name in bound_formula.predictors if categorical is None else categorical:
+        expression = bound_formula.variables[name]
+        value = evaluate_finite(expression, table)
         if categorical is None:
-            is_factor = value.is_factor if isinstance(value, Coded) else getattr(value, "dtype", None) == np.bool_
+            is_factor = value.is_factor if isinstance(value, CodedColumn) else getattr(value, "dtype", None) == np.bool_
         else:
             is_factor = categorical[name]
         if is_factor:
@@ -108,21 +112,21 @@ def evaluate(
         elif isinstance(value, Basis):
             predictors[name] = Basis(value.values, tuple(f"[{label}]" for label in value.labels))
         else:
-            column = value if isinstance(value, np.ndarray) else numbers(expression, table)
+            column = value if isinstance(value, np.ndarray) else evaluate_numbers(expression, table)
             predictors[name] = Basis(column[None], ("",))
     groups = {
-        i: cross([_grouping(plan, name, table) for name in plan.factors[i]])
-        for i in (range(len(plan.factors)) if factors is None else factors)
+        i: cross([_grouping(bound_formula, name, table) for name in bound_formula.factors[i]])
+        for i in (range(len(bound_formula.factors)) if factors is None else factors)
     }
-    offsets = [numbers(offset, table) for offset in plan.offsets]
-    y = numbers(plan.response, table) if response and plan.response is not None else None
+    offsets = [evaluate_numbers(offset, table) for offset in bound_formula.offsets]
+    y = evaluate_numbers(bound_formula.response, table) if response and bound_formula.response is not None else None
     return EvaluatedVariables(table, predictors, groups, y, sum(offsets[1:], offsets[0]) if offsets else None)
 
 
-def _grouping(plan: Plan, name: str, table: Table) -> Coded:
-    expression = plan.variables[name]
-    value = finite(expression, table)
-    if isinstance(value, Coded):
+def _grouping(bound_formula: BoundFormula, name: str, table: ModelFrame) -> CodedColumn:
+    expression = bound_formula.variables[name]
+    value = evaluate_finite(expression, table)
+    if isinstance(value, CodedColumn):
         return value
-    with located(expression.node, "group by"):
+    with errors_at(expression.node, "group by"):
         return as_factor(value)

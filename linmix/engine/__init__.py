@@ -1,1 +1,1 @@
-"""Arrays in, estimates out: cross-products, elimination, the criterion and its optimum. No frames and no names."""
+"""Arrays in, likelihoods out: cross-products, solvers and objectives. It sees no frames and no names."""

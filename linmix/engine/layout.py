@@ -1,55 +1,40 @@
-"""Where each random term stands in Z."""
+"""Where each random term stands among the columns of Z."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from linmix.arrays import Floats
-from linmix.covariance.terms import Structure
+from linmix.arrays import Floats, Ints
+from linmix.covariance.levels import DenseLevels, IndependentLevels, LevelCovariance
+from linmix.covariance.terms import TermStructure
 
 
 @dataclass(frozen=True)
-class Term:
-    """A random term: some columns in each level of a grouping factor, and the form of their covariance."""
+class StructuredTerm:
+    """A random term as the engine sees it: its grouping factor, and the covariance structure of a level's effects."""
 
     factor: int
-    structure: Structure
+    structure: TermStructure
 
 
-@dataclass(frozen=True, eq=False)
-class Relation:
-    """A known covariance K = LLᵀ among a factor's levels, of rank r."""
-
-    root: Floats  # (m, r): L, with orthogonal columns
-
-    @cached_property
-    def dual(self) -> Floats:
-        """(m, r): with Lᵀ dual = I."""
-        return self.root / (self.root * self.root).sum(0)
-
-    @cached_property
-    def diagonal(self) -> Floats:
-        return (self.root * self.root).sum(1)
-
-
-class Layout:
+class RandomLayout:
     """The order of Z's q columns.
 
-    Terms on one factor stand side by side, so the engine sees one block of k columns for each of a factor's m levels.
-    Within a factor's span the level runs fastest. The factors are ordered for elimination.
+    Terms on one grouping factor stand side by side, so there is one block of k columns for each of its m levels.
+    Within a factor's span the level runs fastest. The factors stand in the order in which they are eliminated: first
+    the `lead`, whose block of ZᵀZ is block diagonal and the largest, and then the `rest`.
 
     Parameters
     ----------
     levels
-        The number of levels of each factor.
+        The number of levels of each grouping factor.
     terms
         The random terms, in the order of `Rows.Z`.
     coupled
-        Factors whose levels have cross-products with each other, which cannot be eliminated level by level.
+        Factors whose block of ZᵀR⁻¹Z joins different levels, so that they cannot lead.
     related
         By factor, the known covariance among its levels. Those of the other factors are independent.
     """
@@ -57,14 +42,15 @@ class Layout:
     def __init__(
         self,
         levels: Sequence[int],
-        terms: Sequence[Term],
+        terms: Sequence[StructuredTerm],
         coupled: frozenset[int] = frozenset(),
-        related: Mapping[int, Relation] | None = None,
+        related: Mapping[int, DenseLevels] | None = None,
     ) -> None:
-        self.related = related or {}
-        self.levels = tuple(levels)
-        self.terms = tuple(terms)
-        self.widths = [0] * len(levels)
+        self.levels, self.terms, self.related = tuple(levels), tuple(terms), related or {}
+        self.level_covs: list[LevelCovariance] = [
+            self.related.get(f) or IndependentLevels(m) for f, m in enumerate(levels)
+        ]
+        self.widths = [0] * len(levels)  # per factor, k
         self.columns: list[slice] = []  # per term, within its factor's block
         for term in terms:
             start = self.widths[term.factor]
@@ -74,29 +60,19 @@ class Layout:
         self.lead = self.order[0] if self.order and self.order[0] not in coupled else None
         self.rest = [f for f in self.order if f != self.lead]
         self.spans = [slice(0)] * len(levels)  # per factor, within Z
-        self.size = 0
+        self.size = 0  # q
         for f in self.order:
             self.spans[f] = slice(self.size, self.size + self.widths[f] * levels[f])
             self.size = self.spans[f].stop
-        self.split = 0 if self.lead is None else self.spans[self.lead].stop
+        self.lead_size = 0 if self.lead is None else self.spans[self.lead].stop
 
     def part(self, vectors: Floats, factor: int) -> Floats:
         """A view of one factor's part of `vectors` (..., q), as (..., k, m)."""
         return vectors[..., self.spans[factor]].reshape(*vectors.shape[:-1], self.widths[factor], self.levels[factor])
 
-    def rooted(self, vectors: Floats, factor: int) -> Floats:
-        """`part` times L, so that its inner products are under K."""
-        part = self.part(vectors, factor)
-        return np.tensordot(part, self.related[factor].root, 1) if factor in self.related else part
-
-    def relate(self, vectors: Floats, factor: int) -> Floats:
-        """`part` times K."""
-        part = self.rooted(vectors, factor)
-        return np.tensordot(part, self.related[factor].root.T, 1) if factor in self.related else part
-
-    def level_variances(self, factor: int) -> Floats:
-        """(m,): the diagonal of K."""
-        return self.related[factor].diagonal if factor in self.related else np.ones(self.levels[factor])
+    def places(self, factor: int, levels: Ints) -> Ints:
+        """(k, levels): the columns of Z that belong to some levels of a factor."""
+        return np.arange(self.spans[factor].start, self.spans[factor].stop, self.levels[factor])[:, None] + levels
 
     def terms_of(self, factor: int) -> list[int]:
         return [t for t, term in enumerate(self.terms) if term.factor == factor]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from linmix.covariance.forms import RESIDUAL_FORMS, ResidualForm
 from linmix.exceptions import suggestion
-from linmix.formula.syntax import Node, parse
+from linmix.formula.parser import Node, parse
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,15 @@ class StructureCall:
     outer: tuple[str, ...]  # those of `groups` before the last slash: `arm` in `arm/id`
     factors: frozenset[str]  # the columns that are written as factor(column)
     node: Node  # `node.error(message)` puts carets under the call
+
+    @property
+    def form(self) -> ResidualForm:
+        return RESIDUAL_FORMS[self.name]
+
+    @property
+    def reads(self) -> str:
+        """What the form reads of the time column; see `CorrelationStructure`."""
+        return self.form.correlation.reads
 
     @property
     def columns(self) -> tuple[str, ...]:

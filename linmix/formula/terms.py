@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from linmix.covariance.forms import RESIDUAL_FORMS, TERM_FORMS
 from linmix.exceptions import suggestion
-from linmix.formula.syntax import Node, parse
+from linmix.formula.parser import Node, parse
 
 MAX_TERMS = 2_000
 MAX_PRODUCTS = 200_000  # pairs of terms multiplied while expanding one formula
-STRUCTURES = ("us", "diag", "cs", "ar1")
 LOGICALS = {"TRUE": True, "FALSE": False, "True": True, "False": False, "T": True, "F": False}
 
 Term = tuple[str, ...]  # the labels of the variables that it multiplies, as typed
@@ -91,7 +91,7 @@ def _is_bar(node: Node) -> bool:
 def _is_random(node: Node) -> bool:
     """Whether a node is `(x | g)` or `cs(x | g)`. In any other call, such as `I(a | b)`, the bar means "or"."""
     wraps_bar = bool(node.args) and _is_bar(node.args[0])
-    return wraps_bar and (node.kind == "brackets" or (node.kind == "call" and node.value in STRUCTURES))
+    return wraps_bar and (node.kind == "brackets" or (node.kind == "call" and node.value in TERM_FORMS))
 
 
 def _without_factor_call(node: Node) -> Node:
@@ -210,8 +210,8 @@ class _Expander:
         if node == self.response:
             raise node.error(f"{node.label!r} is the response, so it cannot also explain it.")
         if node.kind == "call" and node.args and _is_bar(bar := node.args[0]) and bar.args[0].kind in ("number", "sum"):
-            known = ", ".join(STRUCTURES)
-            raise node.error(f"A random term's structure is one of {known}.{suggestion(node.value, STRUCTURES)}")
+            known = ", ".join(TERM_FORMS)
+            raise node.error(f"A random term's structure is one of {known}.{suggestion(node.value, TERM_FORMS)}")
         label = self.labels.setdefault(node, node.label)
         if self.variables.setdefault(label, node) != node:
             raise node.error(f"A column and an expression are both spelled {label!r}. Rename the column.")
@@ -234,17 +234,17 @@ class _Expander:
         if bar.kind == "||" and node.kind == "call":
             raise node.error(f"'||' means diag(), so {node.value}() takes a single bar.")
         structure = node.value or ("diag" if bar.kind == "||" else "us")
-        hom = structure == "ar1"
+        hom = bool(TERM_FORMS[structure].homogeneous)
         for option in options:
-            if structure == "us":
-                raise option.error("us() takes no options.")
+            if TERM_FORMS[structure].homogeneous is None:
+                raise option.error(f"{structure}() takes no options.")
             if option.kind != "keyword" or option.value != "hom" or option.args[0].text not in LOGICALS:
                 raise option.error(f"The only option of {structure}() is hom = TRUE or hom = FALSE.")
             hom = LOGICALS[option.args[0].text]
         left, right = self.side(bar.args[0]), bar.args[1]
         if not left.intercept and not left.terms:
             raise bar.args[0].error("This random term has neither an intercept nor a slope.")
-        is_like_mmrm = node.value in ("us", "cs", "ar1") and bar.args[0].kind in ("name", "call")
+        is_like_mmrm = node.value in RESIDUAL_FORMS and bar.args[0].kind in ("name", "call")
         is_like_mmrm = is_like_mmrm and len(left.terms) == 1 and not options
         groups = self.groups(right)
         for group in groups:

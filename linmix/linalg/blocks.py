@@ -18,8 +18,8 @@ def sandwich(left: Floats, blocks: Floats, right: Floats) -> Floats:
     size = blocks.shape[1] * blocks.shape[2]
     if size <= 9:  # one product with the Kronecker matrix, which is little more arithmetic than the two below
         both = left[:, :, None, :, None] * right[:, None, :, None]
-        found = both.reshape(len(both) if len(blocks) > 1 else 1, -1, size) @ blocks.reshape(len(blocks), size, -1)
-        return found.reshape(max(len(both), len(blocks)), *both.shape[1:3], -1)
+        result = both.reshape(len(both) if len(blocks) > 1 else 1, -1, size) @ blocks.reshape(len(blocks), size, -1)
+        return result.reshape(max(len(both), len(blocks)), *both.shape[1:3], -1)
     half = left @ blocks.reshape(len(blocks), blocks.shape[1], -1)
     return right[:, None] @ half.reshape(*half.shape[:2], *blocks.shape[2:])
 
@@ -69,6 +69,12 @@ def add_at(totals: Floats, places: Ints, values: Floats, factor: Floats | Flags 
             add_at(total, places, value, factor)
     else:
         np.add.at(totals, places, values if factor is None else values * factor)
+
+
+def sum_by(values: Floats, places: Ints, size: int) -> Floats:
+    """(B, size): the sums of `values` (B, n) by their `places`."""
+    spread = places if len(values) == 1 else (places + size * np.arange(len(values))[:, None]).ravel()
+    return np.bincount(spread, values.ravel(), size * len(values)).reshape(-1, size).astype(np.float64, copy=False)
 
 
 def compress(keys: Ints, size: int) -> tuple[Ints, Ints]:

@@ -39,7 +39,7 @@ def log_diagonal(matrices: Floats) -> Floats:
     return np.log(matrices.diagonal(0, 1, 2))
 
 
-class SmallRoot:
+class SmallCholesky:
     """Holds L⁻¹, so that every use is one batched product."""
 
     def __init__(self, matrices: Floats) -> None:
@@ -59,8 +59,8 @@ class SmallRoot:
         return self._inverse.mT @ self._inverse
 
 
-class LargeRoot:
-    """The same from L itself, which is a third of the work where the inverse is not asked for."""
+class LargeCholesky:
+    """As `SmallCholesky`, but holds L itself, which is a third of the work where the inverse is not asked for."""
 
     @one_thread()
     def __init__(self, matrices: Floats) -> None:
@@ -98,9 +98,9 @@ class LargeRoot:
         return inverses
 
 
-def cholesky(matrices: Floats) -> SmallRoot | LargeRoot:
+def cholesky(matrices: Floats) -> SmallCholesky | LargeCholesky:
     """Factor each matrix. The input may be overwritten."""
-    return (SmallRoot if matrices.shape[1] <= LARGE else LargeRoot)(matrices)
+    return (SmallCholesky if matrices.shape[1] <= LARGE else LargeCholesky)(matrices)
 
 
 @one_thread()
@@ -114,11 +114,11 @@ def lower_gram(rows: Floats) -> Floats:
 
 @one_thread()
 def times_lower(rows: Floats, lower: Floats) -> Floats:
-    """rows @ S for each of a batch of symmetric S, which are given with zeros above their diagonals."""
-    if rows.shape[1] <= LARGE:
+    """`rows` (B or 1, r, n) @ S, for a batch of symmetric S that are given with zeros above their diagonals."""
+    if rows.shape[2] <= LARGE:
         return rows @ (lower + np.tril(lower, -1).mT)
-    with threads_for(rows.size * rows.shape[1]):
-        return _stack([blas.dsymm(1.0, each.T, rows.T).T for each in lower])
+    with threads_for(rows[0].size * rows.shape[2]):
+        return _stack([blas.dsymm(1.0, each.T, rows[i % len(rows)].T).T for i, each in enumerate(lower)])
 
 
 def _stack(matrices: list[Floats]) -> Floats:

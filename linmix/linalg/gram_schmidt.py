@@ -12,12 +12,12 @@ MAGNIFICATION = 1e4
 ROUNDING = 2e-15
 
 
-class Conditioner:
+class GramSchmidt:
     """Gram-Schmidt in the columns' own order, repeated on the rows for those that cross-products cannot resolve.
 
     The working columns are columns @ mix, which differ from the given ones only where `redone`.
-    A column that the earlier ones explain is no longer `alive`. Once settled, both working columns @ root and
-    given columns @ basis are orthonormal, or zero where not alive. All three matrices are upper triangular.
+    A column that the earlier ones explain is not `independent`. Once settled, both working columns @ root and
+    given columns @ basis are orthonormal, or zero where not independent. All three matrices are upper triangular.
 
     Parameters
     ----------
@@ -32,7 +32,7 @@ class Conditioner:
         self._norms = np.sqrt(gram.diagonal())
         # R drops what is below 1e-7 of the column's norm. The second bound spares a timestamp or a year.
         self._floor = np.minimum(1e-7 * self._norms, 1e-5 * spread)
-        self.alive: Flags = self._norms > 0
+        self.independent: Flags = self._norms > 0
         self._restart()
 
     def _restart(self) -> None:
@@ -43,22 +43,22 @@ class Conditioner:
         """Take the cross-products of the working columns. If they will not do, change `mix` and return False."""
         if self.redone.any():
             left = np.sqrt(gram.diagonal())
-            spent = self.alive & (left <= np.maximum(self._floor, ROUNDING * self._norms @ np.abs(self.mix)))
-            if spent.any():
-                self.alive = self.alive & ~spent
+            explained = self.independent & (left <= np.maximum(self._floor, ROUNDING * self._norms @ np.abs(self.mix)))
+            if explained.any():
+                self.independent = self.independent & ~explained
                 self._restart()
                 gram = self._given
         # The ridge carries the factorisation past a column that the earlier ones explain.
         for ridge in (0.0, 1e-14 * len(gram)):
-            shaky = self._orthogonalise(gram, ridge)
-            if not shaky.any():
+            imprecise = self._orthogonalise(gram, ridge)
+            if not imprecise.any():
                 return True
-        self.mix[:, shaky] = self.mix @ self.root[:, shaky] / self.root.diagonal()[shaky]
-        self.redone = self.redone | shaky
+        self.mix[:, imprecise] = self.mix @ self.root[:, imprecise] / self.root.diagonal()[imprecise]
+        self.redone = self.redone | imprecise
         return False
 
     def _orthogonalise(self, gram: Floats, ridge: float) -> Flags:
-        scale = self.alive / np.sqrt(np.where(self.alive, gram.diagonal(), 1))
+        scale = self.independent / np.sqrt(np.where(self.independent, gram.diagonal(), 1))
         scaled = gram * scale * scale[:, None]
         scaled.flat[:: len(gram) + 1] = 1 + ridge
         inverse = inverse_root(scaled[None])[0]

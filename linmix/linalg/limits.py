@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from linmix.arrays import Floats
 
 MEMORY_LIMIT = 8 * 2**30
+RESIDUAL = -1  # stands for the residuals among the numbers of grouping factors or of random terms
 MAX_SQUARES = 1e240  # a column's weighted sum of squares, and its inverse
 
 

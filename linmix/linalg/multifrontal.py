@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.linalg.dense import LargeRoot, SmallRoot, cholesky
-from linmix.linalg.ordering import Tree
+from linmix.linalg.dense import LargeCholesky, SmallCholesky, cholesky
+from linmix.linalg.ordering import AssemblyTree
 
 STRIP = 192  # rows of an update that are made and added at a time, so that they stay in the cache
 
@@ -22,12 +22,12 @@ def _extend_add(parent: Floats, in_parent: Ints, trailing: Floats, below: Floats
         np.add.at(parent.ravel(), places.ravel(), update.ravel())
 
 
-class Fronts:
+class MultifrontalCholesky:
     """The Cholesky factor L of I + V, for V given by its `values` (B, entries) on the pattern of `tree`."""
 
-    def __init__(self, tree: Tree, values: Floats) -> None:
+    def __init__(self, tree: AssemblyTree, values: Floats) -> None:
         self._tree, self._shape = tree, values.shape
-        self._pivot_factors: list[SmallRoot | LargeRoot] = []
+        self._pivot_factors: list[SmallCholesky | LargeCholesky] = []
         self._below: list[Floats] = []  # per front, (B, boundary, pivots): L under the pivots
         trailing_blocks: dict[int, list[tuple[int, Floats]]] = {}
         for index, front in enumerate(tree.fronts):

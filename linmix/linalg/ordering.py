@@ -14,12 +14,12 @@ from linmix.linalg.limits import reserve
 
 # Supernodes are grown to about this many pivots: fewer cost Python's time, more cost arithmetic on zeros.
 PIVOTS = 64
-ENTRY, FRONT = (
+ENTRY_COST, FRONT_COST = (
     50,
     2e5,
 )  # the time to move one entry, and Python's time per front, in floating-point operations
 BAND_WORK = 8  # a band order is kept if its operations are at most this times the sum of each edge's lesser degree
-COPIES = 4  # how many copies of a front the factor and its inverse hold at once
+FRONT_COPIES = 4  # how many copies of a front the factor and its inverse hold at once
 
 
 @dataclass(frozen=True)
@@ -43,21 +43,21 @@ class Front:
 
 
 @dataclass(frozen=True)
-class Tree:
+class AssemblyTree:
     """The assembly tree: all that the numerical factorisation needs to know of the sparsity pattern."""
 
     order: Ints  # the unknowns, in the order of elimination
     fronts: list[Front]  # each before its parent
 
 
-def one_front(rows: Ints, columns: Ints, size: int) -> Tree:
+def dense_assembly_tree(rows: Ints, columns: Ints, size: int) -> AssemblyTree:
     """Treat the matrix with entries at (rows, columns), or their mirror images, as dense."""
     empty = np.empty(0, dtype=np.intp)
     places = np.maximum(rows, columns) * size + np.minimum(rows, columns)
-    return Tree(np.arange(size), [Front(slice(0, size), empty, slice(None), places, -1, empty)])
+    return AssemblyTree(np.arange(size), [Front(slice(0, size), empty, slice(None), places, -1, empty)])
 
 
-def analyse(rows: Ints, columns: Ints, size: int, factors: Sequence[int]) -> Tree:
+def assembly_tree(rows: Ints, columns: Ints, size: int, factors: Sequence[int]) -> AssemblyTree:
     """Plan the factorisation of a matrix with entries at (rows, columns), or their mirror images.
 
     `factors` are the grouping factors that the error names if the factorisation would exceed the memory limit.
@@ -90,7 +90,7 @@ def analyse(rows: Ints, columns: Ints, size: int, factors: Sequence[int]) -> Tre
     in_parent, local, fronts = list(boundaries), np.empty(size, dtype=np.intp), []
     for index, (start, stop) in enumerate(pairwise(ends)):
         places = np.concatenate([np.arange(start, stop), boundaries[index]])
-        reserve(COPIES * len(places) ** 2, factors)
+        reserve(FRONT_COPIES * len(places) ** 2, factors)
         local[by_front[places]] = np.arange(len(places))
         own, row, column = (np.concatenate([each[at] for at in entry_spans[index]]) for each in (entries, late, early))
         fronts.append((slice(start, stop), boundaries[index], own, local[row] * len(places) + local[column]))
@@ -98,7 +98,7 @@ def analyse(rows: Ints, columns: Ints, size: int, factors: Sequence[int]) -> Tre
             in_parent[child] = local[by_front[boundaries[child]]]
         if parents[index] >= 0:
             children[parents[index]].append(index)
-    return Tree(
+    return AssemblyTree(
         order[by_front], [Front(*front, parents[index], in_parent[index]) for index, front in enumerate(fronts)]
     )
 
@@ -182,7 +182,7 @@ def _boundaries(stops: Ints, late: Ints, starts: Ints, factors: Sequence[int]) -
             inherited[parents[-1]].append(boundary)
         size = stop - start + len(boundary)
         stored += (stop - start) * size
-        reserve(COPIES * max(size * size, stored), factors)
+        reserve(FRONT_COPIES * max(size * size, stored), factors)
     return boundaries, parents
 
 
@@ -191,7 +191,7 @@ def _amalgamate(counts: list[int], boundaries: list[Ints], parents: list[int]) -
 
     def cost(count: int, head: int) -> float:
         size = count + len(boundaries[head])
-        return (size**3 - len(boundaries[head]) ** 3) / 3 + ENTRY * size * size + FRONT
+        return (size**3 - len(boundaries[head]) ** 3) / 3 + ENTRY_COST * size * size + FRONT_COST
 
     heads = list(range(len(counts)))
     for index, parent in enumerate(parents):

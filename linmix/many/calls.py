@@ -6,14 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from linmix.design.frames import Frame
+from linmix.arguments import check_at_hand, check_flag
+from linmix.design.frames import InputFrame
 from linmix.design.responses import lists_names, read_responses
 from linmix.exceptions import InputError
+from linmix.fitting.refits import fit_to_noise
 from linmix.formula import parse_formula
-from linmix.formula.syntax import parse
-from linmix.inference.arguments import check_at_hand, check_flag
+from linmix.formula.parser import parse
 from linmix.inference.simulation import planning
-from linmix.inference.simulation.batch import accept
 from linmix.many.results import ManyResults
 from linmix.model import Model
 
@@ -77,7 +77,7 @@ def fit_many(
         predictors = _without(data, set(map(str, Y)), formula)
     problem = Model(formula, predictors, **options)._problem
     responses = read_responses(problem.design, data, Y)
-    return ManyResults(accept(problem, bool(reml)), responses, executor, progress)
+    return ManyResults(fit_to_noise(problem, bool(reml)), responses, executor, progress)
 
 
 def power(
@@ -152,7 +152,7 @@ def power(
         design = _without(design, {node.value for node in response.walk() if node.kind == "name"}, formula)
         formula = formula[formula.index("~", response.stop) :]
     problem = Model(formula, design, **options)._problem
-    truth = planning.stated_truth(accept(problem, bool(reml)), params, varcorr, sigma)
+    truth = planning.stated_truth(fit_to_noise(problem, bool(reml)), params, varcorr, sigma)
     return planning.power(truth, n, seed, alpha, type, executor, progress)
 
 
@@ -160,5 +160,5 @@ def _without(data: Any, responses: set[str], formula: str) -> Any:
     """The data without its responses, if the formula has a `.` that would stand for them too."""
     if not any(node.kind == "name" and node.text == "." for node in parse(formula).walk()):
         return data
-    frame = Frame(data)
+    frame = InputFrame(data)
     return {name: frame[name] for name in frame.keys if name not in responses}

@@ -11,16 +11,17 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.design.derived import named
+from linmix.design.derived import with_named_response
 from linmix.design.responses import Responses
 from linmix.exceptions import InputError
-from linmix.inference.estimates.components import component_keys
-from linmix.inference.fitted import Fitted
+from linmix.fitting.components import component_keys, component_values
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
+from linmix.fitting.refits import Reader, on_rows
 from linmix.inference.fixed import anova
 from linmix.inference.fixed.default import check_ddf, model_tester
 from linmix.inference.fixed.hypotheses import TermSpaces
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
-from linmix.inference.simulation.batch import Fits, Reader, on_rows
 from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
 from linmix.results import Results
 
@@ -34,7 +35,7 @@ class ManyResults:
     full result of one response, `len` counts them, and iterating gives their names.
     """
 
-    def __init__(self, like: Fitted, responses: Responses, executor: Any, progress: bool | None) -> None:
+    def __init__(self, like: Fit, responses: Responses, executor: Any, progress: bool | None) -> None:
         self._like, self._responses, self._progress = like, responses, progress
         self._parts = fit_patterns(like, responses, _estimates, executor, progress)
 
@@ -54,8 +55,8 @@ class ManyResults:
         y = responses.values[place]
         observed = ~np.isnan(y)
         problem = on_rows(problem, observed)
-        design = named(problem.design.with_response(y[observed]), str(name))
-        return Results(Fitted.of(replace(problem, design=design), self._like.reml, self._progress))
+        design = with_named_response(problem.design.with_response(y[observed]), str(name))
+        return Results(Fit.of(replace(problem, design=design), self._like.reml, self._progress))
 
     def coef_table(self, *, executor: Any = None, ddf: str | None = None, **robust: Any) -> pd.DataFrame:
         """`response`, `term`, the columns of a fit's `coef_table`, `q` and `note`.
@@ -95,7 +96,7 @@ class ManyResults:
     def __repr__(self) -> str:
         status = self.status
         return (
-            f"{len(self):,} responses {self._like.recipe.formula.strip()}\n"
+            f"{len(self):,} responses {self._like.spec.formula.strip()}\n"
             f"{status.converged.sum():,} fitted, of which {(status.converged & status.is_singular).sum():,} singular; "
             f"{(~status.converged).sum():,} failed"
         )
@@ -148,32 +149,39 @@ def benjamini_hochberg(p: Floats) -> Floats:
     return q
 
 
-def _estimates(like: Fitted) -> tuple[list[Labels], Reader]:
+def _estimates(like: Fit) -> tuple[list[Labels], Reader]:
     """The default tables: the coefficients, `varcorr` and `status`."""
 
     def read(fits: Fits) -> list[Floats]:
         value = fits.deviance
-        columns = like.design.nobs, -value / 2, like.aic(value), like.bic(value), fits.scale**0.5, fits.is_singular
+        columns = (
+            like.design.nobs,
+            -value / 2,
+            like.problem.aic(value),
+            like.problem.bic(value),
+            fits.reported_scale**0.5,
+            fits.is_singular,
+        )
         status = np.stack(np.broadcast_arrays(*columns), 1)[:, None]
-        return [model_tester(fits).coefficients(), np.stack(fits.varcorr, 2), status]
+        return [model_tester(fits).coefficients(), np.stack(component_values(fits), 2), status]
 
-    return [{"term": like.names}, component_keys(like.recipe), {}], read
+    return [{"term": like.names}, component_keys(like.spec), {}], read
 
 
-def _coef_table(ddf: str, like: Fitted) -> tuple[list[Labels], Reader]:
+def _coef_table(ddf: str, like: Fit) -> tuple[list[Labels], Reader]:
     return [{"term": like.names}], lambda fits: [model_tester(fits, ddf).coefficients()]
 
 
-def _anova(type: int | None, ddf: str | None, like: Fitted) -> tuple[list[Labels], Reader]:
+def _anova(type: int | None, ddf: str | None, like: Fit) -> tuple[list[Labels], Reader]:
     terms = anova.hypotheses(like, TermSpaces(like), type)[0]
     return [{"term": list(terms)}], lambda fits: [model_tester(fits, ddf).f_tests(list(terms.values()))]
 
 
-def _each_coef_table(options: dict[str, Any], like: Fitted) -> tuple[list[Labels], Reader]:
+def _each_coef_table(options: dict[str, Any], like: Fit) -> tuple[list[Labels], Reader]:
     """Robust tests read the rows, and so are made for one fit at a time."""
 
     def read(fits: Fits) -> list[Floats]:
-        tables = (Results(fits.member(i)).coef_table(**options)[T_COLUMNS] for i in range(len(fits.phi)))
+        tables = (Results(Fit(fits.member(i))).coef_table(**options)[T_COLUMNS] for i in range(len(fits)))
         return [np.stack([table.to_numpy() for table in tables])]
 
     return [{"term": Results(like).coef_table(**options).index.tolist()}], read

@@ -13,12 +13,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.optimize.trust_region import Local, minimise
+from linmix.engine.objectives.protocols import QuadraticModel
+from linmix.optimize.trust_region import minimise
 
 ROUNDS, STEPS = 20, 80
 NARROWING = 3.0  # of the penalty's margin, from one round to the next
 
-Deviance = Callable[[Floats, Ints], Local]  # less its minimum, at points x (B, P) that are each for one target (B,)
+Deviance = Callable[
+    [Floats, Ints], QuadraticModel
+]  # less its minimum, at points x (B, P) that are each for one target (B,)
 
 
 class Derivatives(NamedTuple):
@@ -63,7 +66,9 @@ def profile_bounds(
     """
     count = 2 * target.count
     targets, signs = np.arange(count) // 2, np.resize([-1.0, 1.0], count)
-    local = Local(*(each.repeat(2, 0) for each in deviance(centres[::2], np.resize(targets, len(centres))[::2])))
+    local = QuadraticModel(
+        *(each.repeat(2, 0) for each in deviance(centres[::2], np.resize(targets, len(centres))[::2]))
+    )
 
     # The first start is exact for a linear target and a quadratic deviance, but is never more than a unit away.
     units = local.units[:count]
@@ -134,7 +139,7 @@ class _AugmentedLagrangian:
             stuck = ~done & ~(excess < 0.7 * last_excess[todo])
             last_excess[todo] = np.where((excess > 0) & ~stuck, excess, np.inf)
             move(stuck, fallback[todo])
-            deviance, todo = Local(*(each[~done] for each in deviance)), todo[~done]
+            deviance, todo = QuadraticModel(*(each[~done] for each in deviance)), todo[~done]
             if not len(todo):
                 break
             self.margins[:] = np.maximum(self.margins / NARROWING, 2 * close)
@@ -144,7 +149,7 @@ class _AugmentedLagrangian:
         """In the deviance; it is one at the cutoff. At a minimum the profile's own slope is the weight over this."""
         return np.maximum((deviance - self.cutoff) / self.margins[searches] + 1, 0)
 
-    def __call__(self, x: Floats, searches: Ints, deviance: Local | None = None) -> Local:
+    def __call__(self, x: Floats, searches: Ints, deviance: QuadraticModel | None = None) -> QuadraticModel:
         deviance = deviance or self.deviance(x, self.targets[searches])
         target, sign, margin = self.target(x, self.targets[searches]), self.signs[searches], self.margins[searches]
         weight, slope = sign * self.weights[searches], self._penalty_slope(deviance.value, searches)
@@ -157,4 +162,4 @@ class _AugmentedLagrangian:
         width = np.sqrt(8 * self.cutoff / np.abs(deviance.hessian.diagonal(0, 1, 2)))
         value = margin * slope**2 / 2 - weight * (target.value - sign * self.origins[searches])
         gradient = slope[:, None] * deviance.gradient - weight[:, None] * target.gradient
-        return Local(value, gradient, hessian, np.minimum(deviance.units, width), hessian)
+        return QuadraticModel(value, gradient, hessian, np.minimum(deviance.units, width), hessian)

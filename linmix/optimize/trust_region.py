@@ -8,20 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
+from linmix.engine.objectives.protocols import QuadraticModel
 
-STEPS = 500
-FIRST_RADIUS, LARGEST_RADIUS = 0.5, 4.0  # in `Local.units`
-NEAR = 0.3  # a step that promises less than this is near the optimum
-
-
-class Local(NamedTuple):
-    """A function near a point. Where the value is not finite the point is refused."""
-
-    value: Floats  # (B,)
-    gradient: Floats  # (B, P)
-    hessian: Floats  # (B, P, P): an approximation, which may be indefinite
-    units: Floats  # (B, P): a large but sensible step in each parameter
-    information: Floats  # (B, P, P): the part of `hessian` that comes from the data and not from the parametrisation
+MAX_STEPS = 500
+FIRST_RADIUS, LARGEST_RADIUS = 0.5, 4.0  # in `QuadraticModel.units`
+NEAR_GAIN = 0.3  # a step that promises less than this is near the optimum
 
 
 class Minimum(NamedTuple):
@@ -33,13 +24,13 @@ class Minimum(NamedTuple):
 
 
 def minimise(
-    function: Callable[[Floats, Ints], Local],
+    function: Callable[[Floats, Ints], QuadraticModel],
     start: Floats,
-    here: Local,
+    here: QuadraticModel,
     members: Ints,
     tolerance: float,
     tick: Callable[[], object] = lambda: None,
-    steps: int = STEPS,
+    steps: int = MAX_STEPS,
     stiff: float = np.inf,
 ) -> Minimum:
     """Descend from each row of `start` until less than `tolerance` is left to gain.
@@ -49,53 +40,54 @@ def minimise(
     more than `stiff`. It would otherwise shrink as a whole, and the other directions would crawl.
     """
     count, size = start.shape
-    found = Minimum(
+    minimum = Minimum(
         start.copy(), np.zeros(start.shape), np.full(count, np.inf), np.ones(start.shape), np.zeros(count, dtype=bool)
     )
-    usable = _finite(here)
-    index, phi, here = np.flatnonzero(usable), start[usable], Local(*(each[usable] for each in here))
+    usable = _is_finite(here)
+    index, phi, here = np.flatnonzero(usable), start[usable], QuadraticModel(*(each[usable] for each in here))
     radius, secant = np.full(len(index), FIRST_RADIUS), np.zeros((len(index), size, size))
     earlier = np.zeros(len(index))  # what the step before promised, if it was taken
     for remaining in reversed(range(steps if len(index) else 0)):
         tick()
         step, gain, length = _propose(here, secant, radius, stiff)
-        # The last step is taken unseen, so what counts is what it leaves, judging by the progress so far.
-        left = gain * np.maximum(10 * gain / np.maximum(earlier, 10 * gain + 1e-300), 1e-3)
-        moving = (left > tolerance) & (remaining > 0)
+        # The last step is taken unseen, so what counts is the gain that it leaves, judging by the progress so far.
+        left_to_gain = gain * np.maximum(10 * gain / np.maximum(earlier, 10 * gain + 1e-300), 1e-3)
+        moving = (left_to_gain > tolerance) & (remaining > 0)
         if not moving.all():
             done = index[~moving]
-            for kept, values in zip(found, (phi, step, here.value, here.units), strict=False):
+            for kept, values in zip(minimum, (phi, step, here.value, here.units), strict=False):
                 kept[done] = values[~moving]
             # A region that has shrunk to nothing promises nothing: that is only an optimum if rounding shrank it.
             promised = gain if radius.min() > 0.1 else _propose(here, secant, np.maximum(radius, 0.1), stiff)[1]
-            found.converged[done] = promised[~moving] < 1e-3
-        if not moving.any():
-            break
-        if not moving.all():
+            minimum.converged[done] = promised[~moving] < 1e-3
+            if not moving.any():
+                break
             index, phi, radius, secant = index[moving], phi[moving], radius[moving], secant[moving]
-            step, gain, length, here = step[moving], gain[moving], length[moving], Local(*(x[moving] for x in here))
+            step, gain, length = step[moving], gain[moving], length[moving]
+            here = QuadraticModel(*(each[moving] for each in here))
+
         there = function(phi + step, members[index])
         rounding = 1e-13 * np.abs(here.value) + 1e-11
-        ratio = np.where(_finite(there), (here.value - there.value + rounding) / (gain + rounding), -1)
+        ratio = np.where(_is_finite(there), (here.value - there.value + rounding) / (gain + rounding), -1)
         radius = np.where(ratio < 0.25, length / 3, np.where(ratio > 0.55, np.maximum(radius, 2 * length), radius))
         radius = np.minimum(radius, LARGEST_RADIUS)
         better = ratio > 0
         earlier = gain * better
-        secant = _correct(secant, here, there, step, better & (gain < NEAR))
+        secant = _secant_update(secant, here, there, step, better & (gain < NEAR_GAIN))
         if better.all():
             phi, here = phi + step, there
         else:
             phi = phi + step * better[:, None]
-            here = Local(*(np.where(better, new.T, old.T).T for new, old in zip(there, here, strict=True)))
-    return found
+            here = QuadraticModel(*(np.where(better, new.T, old.T).T for new, old in zip(there, here, strict=True)))
+    return minimum
 
 
-def _finite(local: Local) -> Flags:
-    return np.isfinite(local.value + local.gradient.sum(1) + local.hessian.sum((1, 2)) + local.units.sum(1))
+def _is_finite(model: QuadraticModel) -> Flags:
+    return np.isfinite(model.value + model.gradient.sum(1) + model.hessian.sum((1, 2)) + model.units.sum(1))
 
 
-def _propose(here: Local, secant: Floats, radius: Floats, stiff: float) -> tuple[Floats, Floats, Floats]:
-    """The best step of the quadratic model within a box on its own axes; what it promises; and its length."""
+def _propose(here: QuadraticModel, secant: Floats, radius: Floats, stiff: float) -> tuple[Floats, Floats, Floats]:
+    """The best step of the quadratic model within a box on its own axes; the gain that it promises; and its length."""
     units = here.units
     squares = units[:, None] * units[:, :, None]
     hessian, information = (here.hessian + secant) * squares, here.information * squares
@@ -106,27 +98,27 @@ def _propose(here: Local, secant: Floats, radius: Floats, stiff: float) -> tuple
         axes = shrink @ axes
     else:
         curvatures, axes = np.linalg.eigh(hessian)
-    slopes = ((here.gradient * units)[:, None] @ axes)[:, 0]
+    gradient = ((here.gradient * units)[:, None] @ axes)[:, 0]
     # Along an axis that the data do not inform, the sign of the curvature is noise.
-    flat = 0.01 * np.abs(slopes).max(1, keepdims=True) + 1e-11 * np.abs(curvatures[:, -1:]) + 1e-12
-    reach = np.where(curvatures > -flat, np.abs(slopes) / np.maximum(curvatures, flat), np.inf)
-    sizes = np.minimum(reach, radius[:, None])
-    gain = (sizes * (np.abs(slopes) - curvatures * sizes / 2)).sum(1)
-    return (axes @ np.copysign(sizes, -slopes)[..., None])[..., 0] * units, gain, sizes.max(1)
+    flat = 0.01 * np.abs(gradient).max(1, keepdims=True) + 1e-11 * np.abs(curvatures[:, -1:]) + 1e-12
+    newton = np.where(curvatures > -flat, np.abs(gradient) / np.maximum(curvatures, flat), np.inf)
+    sizes = np.minimum(newton, radius[:, None])
+    gain = (sizes * (np.abs(gradient) - curvatures * sizes / 2)).sum(1)
+    return (axes @ np.copysign(sizes, -gradient)[..., None])[..., 0] * units, gain, sizes.max(1)
 
 
-def _correct(secant: Floats, here: Local, there: Local, step: Floats, near: Flags) -> Floats:
-    """Learn the Hessian's error from the change of the gradient, by the least update in the model's own metric.
+def _secant_update(secant: Floats, here: QuadraticModel, there: QuadraticModel, step: Floats, near: Flags) -> Floats:
+    """The correction of the approximate Hessian, updated from the change of the gradient as in the DFP formula.
 
-    Away from the optimum the error changes too fast to be learnt, and is forgotten.
+    Away from the optimum the Hessian's error changes too fast to be tracked, and the correction is dropped.
     """
     if not near.any():
         return np.zeros(secant.shape)
     column = step[..., None]
     expected = ((here.hessian + there.hessian) / 2 + secant) @ column
-    miss = (there.gradient - here.gradient)[..., None] - expected
+    surprise = (there.gradient - here.gradient)[..., None] - expected
     curvature = column.mT @ expected
     toward = expected / np.where(curvature > 0, curvature, np.inf)
-    half = (miss - toward * (column.mT @ miss / 2)) * toward.mT
+    half = (surprise - toward * (column.mT @ surprise / 2)) * toward.mT
     # A correction that has made the curvature along the step negative would never be mended, so it is dropped.
     return np.where(near[:, None, None] & (curvature > 0), secant + half + half.mT, 0.0)

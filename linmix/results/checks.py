@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pandas as pd
 
-from linmix.inference.arguments import need_rows
+from linmix.arguments import need_rows
 from linmix.inference.estimates import explained
 from linmix.results.estimates import Estimates
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from linmix.arguments import check_choice, need_rows
 from linmix.exceptions import InputError
-from linmix.inference.arguments import check_choice, need_rows
 from linmix.report.side_by_side import Criteria, SideBySide, side_by_side
 from linmix.results import Results
 

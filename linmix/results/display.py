@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from linmix.inference.estimates import components, least_squares, residuals
+from linmix.fitting import components
+from linmix.inference.estimates import least_squares, residuals
 from linmix.inference.notes import notes
 from linmix.report.summary import Explained, Summary, quantiles
 from linmix.results.tests import Tests
@@ -44,7 +45,7 @@ class Display(Tests):
             coefficients=self.coef_table(),
             df_method=self._tester().method.describe(fit.basis.fixed[fit.basis.kept]),
             varcorr=None if plain else self.varcorr,
-            varcorr_terms=[row.term for row in components.components(fit.recipe)],
+            varcorr_terms=[row.term for row in components.components(fit.spec)],
             ngroups=self.ngroups,
             blups=self.ranef(),
             explained=explained,

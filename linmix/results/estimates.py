@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from linmix.arguments import check_alpha, check_choice, need_rows
 from linmix.exceptions import InputError
-from linmix.inference.arguments import check_alpha, check_choice, need_rows
-from linmix.inference.estimates import blups, components, groups, least_squares
-from linmix.inference.fitted import Fitted
+from linmix.fitting import components
+from linmix.fitting.fit import Fit
+from linmix.inference.estimates import blups, groups, least_squares
 
 
 class _OnlyLeastSquaresError(InputError, AttributeError):
@@ -21,9 +22,9 @@ class _OnlyLeastSquaresError(InputError, AttributeError):
 class Estimates:
     """Estimates, fit statistics and rows. Every pandas object handed out is the caller's own."""
 
-    _fit: Fitted
+    _fit: Fit
 
-    def __init__(self, fit: Fitted) -> None:
+    def __init__(self, fit: Fit) -> None:
         vars(self)["_fit"] = fit
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -32,7 +33,7 @@ class Estimates:
     @property
     def formula(self) -> str:
         """The formula, as it was typed."""
-        return self._fit.recipe.formula
+        return self._fit.spec.formula
 
     @property
     def reml(self) -> bool:
@@ -54,7 +55,7 @@ class Estimates:
     @property
     def bse(self) -> pd.Series:
         """The standard errors of the fixed effects."""
-        return self._by_coefficient(np.linalg.norm(self._fit.beta_root, axis=1))
+        return self._by_coefficient(np.linalg.norm(self._fit.params_root, axis=1))
 
     @property
     def tvalues(self) -> pd.Series:
@@ -63,7 +64,7 @@ class Estimates:
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of the fixed effects."""
-        root = self._fit.beta_root
+        root = self._fit.params_root
         return pd.DataFrame(root @ root.T, index=self._labels.view(), columns=self._labels.view())
 
     @property
@@ -79,12 +80,12 @@ class Estimates:
     @property
     def aic(self) -> float:
         """Akaike's criterion. It counts σ as a parameter, as R does."""
-        return self._fit.aic(self.deviance)
+        return self._fit.problem.aic(self.deviance)
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, with the log of `nobs`."""
-        return self._fit.bic(self.deviance)
+        return self._fit.problem.bic(self.deviance)
 
     @property
     def nobs(self) -> int:
@@ -94,13 +95,12 @@ class Estimates:
     @property
     def df_resid(self) -> int:
         """n − p for least squares; otherwise n less all parameters."""
-        return self.nobs - (self._fit.p if self._fit.problem.least_squares else self._fit.npar)
+        return self.nobs - (self._fit.p if self._fit.problem.least_squares else self._fit.problem.npar)
 
     @property
     def scale(self) -> float:
         """The residual variance σ²."""
-        fit = self._fit
-        return fit.scale * self.df_resid / self.nobs if fit.problem.least_squares and not fit.reml else fit.scale
+        return float(self._fit.batch.reported_scale[0])
 
     @property
     def sigma(self) -> float:
@@ -110,12 +110,12 @@ class Estimates:
     @property
     def converged(self) -> bool:
         """Whether the search ended at an optimum, which may be on the boundary."""
-        return self._fit.optimum.converged
+        return self._fit.converged
 
     @property
     def is_singular(self) -> bool:
         """Whether a variance is zero, a correlation ±1, or a term's covariance otherwise short of full rank."""
-        return self._fit.is_singular
+        return bool(self._fit.batch.is_singular[0])
 
     @property
     def fittedvalues(self) -> pd.Series:
@@ -132,7 +132,7 @@ class Estimates:
     @property
     def varcorr(self) -> pd.DataFrame:
         """A row per variance and covariance: `group`, `term1`, `term2`, `vcov`, and `sdcor` (SD or correlation)."""
-        return components.varcorr(self._fit, self.scale)
+        return components.varcorr(self._fit)
 
     def marginal_cov(self, level: Any, group: str | None = None) -> pd.DataFrame:
         """Var(y) among the rows of one level. Name the `group` if several factors have that level."""
@@ -190,7 +190,7 @@ class Estimates:
         check_alpha(alpha)
         return blups.blups(self._fit, kind, se, alpha)
 
-    def _plain(self, wanted: str) -> Fitted:
+    def _plain(self, wanted: str) -> Fit:
         if not self._fit.problem.least_squares:
             raise _OnlyLeastSquaresError(f"Only a least-squares fit has {wanted}. See r2() and anova().")
         return self._fit

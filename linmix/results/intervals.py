@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmix.arguments import check_alpha, check_choice
+from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError
-from linmix.inference.arguments import check_alpha, check_choice
-from linmix.inference.distributions import t_quantiles
-from linmix.inference.estimates.components import component_keys
+from linmix.fitting.components import component_keys
 from linmix.results.resampling import Resampling
 
 _BOUNDS = ["lower", "upper"]
@@ -72,7 +72,7 @@ class Intervals(Resampling):
         elif ddf is not None or robust is not None or cluster is not None:
             raise InputError(f"ddf=, robust= and cluster= are for method='wald', and do not combine with {method!r}.")
         elif method == "profile":
-            from linmix.inference.likelihood import profile
+            from linmix.fitting import profile
 
             bounds = profile.coefficient_intervals(self._fit, alpha, progress)
         else:
@@ -119,14 +119,14 @@ class Intervals(Resampling):
         >>> res.varcorr_int()[["lower", "upper"]].round(2).to_numpy().tolist()
         [[15.03, 39.52], [3.93, 9.15], [-0.5, 0.67], [22.9, 28.86]]
         """
-        from linmix.inference.likelihood import profile
+        from linmix.fitting import profile
 
         check_choice("method", method, ("profile", "bootstrap"))
         check_alpha(alpha)
         if method == "bootstrap":
             return self.bootstrap(n, seed=seed, executor=executor, progress=progress).varcorr_int(alpha)
         bounds = profile.component_intervals(self._fit, alpha, progress)
-        return pd.DataFrame({**component_keys(self._fit.recipe), **dict(zip(_BOUNDS, bounds.T, strict=True))})
+        return pd.DataFrame({**component_keys(self._fit.spec), **dict(zip(_BOUNDS, bounds.T, strict=True))})
 
     def ranova(self, *, progress: bool | None = None) -> pd.DataFrame:
         """A likelihood-ratio test of each random term, by the fit's own method, with the columns of `linmix.compare`.

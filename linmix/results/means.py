@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from linmix.arguments import check_choice, check_flag
 from linmix.arrays import Floats, Ints
-from linmix.design.averages import Trend, averages, check_size
-from linmix.design.grid import Grid
-from linmix.design.levels import cell_codes, describe, match, spell
+from linmix.design.grid_averages import Trend, averages, check_size
+from linmix.design.levels import as_text, cell_codes, describe_point, match
+from linmix.design.reference_grid import ReferenceGrid
+from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError, some
-from linmix.inference.arguments import check_choice, check_flag
-from linmix.inference.distributions import t_quantiles
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.means import ADJUSTMENTS, Functions, adjusted_tests, inverse_of
@@ -205,12 +205,12 @@ class Means(_Shown):
         words = []
         for name in self.names:
             levels = self._table.index.get_level_values(name)
-            words.append([name * (levels.dtype.kind in "iuf") + word for word in spell(levels, trim=True)])
+            words.append([name * (levels.dtype.kind in "iuf") + word for word in as_text(levels, trim=True)])
         for label in map(" ".join, zip(*words, strict=True)):
             yield f"({label})" if " - " in label or " / " in label else label
 
     def _gives_ratios(self) -> bool:
-        inverse = inverse_of(self._tester.fits.like.recipe) if self._back else None
+        inverse = inverse_of(self._tester.fits.problem.spec) if self._back else None
         return inverse is not None and inverse.gives_ratios
 
     def _differences(self, ends: Sequence[Ints], adjust: str) -> Contrasts:
@@ -233,10 +233,10 @@ class Means(_Shown):
             found._asdict() | tests,
             [*self._basis, _method_note(self._functions.combined(C), self._tester, self.alpha)],
         )
-        recipe = self._tester.fits.like.recipe
-        if self._back and (inverse := inverse_of(recipe)):
+        spec = self._tester.fits.problem.spec
+        if self._back and (inverse := inverse_of(spec)):
             columns = inverse(columns) if inverse.gives_ratios else columns
-            scale = f"on the scale of {recipe.response}"
+            scale = f"on the scale of {spec.response}"
             notes.append(
                 f"Estimates are ratios, tested {scale}." if inverse.gives_ratios else f"Contrasts are {scale}."
             )
@@ -262,34 +262,36 @@ def _marked(columns: dict[str, Any], index: pd.Index, notes: list[str]) -> tuple
     return pd.DataFrame(columns, index=index), tuple(notes)
 
 
-def _grid_notes(grid: Grid) -> Iterator[str]:
+def _grid_notes(grid: ReferenceGrid) -> Iterator[str]:
     others = {name: axis for name, axis in grid.axes.items() if name not in grid.targets}
     if averaged := [name for name, axis in others.items() if len(axis.values) > 1]:
         yield f"Averaged over {', '.join(averaged)}, with {'proportional' if grid.proportional else 'equal'} weights."
     held = {name: axis.values.iloc[0] for name, axis in others.items() if len(axis.values) == 1}
     if held:
-        yield f"At {describe(held, 6)}."
+        yield f"At {describe_point(held, 6)}."
     for name, parents in grid.parents.items():
         if parents:
             yield f"{name} is nested in {' and '.join(parents)}: only their observed combinations count."
 
 
 def _method_note(functions: Functions, tester: Tester, alpha: float) -> str:
-    name = tester.method.describe(functions.X[functions.estimable] @ tester.fits.like.basis.fixed)
+    name = tester.method.describe(functions.X[functions.estimable] @ tester.fits.problem.basis.fixed)
     return f"Intervals cover {100 * (1 - alpha):g}%{name and f', with {name}'}."
 
 
-def marginal_means(grid: Grid, trend: Trend | None, null: NullSpace, tester: Tester, alpha: float, back: bool) -> Means:
+def marginal_means(
+    grid: ReferenceGrid, trend: Trend | None, null: NullSpace, tester: Tester, alpha: float, back: bool
+) -> Means:
     """`back` asks for the scale of the response."""
-    recipe = grid.design.recipe
+    spec = grid.design.spec
     X, offset = averages(grid, trend)
     functions = Functions(X, offset, null.gaps(X))
     found = functions.estimates(tester)
     half = t_quantiles(found.df, alpha) * found.se
     columns = found._asdict() | {"lower": found.estimate - half, "upper": found.estimate + half}
     basis = list(_grid_notes(grid))
-    response, notes = str(recipe.response), [*basis, _method_note(functions, tester, alpha)]
-    if back and (inverse := inverse_of(recipe)):
+    response, notes = str(spec.response), [*basis, _method_note(functions, tester, alpha)]
+    if back and (inverse := inverse_of(spec)):
         notes = [*notes, f"Back-transformed from {response} to {inverse.response}."]
         columns, response = inverse(columns), inverse.response
     if trend is not None:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from linmix.arguments import check_choice, factor_named, need_rows
 from linmix.exceptions import InputError
-from linmix.inference.arguments import check_choice, factor_named, need_rows
 from linmix.results.estimates import Estimates
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Plots(Estimates):
         if panel == "effects" and not effects:
             raise InputError(f"panel='effects' shows random effects, and {self.formula!r} has none that vary.")
         names = [panel] if panel else ["residuals", "scale", "qq", "effects"][: 3 + bool(effects)]
-        kind = "scaled" if fit.problem.independent_errors else "whitened"
+        kind = "scaled" if fit.problem.residual_model is None else "whitened"
         fitted = fit.design.response - fit.residuals
         return diagnostics.draw(names, fitted, fit.scaled_residuals, tilt(fit, fitted), kind, effects, ax)
 
@@ -120,7 +120,7 @@ class Plots(Estimates):
         need_rows(fit.design, "plot_shrinkage")
         parts: list[tuple[Any, Sequence[str]]] = []
         for name, terms in self._chosen("plot_shrinkage", group, term).items():
-            found = shrinkage(fit, factor_named(fit.recipe, name))
+            found = shrinkage(fit, factor_named(fit.spec, name))
             known = [each for each in terms if found.own[each].notna().any()]
             paired = len(known) == 2 and found.own[known].notna().all(axis=1).any()
             parts += [(found, known)] if paired else [(found, [each]) for each in known]
@@ -171,22 +171,22 @@ class Plots(Estimates):
         from linmix.report.plots.curves import draw
 
         need_rows(self._fit.design, "plot_fit")
-        if not (self._fit.recipe.variables or self._fit.recipe.random):
+        if not (self._fit.spec.variables or self._fit.spec.random):
             raise InputError(f"plot_fit draws the fit along a predictor, and {self.formula!r} has none.")
         if not isinstance(x, str):
             raise InputError(f"x must be the name of a column that the model uses, not this {type(x).__name__}.")
         if not isinstance(at, Mapping | None) or not all(map(_is_value, (at or {}).values())):
             raise InputError(f"at must be a dict with one value for each column that it names, not {at!r}.")
-        f = default_group(self._fit.recipe, x) if group is None else factor_named(self._fit.recipe, group)
+        f = default_group(self._fit.spec, x) if group is None else factor_named(self._fit.spec, group)
         return draw(curves(self._fit, x, f, by, levels, at or {}), ax)
 
     def _chosen(self, caller: str, group: str | None, term: str | None) -> dict[str, list[str]]:
         """The columns of `ranef` that `group` and `term` select, by grouping factor."""
-        recipe = self._fit.recipe
-        if not recipe.random:
+        spec = self._fit.spec
+        if not spec.random:
             raise InputError(f"{caller} shows random effects, and {self.formula!r} has no random terms.")
-        wanted = range(len(recipe.factors)) if group is None else [factor_named(recipe, group)]
-        found = {recipe.factors[f].name: list(dict.fromkeys(recipe.effect_names(f))) for f in wanted}
+        wanted = range(len(spec.factors)) if group is None else [factor_named(spec, group)]
+        found = {spec.factors[f].name: list(dict.fromkeys(spec.effect_names(f))) for f in wanted}
         if term is None:
             return found
         check_choice("term", term, (None, *dict.fromkeys(name for names in found.values() for name in names)))

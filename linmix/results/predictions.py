@@ -8,12 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from linmix.arguments import check_alpha, check_choice, need_rows
 from linmix.design import NewRows, is_partitioned
-from linmix.design.averages import Trend
 from linmix.design.columns import as_list
-from linmix.design.grid import Grid
+from linmix.design.grid_averages import Trend
+from linmix.design.reference_grid import ReferenceGrid
 from linmix.exceptions import InputError
-from linmix.inference.arguments import check_alpha, check_choice, need_rows
 from linmix.inference.prediction import predict
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.noise import Noise
@@ -111,11 +111,11 @@ class Predictions(Tests):
         fit = self._fit
         predictor = Predictor.of(fit, self._null_space, re, allow_new_levels)
         rows = self._rows_to_predict(predictor, new)
-        se = "corrected" if not fit.criterion.count else se
+        se = "corrected" if not fit.problem.parameters.count else se
         if kind == "prediction":
             if new is not None:
-                predict.check_slopes(fit.recipe, new)
-            everyone = tuple(range(len(fit.recipe.factors)))
+                predict.check_slopes(fit.spec, new)
+            everyone = tuple(range(len(fit.spec.factors)))
             target = Target(rows, everyone, Noise.of(fit, rows, new, weights))
             errors = predict.model_errors(fit, target, se, alpha)
         elif weights is not None:
@@ -142,7 +142,7 @@ class Predictions(Tests):
         check_alpha(alpha)
         if not isinstance(at, Mapping | None):
             raise InputError(f"at must be a dict from columns to values, such as {{'dose': [1, 2]}}, not {at!r}.")
-        grid = Grid(self._fit.design, _listed(names), _listed(by), at or {}, weights == "proportional")
+        grid = ReferenceGrid(self._fit.design, _listed(names), _listed(by), at or {}, weights == "proportional")
         trend = None if var is None else Trend.of(grid, var)
         return marginal_means(grid, trend, self._null_space, self._tester(*testing), alpha, back)
 

@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from linmix.arguments import need_rows
+from linmix.design.model_frame import check_room
 from linmix.design.responses import read_response
-from linmix.design.table import check_room
 from linmix.exceptions import InputError, warn
-from linmix.inference.arguments import need_rows
-from linmix.inference.fitted import Fitted
+from linmix.fitting import refits as batch
+from linmix.fitting.fit import Fit
 from linmix.inference.notes import doubts
-from linmix.inference.simulation import batch, planning
+from linmix.inference.simulation import planning
 from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.inference.simulation.simulate import Truth, plan_draws
 from linmix.results.tests import Tests
@@ -48,7 +49,7 @@ class Resampling(Tests):
         """
         design = self._fit.design
         need_rows(design, "simulate")
-        truth, chunks = Truth.of(self._fit), plan_draws(self._fit, n, seed)
+        truth, chunks = Truth.of(self._fit), plan_draws(self._fit.problem, n, seed)
         check_room(len(design.index), n)
         values = np.full((n, len(design.index)), np.nan)
         for draws in chunks:
@@ -163,5 +164,5 @@ class Resampling(Tests):
         return planning.power(truth, n, seed, alpha, type, executor, progress)
 
 
-def _on_result(statistic: Callable[[Any], Any], kind: type[Resampling], fit: Fitted) -> Any:
+def _on_result(statistic: Callable[[Any], Any], kind: type[Resampling], fit: Fit) -> Any:
     return statistic(kind(fit))

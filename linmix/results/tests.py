@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from linmix.arguments import check_alpha, check_choice, need_rows
 from linmix.arrays import Floats
+from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError
-from linmix.inference.arguments import check_alpha, check_choice, need_rows
-from linmix.inference.distributions import t_quantiles
 from linmix.inference.fixed import anova
 from linmix.inference.fixed.clusters import clusters
 from linmix.inference.fixed.default import check_ddf, model_tester
@@ -18,7 +18,6 @@ from linmix.inference.fixed.hypotheses import TermSpaces
 from linmix.inference.fixed.restrictions import Restrictions, independent, restrictions
 from linmix.inference.fixed.sandwich import CR2, HC3
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS, Tester
-from linmix.inference.simulation.batch import Fits
 from linmix.results.estimates import Estimates
 
 
@@ -43,18 +42,18 @@ class Tests(Estimates):
         if cluster is not None and robust != "CR2":
             raise InputError("cluster= is for cluster-robust errors. Pass robust='CR2' with it.")
         if robust is None:
-            return model_tester(Fits.of(fit), ddf)
+            return model_tester(fit.batch, ddf)
         if ddf == "kenward-roger":
             raise InputError(f"robust={robust!r} has its own df, and does not combine with ddf={ddf!r}. Choose one.")
         if fit.problem.cov:
             raise InputError(f"robust={robust!r} is not available with cov=, whose levels are not independent.")
         need_rows(fit.design, f"robust={robust!r}")
         if robust == "CR2":
-            return Tester(Fits.of(fit), CR2(fit, clusters(fit.problem, cluster)))
-        if fit.recipe.random or fit.problem.residual:
-            cause = "random terms" if fit.recipe.random else "residual="
+            return Tester(fit.batch, CR2(fit, clusters(fit.problem, cluster)))
+        if fit.spec.random or fit.problem.residual:
+            cause = "random terms" if fit.spec.random else "residual="
             raise InputError(f"robust='HC3' is for independent rows, and this model has {cause}. Use 'CR2'.")
-        return Tester(Fits.of(fit), HC3(fit))
+        return Tester(fit.batch, HC3(fit))
 
     def coef_table(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> pd.DataFrame:
         """A t test of each fixed effect: `estimate`, `se`, `df`, `t` and `p`.
@@ -93,7 +92,7 @@ class Tests(Estimates):
         fit, kept = self._fit, self._fit.basis.kept
         if not fit.p:
             raise InputError(f"{caller} tests fixed effects, and {self.formula!r} has none.")
-        stated = restrictions(hypothesis, fit.names, fit.dropped)
+        stated = restrictions(hypothesis, fit.names, fit.problem.dropped)
         return stated, stated.matrix @ fit.basis.fixed[kept], stated.matrix @ fit.params
 
     def t_test(

@@ -39,13 +39,13 @@ def split(data):
 def test_partitions_give_the_rows_of_the_whole(formula):
     whole, parted = (build(formula, data, weights="w") for data in (DATA, split(DATA)))
     assert (parted.nobs, parted.n_dropped, parted.n_zero_weight) == (whole.nobs, 10, whole.n_zero_weight)
-    assert parted.recipe.x_names == whole.recipe.x_names
-    assert [list(f.levels) for f in parted.recipe.factors] == [list(f.levels) for f in whole.recipe.factors]
+    assert parted.spec.x_names == whole.spec.x_names
+    assert [list(f.levels) for f in parted.spec.factors] == [list(f.levels) for f in whole.spec.factors]
     chunks = parted.fold(list)
     for part in (lambda r: r.X.toarray(), lambda r: r.y, lambda r: r.weights, lambda r: r.codes[0], lambda r: r.Z[0].T):
         assert_allclose(np.concatenate([part(chunk) for chunk in chunks]), part(whole.rows), atol=1e-12)
     assert_allclose(
-        parted.recipe.apply(DATA[:5]).rows.X.toarray(), whole.recipe.apply(DATA[:5]).rows.X.toarray(), atol=1e-12
+        parted.spec.apply(DATA[:5]).rows.X.toarray(), whole.spec.apply(DATA[:5]).rows.X.toarray(), atol=1e-12
     )
 
 

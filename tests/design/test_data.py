@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linmix import InputError
-from linmix.design import build, recipe
+from linmix.design import build, model_spec
 
 FORMULA = "y ~ I(k * k) + x + f + flag + (x | g)"
 
@@ -35,16 +35,16 @@ def data():
 
 
 def assert_same(first, second):
-    assert first.recipe.x_names == second.recipe.x_names
+    assert first.spec.x_names == second.spec.x_names
     for a, b in zip(*([d.rows.X.toarray(), d.rows.y, *d.rows.codes, *d.rows.Z] for d in (first, second)), strict=True):
         assert_allclose(a, b, rtol=1e-12)
-    assert [list(f.levels) for f in first.recipe.factors] == [list(f.levels) for f in second.recipe.factors]
+    assert [list(f.levels) for f in first.spec.factors] == [list(f.levels) for f in second.spec.factors]
 
 
 def test_plain_columns(data):
     design = build(FORMULA, data)
-    assert design.recipe.x_names == ("Intercept", "I(k * k)", "x", "f[T.a]", "f[T.b]", "flag[T.True]")
-    assert_array_equal(design.recipe.factors[0].levels[design.rows.codes[0]], data.g)
+    assert design.spec.x_names == ("Intercept", "I(k * k)", "x", "f[T.a]", "f[T.b]", "flag[T.True]")
+    assert_array_equal(design.spec.factors[0].levels[design.rows.codes[0]], data.g)
     pd.testing.assert_frame_equal(design.frame, data[design.frame.columns])
 
 
@@ -136,9 +136,9 @@ def test_groups_come_from_codes_not_joined_labels():
         "d": ["r", "q:r", "r", "r"],
     }
     design = build("y ~ (1 | a:b) + (1 | c:d)", data)
-    assert list(design.recipe.factors[0].levels) == ["1:1", "1:11", "11:1"]
+    assert list(design.spec.factors[0].levels) == ["1:1", "1:11", "11:1"]
     assert_array_equal(design.rows.codes, [[1, 2, 1, 0], [2, 0, 1, 1]])
-    assert design.recipe.factors[1].levels.is_unique
+    assert design.spec.factors[1].levels.is_unique
 
 
 @pytest.mark.parametrize(
@@ -159,8 +159,8 @@ def test_groups_come_from_codes_not_joined_labels():
 def test_a_group_of_any_type_keeps_its_values_in_order(labels):
     data = pd.DataFrame({"y": [1.0, 2, 3], "g": labels})
     design = build("y ~ (1 | g)", data)
-    assert list(design.recipe.factors[0].levels) == [labels[1], labels[0]]
-    assert design.rows.codes[0].tolist() == design.recipe.apply(data).rows.codes[0].tolist() == [1, 0, 1]
+    assert list(design.spec.factors[0].levels) == [labels[1], labels[0]]
+    assert design.rows.codes[0].tolist() == design.spec.apply(data).rows.codes[0].tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize("convert", [pd.DatetimeIndex, lambda days: days.tz_localize("UTC"), lambda days: days.date])
@@ -187,11 +187,11 @@ def test_a_measurement_read_as_text_is_refused(data, text, shown):
     for formula in ("y ~ dose", "y ~ (dose | g)", "dose ~ x", "y ~ log(dose)"):
         with pytest.raises(InputError, match=shown):
             build(formula, data)
-    assert len(build("y ~ factor(dose) + (1 | dose)", data).recipe.x_names) == 24
+    assert len(build("y ~ factor(dose) + (1 | dose)", data).spec.x_names) == 24
 
 
 def test_a_few_codes_are_a_factor(data):
-    assert build("y ~ grade", data.assign(grade=["K", "1", "2"] * 8)).recipe.x_names[1:] == ("grade[T.2]", "grade[T.K]")
+    assert build("y ~ grade", data.assign(grade=["K", "1", "2"] * 8)).spec.x_names[1:] == ("grade[T.2]", "grade[T.K]")
 
 
 @pytest.mark.parametrize(
@@ -242,7 +242,7 @@ def test_the_design_is_a_snapshot_and_pickles(data):
 
 
 def test_chunks_are_the_rows_in_order(data, monkeypatch):
-    monkeypatch.setattr(recipe, "CHUNK_ROWS", 14)
+    monkeypatch.setattr(model_spec, "CHUNK_ROWS", 14)
     design = build("y ~ factor(k) + offset(x) + (x | g)", data, weights="w")
     chunks = design.fold(list)
     assert [len(chunk.y) for chunk in chunks] == [14, 10]
@@ -253,7 +253,7 @@ def test_chunks_are_the_rows_in_order(data, monkeypatch):
 
 def test_another_response(data):
     design = build("~ x + offset(w) + (1 | g)", data)
-    assert design.recipe.response is None
+    assert design.spec.response is None
     assert not design.rows.y.any()
     other = design.with_response(data.y)
     assert other.rows.X is design.rows.X
@@ -271,7 +271,7 @@ def test_a_subset_is_the_design_of_its_rows(data):
 
 
 def test_used_columns(data):
-    assert build("I(y^2) ~ . - k - w - flag + (1 | g:f)", data).recipe.plan.columns() == ("y", "x", "f", "g")
+    assert build("I(y^2) ~ . - k - w - flag + (1 | g:f)", data).spec.bound_formula.columns() == ("y", "x", "f", "g")
 
 
 def test_narrow_integers_do_not_overflow(data):

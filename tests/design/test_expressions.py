@@ -56,7 +56,7 @@ def test_values_on_fitted_and_new_rows(term, want):
     design = pickle.loads(pickle.dumps(build(f"y ~ {term}", DATA, context=context))) if "double" not in term else None
     design = design or build(f"y ~ {term}", DATA, context=context)
     assert_allclose(design.rows.X.dense[1], want)
-    assert_allclose(design.recipe.apply(DATA.assign(vector=np.arange(6))[4:5]).rows.X.dense[1], want[4])
+    assert_allclose(design.spec.apply(DATA.assign(vector=np.arange(6))[4:5]).rows.X.dense[1], want[4])
 
 
 def test_the_callers_vector_loses_the_dropped_rows():
@@ -73,7 +73,7 @@ def test_transforms_do_not_mind_a_far_origin():
 
 @pytest.mark.parametrize("response", ["log(y)", "np.log10(y)", "log(y + 1)", "log(y, 2)"])
 def test_the_response_keeps_its_spelling(response):
-    assert build(f"{response} ~ x", DATA).recipe.response == response
+    assert build(f"{response} ~ x", DATA).spec.response == response
 
 
 @pytest.mark.parametrize(
@@ -136,9 +136,9 @@ EXPRESSIONS = st.recursive(
 def test_any_expression_gives_finite_rows_or_an_input_error(expression, template):
     try:
         design = build(template.format(expression), DATA)
-        design.recipe.apply(DATA)
+        design.spec.apply(DATA)
     except InputError:
         return
-    assert design.rows.X.shape == (6, len(design.recipe.x_names))
+    assert design.rows.X.shape == (6, len(design.spec.x_names))
     assert all(np.isfinite(values).all() for values in (design.rows.X.toarray(), design.rows.y, *design.rows.Z))
     assert all(codes.min() == 0 for codes in design.rows.codes)

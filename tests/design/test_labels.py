@@ -166,7 +166,7 @@ def test_many_numbers_with_a_unit_are_refused():
 )
 def test_real_labels_stay_a_factor(labels):
     design = build("Reaction ~ f", SLEEP.assign(f=np.resize(labels, 180)))
-    assert design.recipe.variables["f"].levels.tolist() == sorted(labels)
+    assert design.spec.variables["f"].levels.tolist() == sorted(labels)
 
 
 @pytest.mark.parametrize("kind", [pa.decimal32(5, 1), pa.decimal64(12, 1), pa.decimal128(20, 1)])

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from linmix import InputError
-from linmix.design import build, matrix
+from linmix.design import build, model_matrix
 
 R = json.loads(Path(__file__).with_name("matrices.json").read_text())
 SMALL = pd.DataFrame(R["data"])
@@ -39,7 +39,7 @@ def x_of(formula, data=DATA, **options):
 
 
 def recoded_x(design):
-    return design.fold_pair(design.recipe.recoded, lambda pairs: np.vstack([X.toarray() for _, X in pairs]))
+    return design.fold_pair(design.spec.recoded, lambda pairs: np.vstack([X.toarray() for _, X in pairs]))
 
 
 def assert_same_span(first, second):
@@ -51,8 +51,8 @@ def assert_same_span(first, second):
 def test_columns_are_rs_on_fitted_and_new_rows(right):
     design, want = build(f"y ~ {right}", SMALL), R["cases"][right]
     assert_allclose(design.rows.X.toarray(), want["fitted"], rtol=1e-9, atol=1e-10)
-    assert_allclose(design.recipe.apply(R["new"]).rows.X.toarray(), want["new"], rtol=1e-9, atol=1e-10)
-    widths = [term.columns.stop - term.columns.start for term in design.recipe.terms]
+    assert_allclose(design.spec.apply(R["new"]).rows.X.toarray(), want["new"], rtol=1e-9, atol=1e-10)
+    widths = [term.columns.stop - term.columns.start for term in design.spec.terms]
     assert widths == np.unique(want["assign"], return_counts=True)[1].tolist()
 
 
@@ -70,20 +70,20 @@ def test_span_is_patsys_under_any_coding(formula):
 )
 def test_labels_are_formulaics(right):
     design, want = build(f"y ~ {right}", DATA), formulaic.model_matrix(right, DATA)
-    assert_allclose(design.rows.X.toarray(), want[list(design.recipe.x_names)], atol=1e-12)
+    assert_allclose(design.rows.X.toarray(), want[list(design.spec.x_names)], atol=1e-12)
 
 
 def test_terms_keep_their_spelling():
-    terms = build("y ~ b + poly(x,2):b", DATA).recipe.terms
+    terms = build("y ~ b + poly(x,2):b", DATA).spec.terms
     assert [term.name for term in terms] == ["Intercept", "b", "poly(x,2):b"]
     assert (terms[2].columns, terms[2].variables, terms[2].numeric) == (slice(2, 6), ("poly(x,2)", "b"), ("poly(x,2)",))
 
 
 @pytest.mark.parametrize("right", ["x + f + z", "0 + f", "f * poly(x, 2) + a", "C(f, sum) * a + b", "a * b * c * x"])
 def test_wide_terms_give_the_dense_columns(right, monkeypatch):
-    monkeypatch.setattr(matrix, "WIDE", 4)
+    monkeypatch.setattr(model_matrix, "WIDE", 4)
     wide = build(f"y ~ {right}", DATA).rows.X
-    monkeypatch.setattr(matrix, "WIDE", 1000)
+    monkeypatch.setattr(model_matrix, "WIDE", 1000)
     assert wide.wide is not None
     assert_allclose(wide.toarray(), x_of(f"y ~ {right}"), atol=1e-14)
 
@@ -94,8 +94,8 @@ def test_a_factor_of_many_levels_is_never_dense():
 
 
 def test_recoding_adds_the_intercept_that_cell_means_imply():
-    assert build("y ~ 0 + a", DATA).recipe.recoded.x_names == ("Intercept", "a[a0]", "a[a1]", "a[a2]")
-    assert build("y ~ 0 + x + x:b", DATA).recipe.recoded.x_names[0] == "x"
+    assert build("y ~ 0 + a", DATA).spec.recoded.x_names == ("Intercept", "a[a0]", "a[a1]", "a[a2]")
+    assert build("y ~ 0 + x + x:b", DATA).spec.recoded.x_names[0] == "x"
 
 
 @pytest.mark.parametrize("formula", ["y ~ a * x", "y ~ 0 + a * x", "y ~ 0 + b * a"])
@@ -124,7 +124,7 @@ def test_contrasts_code_x_and_z_alike(contrast, rows):
 
 
 def test_contrasts_find_a_factor_by_its_column():
-    assert build("y ~ factor(k)", SMALL, contrasts={"k": "sum"}).recipe.x_names[1] == "factor(k)[S.2]"
+    assert build("y ~ factor(k)", SMALL, contrasts={"k": "sum"}).spec.x_names[1] == "factor(k)[S.2]"
 
 
 @pytest.mark.parametrize(
@@ -163,9 +163,9 @@ def test_a_level_number_is_refused_where_unused_levels_shift_it(call):
     for number in (1, 2, 3):
         with pytest.raises(InputError, match="levels have no rows"):
             build(f"y ~ {call.format(number)}", without_first)
-    assert build("y ~ " + call.format("'r'"), without_first).recipe.x_names[1].endswith("[T.q]")
+    assert build("y ~ " + call.format("'r'"), without_first).spec.x_names[1].endswith("[T.q]")
     without_last = SMALL.astype({"a": "category"}).query("a != 'r'")
-    assert build(f"y ~ {call.format(2)}", without_last).recipe.x_names[1].endswith("[T.p]")
+    assert build(f"y ~ {call.format(2)}", without_last).spec.x_names[1].endswith("[T.p]")
 
 
 @pytest.mark.parametrize("right", ["relevel(a, 2)", "C(factor(a), base = 2)", "relevel(interaction(b, a), 2)"])
@@ -195,26 +195,26 @@ def test_a_vector_of_contrasts_is_completed_as_in_r():
 def test_levels_keep_their_order_when_no_partition_has_them_all(right):
     dd = pytest.importorskip("dask.dataframe")
     partitioned = dd.from_pandas(SMALL[::-1].reset_index(drop=True), npartitions=9)
-    assert build(f"y ~ {right}", partitioned).recipe.x_names == build(f"y ~ {right}", SMALL).recipe.x_names
+    assert build(f"y ~ {right}", partitioned).spec.x_names == build(f"y ~ {right}", SMALL).spec.x_names
 
 
 def test_an_interaction_that_groups_takes_new_levels():
-    recipe = build("y ~ (1 | interaction(a, b))", SMALL).recipe
-    new = recipe.apply({"a": ["w", "q"], "b": ["u", "v"]}, allow_new_levels=True)
+    spec = build("y ~ (1 | interaction(a, b))", SMALL).spec
+    new = spec.apply({"a": ["w", "q"], "b": ["u", "v"]}, allow_new_levels=True)
     assert new.rows.codes[0].tolist() == [-1, 4]
 
 
 def test_random_terms_share_factors():
-    recipe = build("y ~ (1 | a:b) + (0 + x | b:a) + (x + c || f) + ar1(0 + c | a) + (1 | factor(f))", DATA).recipe
-    assert [(factor.name, factor.size) for factor in recipe.factors] == [("a:b", 6), ("f", 15), ("a", 3)]
-    assert [(term.factor, term.structure, term.hom) for term in recipe.random] == [
+    spec = build("y ~ (1 | a:b) + (0 + x | b:a) + (x + c || f) + ar1(0 + c | a) + (1 | factor(f))", DATA).spec
+    assert [(factor.name, factor.size) for factor in spec.factors] == [("a:b", 6), ("f", 15), ("a", 3)]
+    assert [(term.factor, term.structure, term.hom) for term in spec.random] == [
         (0, "us", False),
         (0, "us", False),
         (1, "diag", False),
         (2, "ar1", True),
         (1, "us", False),
     ]
-    assert recipe.random[2].names == ("Intercept", "x", "c[T.c1]", "c[T.c2]", "c[T.c3]")
+    assert spec.random[2].names == ("Intercept", "x", "c[T.c1]", "c[T.c2]", "c[T.c3]")
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ def test_a_covariance_pasted_from_mmrm_is_refused(term):
     "term", ["cs(0 + a | b:k)", "ar1(0 + a | b:k)", "cs(1 + a | b:k)", "us(x | a)", "us(a | b)", "cs(a | b)"]
 )
 def test_lme4s_structured_terms_are_accepted(term):
-    assert build(f"y ~ x + {term}", SMALL).recipe.random[0].text == term
+    assert build(f"y ~ x + {term}", SMALL).spec.random[0].text == term
 
 
 def test_a_structured_term_notes_treatment_coding():

@@ -49,7 +49,7 @@ def test_a_function_of_all_rows_fits_but_is_refused_on_other_rows(function):
     design = build("y ~ own(x, g)", DATA, context=context)
     assert_allclose(design.rows.X.dense[1], function(DATA.x, DATA.g))
     with pytest.raises(InputError, match="depends on the other rows"):
-        design.recipe.apply(DATA)
+        design.spec.apply(DATA)
     dd = pytest.importorskip("dask.dataframe")
     with pytest.raises(InputError, match="all the rows at once"):
         build("y ~ own(x, g)", dd.from_pandas(DATA, npartitions=2), context=context)
@@ -59,10 +59,10 @@ def test_a_function_of_all_rows_fits_but_is_refused_on_other_rows(function):
 def test_a_function_of_single_rows_is_accepted(function):
     context = {"own": function}
     design = build("y ~ own(x, g)", DATA, context=context)
-    assert_allclose(design.recipe.apply(DATA[70:73]).rows.X.toarray(), design.rows.X.toarray()[70:73])
+    assert_allclose(design.spec.apply(DATA[70:73]).rows.X.toarray(), design.rows.X.toarray()[70:73])
     dd = pytest.importorskip("dask.dataframe")
     partitioned = build("y ~ own(x, g)", dd.from_pandas(DATA, npartitions=2), context=context)
-    assert partitioned.recipe.x_names == design.recipe.x_names
+    assert partitioned.spec.x_names == design.spec.x_names
 
 
 def test_marginal_means_refuse_a_function_of_all_rows():
@@ -82,7 +82,7 @@ def test_a_function_that_has_changed_since_the_fit_is_refused():
     design = build("y ~ own(x)", DATA, context={"own": lambda x: x ** settings["power"]})
     settings["power"] = 3
     with pytest.raises(InputError, match="no longer gives the values"):
-        design.recipe.apply(DATA)
+        design.spec.apply(DATA)
 
 
 def test_rows_returned_in_another_order_are_refused():

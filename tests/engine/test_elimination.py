@@ -5,11 +5,13 @@ import pytest
 
 from linmix.arrays import Columns, Rows
 from linmix.covariance.terms import Unstructured
-from linmix.engine import plan, system
-from linmix.engine.factor import Factor
-from linmix.engine.layout import Layout, Term
+from linmix.engine.layout import RandomLayout, StructuredTerm
+from linmix.engine.random_matrix import RandomMatrix
+from linmix.engine.solvers import symbolic
+from linmix.engine.solvers.cholesky import CholeskySolver
 from linmix.engine.sums import accumulate
-from linmix.linalg import blocks, dense, ordering
+from linmix.engine.ztz import ZtZMap
+from linmix.linalg import batched, blocks, dense, ordering
 from linmix.linalg import multifrontal as fronts
 from linmix.linalg.blocks import compress, invert_roots
 
@@ -38,29 +40,40 @@ def one_factor(rng):
     return [rng.integers(30, size=N)]
 
 
-SPARSE = {(plan, "ORDERING"): 0, (plan, "FILLED"): 2, (plan, "HEAVY"): 9, (plan, "TINY"): 0}
-SMALL_FRONTS = {(ordering, "PIVOTS"): 5, (ordering, "ENTRY"): 0, (ordering, "FRONT"): 0}
+SPARSE = {
+    (symbolic, "ORDERING_COST"): 0,
+    (symbolic, "DENSE_SHARE"): 2,
+    (symbolic, "HEAVY_SHARE"): 9,
+    (symbolic, "ALL_HEAVY_WORK"): 0,
+}
+SMALL_FRONTS = {(ordering, "PIVOTS"): 5, (ordering, "ENTRY_COST"): 0, (ordering, "FRONT_COST"): 0}
 PATHS = {
     "default": {},
     "sparse": SPARSE | SMALL_FRONTS,
-    "merged": SPARSE | SMALL_FRONTS | {(ordering, "FRONT"): 300, (fronts, "STRIP"): 2, (blocks, "CACHED"): 7},
+    "merged": SPARSE | SMALL_FRONTS | {(ordering, "FRONT_COST"): 300, (fronts, "STRIP"): 2, (blocks, "CACHED"): 7},
     "large": SPARSE | SMALL_FRONTS | {(dense, "LARGE"): 3},
-    "mixed": {(plan, "HEAVY"): 0.5, (plan, "COPYING"): 0, (plan, "TINY"): 0, (system, "SMALL"): 0, (dense, "LARGE"): 3},
+    "mixed": {
+        (symbolic, "HEAVY_SHARE"): 0.5,
+        (symbolic, "COPYING_COST"): 0,
+        (symbolic, "ALL_HEAVY_WORK"): 0,
+        (batched, "DENSE_ENTRIES"): 0,
+        (dense, "LARGE"): 3,
+    },
 }
 
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("widths", [(1, 1, 1), (2, 1, 3), (3, 2, 1)])
 @pytest.mark.parametrize("shape", [crossed, nested, partly_nested, a_few_heavy_levels, one_factor])
-@pytest.mark.parametrize("lead", [True, False])
-def test_factor_agrees_with_dense_algebra(shape, widths, path, lead, monkeypatch):
+@pytest.mark.parametrize(("lead", "weighted"), [(True, False), (False, False), (True, True)])
+def test_the_factorization_agrees_with_dense_algebra(shape, widths, path, lead, weighted, monkeypatch):
     for (module, name), value in PATHS[path].items():
         monkeypatch.setattr(module, name, value)
     rng = np.random.default_rng(0)
     codes = [np.unique(each, return_inverse=True)[1] for each in shape(rng)]
     levels, widths = [int(each.max()) + 1 for each in codes], widths[: len(codes)]
     coupled = frozenset() if lead else frozenset(range(len(codes)))
-    layout = Layout(levels, [Term(f, Unstructured(k)) for f, k in enumerate(widths)], coupled)
+    layout = RandomLayout(levels, [StructuredTerm(f, Unstructured(k)) for f, k in enumerate(widths)], coupled)
     columns = [rng.normal(size=(k, N)) for k in widths]
     rows = Rows(Columns(np.empty((0, N))), np.zeros(N), None, tuple(codes), tuple(columns))
     sums = accumulate([(rows, np.empty((0, N)))], layout)
@@ -70,7 +83,11 @@ def test_factor_agrees_with_dense_algebra(shape, widths, path, lead, monkeypatch
     # A full-rank member, one of rank one, and one that is zero.
     roots = [rng.normal(size=(3, k, k)) * np.array([np.ones(k), np.eye(k)[0], np.zeros(k)])[:, None] for k in widths]
     covs = [root @ root.mT for root in roots]
-    factor = Factor(system.System(layout, sums.own, sums.links), covs)
+    solver, weights = CholeskySolver(layout, sums.ztz), np.ones((3, N))
+    if weighted:  # each member has row weights of its own, some of them zero
+        weights = rng.uniform(0.2, 3, (3, N)) * (rng.random((3, N)) < 0.9)
+        solver = solver.reweighted(ZtZMap(RandomMatrix(layout, N, codes, columns), np.arange(N), np.arange(N))(weights))
+    factorization = solver.factorize(covs)
     vectors = rng.normal(size=(3, 2, layout.size))
     places = [layout.part(np.arange(layout.size), f) for f in range(len(codes))]
 
@@ -78,21 +95,24 @@ def test_factor_agrees_with_dense_algebra(shape, widths, path, lead, monkeypatch
         G = np.zeros((layout.size,) * 2)
         for at, cov in zip(places, covs, strict=True):
             G[at[:, None], at] = cov[member][..., None]
-        E = np.linalg.inv(np.eye(layout.size) + Z.T @ Z @ G)
-        K, projected = G @ E, E @ Z.T @ Z
+        ZtZ = (Z.T * weights[member]) @ Z
+        E = np.linalg.inv(np.eye(layout.size) + ZtZ @ G)
+        K, projected = G @ E, E @ ZtZ
 
         def check(got, expected, member=member):
             np.testing.assert_allclose(got[member], expected, rtol=1e-7, atol=1e-7)
 
-        check(factor.logdet, -np.linalg.slogdet(E)[1])
-        check(factor.solve(vectors)[0], vectors[member] @ K)
-        check(factor.solve(vectors)[1], vectors[member] @ E.T)
-        check(factor.project(vectors), vectors[member] @ projected)
+        check(factorization.logdet, -np.linalg.slogdet(E)[1])
+        check(factorization.solve(vectors)[0], vectors[member] @ K)
+        check(factorization.solve(vectors)[1], vectors[member] @ E.T)
+        check(factorization.project(vectors), vectors[member] @ projected)
         for f, at in enumerate(places):
-            check(factor.traces()[f], projected[at[:, None], at].sum(2))
-            check(factor.own_covariance(f), K[at[:, None], at])
-        for (f, g), links in sums.links.items():
-            check(factor.link_covariances()[f, g], K[places[f][:, None, links.rows], places[g][:, links.columns]])
+            check(factorization.traces[f], projected[at[:, None], at].sum(2))
+            check(factorization.level_covariances(f), K[at[:, None], at])
+        for (f, g), links in sums.ztz.off_diagonal.items():
+            check(
+                factorization.link_covariances()[f, g], K[places[f][:, None, links.rows], places[g][:, links.columns]]
+            )
 
 
 @pytest.mark.parametrize("size", [50, 10**6, 2**60])

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import linmix
-from linmix.inference.fitted import covariances
 from tests.oracle import Dense, DenseFit
 
 FIXED = ["1", "0", "x", "x + f", "0 + f + x", "x * f + offset(z)", "x + wide", "x + I(2 * x) + z", "z:wide"]
@@ -50,20 +49,20 @@ def models(draw):
 @given(models())
 def test_criterion_and_gradient_at_any_point(drawn):
     res, model, rng = drawn
-    fit = res._fit
-    criterion = fit.criterion
-    phi = rng.normal(size=(1, criterion.count)) * (rng.random(criterion.count) < 0.8)
-    state = criterion.at(phi)
-    G = model.random_cov([cov[0] for cov in covariances(criterion, phi, state.scale)])
-    dense = Dense(model.X, model.y, model.Z, G, np.diag(state.scale[0] / model.weights))
-    assert state.value[0] == pytest.approx(dense.deviance(res.reml), abs=1e-8)
+    fits, member = res._fit.batch, np.zeros(1, dtype=int)
+    size = fits.phi.shape[1]
+    there = fits.at(rng.normal(size=(1, size)) * (rng.random(size) < 0.8), member)
+    G = model.random_cov([cov[0] for cov in there.covs])
+    dense = Dense(model.X, model.y, model.Z, G, np.diag(there.scale[0] / model.weights))
+    assert there.criterion[0] == pytest.approx(dense.deviance(res.reml), abs=1e-8)
 
     expected = []
-    for step in np.eye(criterion.count):  # Σ is quadratic in φ, so a central difference of it is exact
-        ends = [covariances(criterion, phi + sign * step, state.scale) for sign in (1, -1)]
+    for step in np.eye(size):  # Σ is quadratic in φ, so a central difference of it is exact
+        neighbours = (fits.at(there.phi + sign * step, member) for sign in (1, -1))
+        ends = [[cov * there.scale / each.scale for cov in each.covs] for each in neighbours]
         change = model.random_cov([(up[0] - down[0]) / 2 for up, down in zip(*ends, strict=True)])
         expected.append(dense.slope(dense.Z @ change @ dense.Z.T, res.reml))
-    np.testing.assert_allclose(criterion.gradient(phi, state)[0], expected, atol=1e-7)
+    np.testing.assert_allclose(fits.objective.gradient(there.phi, there.solution)[0], expected, atol=1e-7)
 
 
 @settings(max_examples=60)
@@ -76,18 +75,18 @@ def test_estimates_are_those_of_the_dense_model_at_its_optimum(drawn):
     np.testing.assert_allclose(res.params, dense.beta, atol=1e-8)
     np.testing.assert_allclose(res.cov_params(), dense.cov_beta, atol=1e-9)
     np.testing.assert_allclose(res.resid, dense.y - dense.X @ dense.beta - dense.Z @ dense.b, atol=1e-8)
-    effects = [fit.term_part(t, fit.state.b[0]).T.ravel() for t in range(len(fit.covs))]
+    effects = [fit.batch.blups(t)[0].T.ravel() for t in range(len(fit.covs))]
     np.testing.assert_allclose(np.concatenate(effects), dense.b, atol=1e-8)
     for _ in range(3):
-        phi = fit.optimum.phi + 0.01 * rng.normal(size=fit.criterion.count)
-        assert fit.criterion.at(phi).value[0] >= res.deviance - 1e-9
+        phi = fit.batch.phi + 0.01 * rng.normal(size=fit.batch.phi.shape)
+        assert fit.batch.objective.at(phi).value[0] >= res.deviance - 1e-9
 
 
 def test_rows_in_many_chunks_give_the_same_fit(load, monkeypatch):
     data = load("Penicillin").assign(x=np.arange(144.0) + 1e9, w=np.linspace(1, 2, 144))
     formula = "diameter ~ x + plate + (x | sample)"
     whole = linmix.fit(formula, data, weights="w")
-    monkeypatch.setattr("linmix.design.recipe.CHUNK_ROWS", 25)
+    monkeypatch.setattr("linmix.design.model_spec.CHUNK_ROWS", 25)
     chunked = linmix.fit(formula, data, weights="w")
     assert chunked.deviance == pytest.approx(whole.deviance, abs=1e-6)
     np.testing.assert_allclose(chunked.bse, whole.bse, rtol=1e-5)

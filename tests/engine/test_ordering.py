@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from linmix.linalg.multifrontal import Fronts
-from linmix.linalg.ordering import analyse
+from linmix.linalg.multifrontal import MultifrontalCholesky
+from linmix.linalg.ordering import assembly_tree
 
 SIZE = 2500
 NODES = np.arange(SIZE)
@@ -27,11 +27,11 @@ def test_the_factor_is_small_and_solves_the_system(name):
     rng = np.random.default_rng(0)
     ends = rng.permutation(SIZE)[np.array(PATTERNS[name])]
     columns, rows = np.unique(np.sort(ends, axis=0), axis=1)
-    tree = analyse(rows, columns, SIZE, [0])
+    tree = assembly_tree(rows, columns, SIZE, [0])
     assert sorted(tree.order) == list(NODES)
     assert sum(front.count * front.size for front in tree.fronts) < 0.06 * SIZE**2
 
     values, x = rng.uniform(size=len(rows)) / SIZE, rng.normal(size=SIZE)
     lower = sparse.csr_array((values, (rows, columns)), shape=(SIZE, SIZE))
     b = x + lower @ x + lower.T @ x - lower.diagonal() * x
-    assert_allclose(Fronts(tree, values[None]).solve(b[None, None])[0, 0], x, atol=1e-12)
+    assert_allclose(MultifrontalCholesky(tree, values[None]).solve(b[None, None])[0, 0], x, atol=1e-12)

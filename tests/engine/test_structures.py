@@ -6,11 +6,12 @@ from numpy.testing import assert_allclose
 
 import linmix
 from linmix.covariance.correlations import Autoregressive, Exchangeable
-from linmix.covariance.terms import Compound, Scaled
-from linmix.engine.search import Optimum
-from linmix.engine.starts import first_start
-from linmix.engine.visits import Repeated
-from linmix.inference.fitted import Fitted
+from linmix.covariance.terms import CompoundSymmetry, ScaledCorrelation
+from linmix.engine.objectives.pattern_sums import PatternSums
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
+from linmix.optimize.identifiability import FlatDirections
+from linmix.optimize.moments import first_start
 from linmix.results import Results
 from tests.insides import moved, optimum
 from tests.oracle import DenseFit
@@ -37,25 +38,25 @@ def cov_derivatives(res, oracle):
 def check(formula, reml=True, data=DATA, **options):
     """At a point that is no optimum, and as one member of a batch."""
     problem = linmix.Model(formula, data, **options)._problem
-    criterion = problem.criterion(reml)
-    points = first_start(criterion) + 0.15 * np.random.default_rng(1).normal(size=(2, criterion.count))
-    res = moved(Results(Fitted(problem, Optimum(criterion, points, criterion.at(points), True, {}), reml)), points[1])
+    objective, members, no = problem.objective(reml), np.zeros(2, dtype=int), np.zeros(1, dtype=bool)
+    points = first_start(objective) + 0.15 * np.random.default_rng(1).normal(size=(2, objective.parameters.count))
+    res = Results(Fit(Fits(problem, reml, points[1:], members[1:], None, no, no, FlatDirections(), None)))
     oracle = DenseFit(res, data, **options)
     slopes = cov_derivatives(res, oracle)
-    local, state = criterion.local(points, np.zeros(2, dtype=np.intp)), criterion.at(points)
-    assert_allclose([local.value[1], res.deviance], oracle.deviance(reml), rtol=1e-10)
+    model, solution = objective.quadratic_model(points, members), objective.at(points)
+    assert_allclose([model.value[1], res.deviance], oracle.deviance(reml), rtol=1e-10)
     assert_allclose(res.params, oracle.beta, atol=1e-9)
     assert_allclose(res.cov_params(), oracle.cov_beta, atol=1e-9)
     gradient = [oracle.slope(change, reml) for change in slopes[:-1]]
-    assert_allclose([local.gradient[1], criterion.gradient(points, state)[1]], [gradient] * 2, rtol=1e-6, atol=1e-6)
+    assert_allclose([model.gradient[1], objective.gradient(points, solution)[1]], [gradient] * 2, rtol=1e-6, atol=1e-6)
     moves = slopes @ oracle.P @ oracle.y
     information = moves @ oracle.P @ moves.T
     if "sigma" not in options:
         information -= np.outer(information[-1], information[-1]) / information[-1, -1]
-    assert_allclose(local.information[1], information[:-1, :-1], rtol=1e-4, atol=1e-4)
+    assert_allclose(model.information[1], information[:-1, :-1], rtol=1e-4, atol=1e-4)
     if len(oracle.b):
         assert_allclose(res.fittedvalues, oracle.X @ oracle.beta + oracle.Z @ oracle.b, atol=1e-9)
-    return criterion
+    return objective
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -63,8 +64,8 @@ def check(formula, reml=True, data=DATA, **options):
 @pytest.mark.parametrize("form", FORMS)
 def test_residual_structures(form, random, weights):
     reml = (FORMS.index(form) + bool(weights)) % 2 == 0
-    criterion = check(f"y ~ x + t {RANDOM[random]}", reml, residual=f"{form}(t | id)", weights=weights)
-    assert isinstance(criterion, Repeated) == (random == "alone")
+    objective = check(f"y ~ x + t {RANDOM[random]}", reml, residual=f"{form}(t | id)", weights=weights)
+    assert isinstance(objective.weighting, PatternSums) == (random == "alone")
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -120,12 +121,12 @@ def test_related_levels(random, related, options, rank):
     check(f"y ~ x + {random}", cov=cov, weights="w", **options)
 
 
-TIMES = np.arange(4.0)[:, None]
-
-
 @pytest.mark.parametrize(
     "structure",
-    [Compound(4), *(Scaled(family(TIMES), hom) for family in (Exchangeable, Autoregressive) for hom in (True, False))],
+    [
+        CompoundSymmetry(4),
+        *(ScaledCorrelation(family, 4, hom) for family in (Exchangeable, Autoregressive) for hom in (True, False)),
+    ],
 )
 def test_curvature_and_nearest(structure):
     rng = np.random.default_rng(0)

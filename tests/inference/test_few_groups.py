@@ -7,6 +7,7 @@ from pandas.testing import assert_frame_equal
 from pytest import approx
 
 import linmix
+from linmix.fitting.fits import Fits
 from linmix.inference.fixed import few_groups
 from linmix.inference.fixed.kenward_roger import KenwardRoger
 from tests.insides import fitted_state
@@ -58,9 +59,11 @@ def test_elsewhere_the_default_is_satterthwaites(formula, sizes):
 def test_the_cheap_checks_pass_over_no_design_that_needs_correcting(fixed, random):
     for groups in (6, 12, 24, 36, 60):
         data = trial((SIZES * 12)[:groups])[0].assign(site=lambda d: d.g // 2)
-        fit = fitted_state(linmix.fit(f"y ~ {fixed} + {random}", data))
-        inflation = KenwardRoger(few_groups._with_large_variances(fit)).joint_inflation(np.eye(fit.p))[0]
-        assert few_groups._at_large_variances(fit) or inflation < few_groups.MAX_INFLATION
+        problem = fitted_state(linmix.fit(f"y ~ {fixed} + {random}", data)).problem
+        inflation = KenwardRoger(Fits.at_variance(problem, few_groups.LARGE_VARIANCE)).joint_inflation(
+            np.eye(problem.p)
+        )[0]
+        assert few_groups._at_large_variances(problem) or inflation < few_groups.MAX_INFLATION
 
 
 def test_every_test_of_the_effect_agrees():

@@ -8,7 +8,8 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.inference.prediction import conditional, predict
+from linmix.fitting import conditional
+from linmix.inference.prediction import predict
 from tests import structured
 from tests.inference.kinds import DATA, KIN, KINDS, fitted
 from tests.oracle import DenseFit
@@ -85,7 +86,7 @@ def test_the_population_has_the_interval_of_its_mean():
 def test_chunks_change_nothing(monkeypatch):
     res, new = fitted("crossed")[0], pd.concat([MIXED] * 130)
     whole = res.predict_interval(MIXED, "prediction")
-    monkeypatch.setattr(conditional, "_NUMBERS", 1)
+    monkeypatch.setattr(conditional, "SOLVED_AT_ONCE", 1)
     monkeypatch.setattr(predict, "_NUMBERS", 115_000)
     assert_allclose(res.predict_interval(new, "prediction"), pd.concat([whole] * 130), rtol=1e-6)
 

@@ -8,7 +8,7 @@ from scipy import linalg, optimize, special, stats
 
 import linmix
 from benchmarks import awkward
-from linmix.inference.likelihood import profile
+from linmix.fitting import profile
 from tests.inference.studies import MODELS, study
 from tests.insides import moved, optimum
 from tests.oracle import DenseProfile

@@ -1,5 +1,7 @@
 """`simulate`, `refit` and `bootstrap`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.inference.simulation import batch
+from linmix.fitting import refits as batch
 from tests.conftest import load
 from tests.oracle import DenseFit
 
@@ -122,12 +124,12 @@ def test_many_fixed_effects_do_not_shrink_the_intervals_of_an_ml_fit(random):
 
 
 def test_failures_are_counted(monkeypatch):
-    res, settle = linmix.fit(FORMULA, SLEEP), batch.optima
+    res, settle = linmix.fit(FORMULA, SLEEP), batch.find_optima
 
     def refuse(*args):
         raise InputError("It cannot be.")
 
-    monkeypatch.setattr(batch, "optima", lambda criterion: (settle(criterion).phi, np.arange(6) % 3 > 0))
+    monkeypatch.setattr(batch, "find_optima", lambda *given: replace(settle(*given), converged=np.arange(6) % 3 > 0))
     refitted = res.bootstrap(6, seed=1)
     monkeypatch.setattr(batch, "refit", refuse)
     boot = res.bootstrap(6, seed=1)

@@ -139,7 +139,7 @@ def test_blups(name, monkeypatch):
     assert_allclose(table.weight, 1 - conditional / model.G.diagonal(), atol=1e-7)
     assert_allclose(blups(se="prediction").se ** 2, prediction, rtol=1e-7)
     # Away from the boundary the correction is Kackar and Harville's alone.
-    monkeypatch.setattr("linmix.inference.estimates.corrected.FAR", -1)
+    monkeypatch.setattr("linmix.fitting.parameter_covariance.FAR_FROM_ZERO", -1)
     rates = model.derivatives(lambda theta: model.at(theta).b)
     assert_allclose(blups().se ** 2, prediction + (rates * (model.cov_theta @ rates)).sum(0), rtol=1e-3)
     monkeypatch.undo()

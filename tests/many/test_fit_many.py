@@ -12,7 +12,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.inference.simulation import batch
+from linmix.fitting import refits as batch
 
 rng = np.random.default_rng(7)
 N = 72

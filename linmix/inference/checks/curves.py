@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
-from linmix.design import Recipe
+from linmix.design import ModelSpec
+from linmix.design.bound_formula import columns_of
 from linmix.design.columns import as_list, as_numbers, read_column
-from linmix.design.levels import describe, enclosing, match, spell
-from linmix.design.plan import columns_of
+from linmix.design.levels import as_text, describe_point, enclosing_levels, match
 from linmix.exceptions import InputError, some, suggestion
+from linmix.fitting.fit import Fit
 from linmix.inference.checks.diagnostics import evenly
 from linmix.inference.checks.shrinkage import random_part
-from linmix.inference.fitted import Fitted
 from linmix.inference.prediction.estimable import NullSpace
 
 MAX_LINES = 60  # of the levels of a grouping factor, or of `by`
@@ -56,24 +56,26 @@ class Curves:
     held: dict[str, Any]  # the values that the other columns were moved to
 
 
-def default_group(recipe: Recipe, x: object) -> int | None:
+def default_group(spec: ModelSpec, x: object) -> int | None:
     """The grouping factor that is `x` itself, or else the first with a slope on it, or else that of fewest levels."""
-    factors = recipe.factors
+    factors = spec.factors
     itself = (f for f, factor in enumerate(factors) if factor.name == x)
-    sloped = (term.factor for term in recipe.random if x in recipe.slope_columns(term))
+    sloped = (term.factor for term in spec.random if x in spec.slope_columns(term))
     return next(chain(itself, sloped), min(range(len(factors)), key=lambda f: factors[f].size, default=None))
 
 
-def curves(fit: Fitted, x: str, f: int | None, by: str | None, levels: Any, at: Mapping[str, Any]) -> Curves:
+def curves(fit: Fit, x: str, f: int | None, by: str | None, levels: Any, at: Mapping[str, Any]) -> Curves:
     """Lines for the levels of grouping factor `f` and for the population, at fixed values of the other columns.
 
     The points are partial residuals: each is moved by what the model says that those values would do to it. A level's
     line has the effects of the factors that it is nested in, and those of any other factor stay in the points.
     """
-    recipe, frame = fit.recipe, fit.design.frame
-    predictors = columns_of([*(recipe.plan.variables[name] for name in recipe.variables), *recipe.plan.offsets])
-    groups = () if f is None else recipe.factors[f].columns
-    discrete = {name for variable in recipe.variables.values() if variable.categorical for name in variable.columns}
+    spec, frame = fit.spec, fit.design.frame
+    predictors = columns_of(
+        [*(spec.bound_formula.variables[name] for name in spec.variables), *spec.bound_formula.offsets]
+    )
+    groups = () if f is None else spec.factors[f].columns
+    discrete = {name for variable in spec.variables.values() if variable.categorical for name in variable.columns}
     discrete |= set(groups) - set(predictors)
     _check_column("x", x, [*predictors, *groups])
     if by is None:
@@ -90,7 +92,7 @@ def curves(fit: Fitted, x: str, f: int | None, by: str | None, levels: Any, at: 
     if len(by_levels) > MAX_COLOURS:
         raise InputError(f"by={by!r} has {len(by_levels):,} values, and a plot tells at most {MAX_COLOURS} apart.")
     codes = fit.design.rows.codes
-    around = [g for g, outer in enumerate(codes) if f is not None and enclosing(codes[f], outer) is not None]
+    around = [g for g, outer in enumerate(codes) if f is not None and enclosing_levels(codes[f], outer) is not None]
     chosen, shown, level = _choose(fit, f, levels)
     axis = _Axis(frame[x], x in discrete)
 
@@ -98,12 +100,12 @@ def curves(fit: Fitted, x: str, f: int | None, by: str | None, levels: Any, at: 
 
     def predict(rows: Ints, values: Any, factors: Sequence[int]) -> Floats:
         """NaN where not estimable."""
-        new = recipe.apply(frame.iloc[rows].assign(**{x: values}, **held), factors=factors, allow_new_levels=True)
+        new = spec.apply(frame.iloc[rows].assign(**{x: values}, **held), factors=factors, allow_new_levels=True)
         # A row stays in its own levels, even if a column that defines them is held.
         kept = rows[new.table.places]
         own = tuple(codes[g][kept] if g in factors else each for g, each in enumerate(new.encoded.codes))
         moved = replace(new, encoded=replace(new.encoded, codes=own)).rows
-        found = fit.predict(moved) + (0 if new.offset is None else new.offset)
+        found = fit.batch.predict(moved)[0] + (0 if new.offset is None else new.offset)
         return new.align(np.where(null.gaps(moved.X).estimable, found, np.nan)).to_numpy()
 
     y = fit.design.response[shown]
@@ -112,7 +114,7 @@ def curves(fit: Fitted, x: str, f: int | None, by: str | None, levels: Any, at: 
         y = predict(shown, frame[x].array[shown], around) + around_lines[shown]
         if np.isnan(y).any():
             raise InputError(
-                f"plot_fit holds {describe(held)}, and there the model has no estimate for {np.isnan(y).sum():,} "
+                f"plot_fit holds {describe_point(held)}, and there the model has no estimate for {np.isnan(y).sum():,} "
                 "rows: it needs an empty cell or a collinear column. Choose other values with at=, or drop that term."
             )
 
@@ -131,17 +133,17 @@ def curves(fit: Fitted, x: str, f: int | None, by: str | None, levels: Any, at: 
     population = lines(shown, np.full(len(shown), -1), [])
     return Curves(
         x_name=x,
-        y_name=recipe.response or "",
+        y_name=spec.response or "",
         x=axis.places[shown],
         y=y,
         x_levels=axis.labels,
         x_is_date=axis.labels is None and frame[x].dtype.kind == "M",
-        group=None if f is None else recipe.factors[f].name,
-        n_levels=len(chosen) if f is None or levels is not None else recipe.factors[f].size,
-        levels=[] if f is None else spell(recipe.factors[f].levels[chosen], trim=True),
+        group=None if f is None else spec.factors[f].name,
+        n_levels=len(chosen) if f is None or levels is not None else spec.factors[f].size,
+        levels=[] if f is None else as_text(spec.factors[f].levels[chosen], trim=True),
         level=level[shown],
         by_name=by,
-        by_levels=spell(by_levels, trim=True),
+        by_levels=as_text(by_levels, trim=True),
         by=by_codes[shown],
         lines=[*lines(shown[drawn], level[shown][drawn], around), *population],
         held=held,
@@ -163,7 +165,7 @@ def _typical(column: pd.Series, discrete: bool) -> Any:
     return column.mode().iloc[0] if discrete or column.dtype.kind not in "iufMm" else column.mean()
 
 
-def _choose(fit: Fitted, f: int | None, levels: Any) -> tuple[Ints, Ints, Ints]:
+def _choose(fit: Fit, f: int | None, levels: Any) -> tuple[Ints, Ints, Ints]:
     """The levels that get a line, the rows that are shown, and each row's position among those levels or −1."""
     rows = np.arange(fit.design.nobs)
     if f is None:
@@ -172,7 +174,7 @@ def _choose(fit: Fitted, f: int | None, levels: Any) -> tuple[Ints, Ints, Ints]:
                 "levels= chooses among the levels of a grouping factor, and the model has no random terms."
             )
         return rows[:0], rows, np.full(len(rows), -1)
-    factor = fit.recipe.factors[f]
+    factor = fit.spec.factors[f]
     chosen = evenly(factor.size, MAX_LINES)
     if levels is not None:
         listed = as_list(levels)
@@ -198,7 +200,7 @@ class _Axis:
         self.is_smooth = is_number and not discrete  # whether the model has a value between any two of the data's
         if column.dtype.kind not in "iufMm" or (discrete and column.nunique() <= _MOST_TICKS):
             codes, levels = _codes(column)
-            self.places, self.labels = codes.astype(np.float64), spell(levels, trim=True)
+            self.places, self.labels = codes.astype(np.float64), as_text(levels, trim=True)
         else:
             self.places = as_numbers(read_column(column)[0])
 

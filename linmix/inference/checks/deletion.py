@@ -13,19 +13,17 @@ import pandas as pd
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.columns import as_factor
 from linmix.design.labels import column_name
-from linmix.design.levels import enclosing, renumber
-from linmix.engine.responses import z_project, z_times
+from linmix.design.levels import enclosing_levels, renumber
 from linmix.exceptions import InputError, some
-from linmix.inference.checks.influence import EXACT, all_exposures, leverages, studentised
-from linmix.inference.fitted import Fitted
-from linmix.inference.prediction.conditional import Conditional
+from linmix.fitting.fit import Fit
+from linmix.inference.checks.influence import EXACT, leverages, row_loadings, studentised
 
 WIDEST = 600  # random effects in a level's rows, up to which their covariance is formed
 MAX_WORK = 500_000_000  # rows times the levels that each need passes over all of them
 _NUMBERS = 2**23  # in the levels that are worked on at once
 
 
-def _levels(fit: Fitted, name: Any) -> tuple[Ints, pd.Index]:
+def _levels(fit: Fit, name: Any) -> tuple[Ints, pd.Index]:
     """The rows' codes and the labels of a grouping factor, of the groups of `residual=`, or of a column."""
     design, found = fit.design, fit.problem.groups
     known = list(dict.fromkeys([*found, *design.table.columns]))
@@ -41,7 +39,7 @@ def _levels(fit: Fitted, name: Any) -> tuple[Ints, pd.Index]:
     return codes, labels[used].rename(name)
 
 
-def _indispensable(fit: Fitted, codes: Ints) -> Flags:
+def _indispensable(fit: Fit, codes: Ints) -> Flags:
     """Per level, whether some fixed effect has nothing but its rows to be estimated from."""
     rows = fit.design.rows
     Q = (rows.X @ fit.basis.fixed) * (1 if rows.weights is None else np.sqrt(rows.weights)[:, None])
@@ -63,10 +61,10 @@ class _Touched(NamedTuple):
 class _Deletion:
     """Per level: the squared shift of β in its standard errors, times σ²; and 1ᵀP1 for the level's indicator 1."""
 
-    def __init__(self, fit: Fitted, codes: Ints) -> None:
+    def __init__(self, fit: Fit, codes: Ints) -> None:
         self.fit, self.codes, self.sizes = fit, codes, np.bincount(codes)
-        self.conditional, self.Z = Conditional(fit.state), fit.basis.columns(fit.layout, fit.design.rows)
-        self.exposures = all_exposures(fit, self.conditional, self.Z)
+        self.conditional, self.Z = fit.batch.conditional, fit.basis.Z(fit.design.rows).columns
+        self.loadings = row_loadings(fit)
         self.order, self.starts = np.argsort(codes, kind="stable"), np.cumsum(self.sizes) - self.sizes
         self.touched = [
             self._touched(own, count) for own, count in zip(fit.design.rows.codes, fit.layout.levels, strict=True)
@@ -82,9 +80,9 @@ class _Deletion:
 
     def small(self) -> Flags:
         """The levels that `directly` takes. Their errors must be independent of the other rows'."""
-        model, widths = self.fit.problem.error_model, self.widths.sum(0)
-        series = None if model is None else model.series
-        if model and series and (model.coupled() or enclosing(series.groups, self.codes) is None):
+        model, widths = self.fit.problem.residual_model, self.widths.sum(0)
+        blocks = None if model is None else model.blocks
+        if model and blocks and (model.coupled_factors() or enclosing_levels(blocks.groups, self.codes) is None):
             return np.zeros(len(self.sizes), dtype=bool)
         return (widths <= WIDEST) & (self.sizes * (widths + self.fit.p) <= _NUMBERS)
 
@@ -100,9 +98,9 @@ class _Deletion:
 
     @cached_property
     def _whitened(self) -> tuple[list[Floats], Floats]:
-        """The columns of Z by factor; and (n, p + 2), the exposures, the residuals and ones."""
+        """The columns of Z by factor; and (n, p + 2), the loadings, the residuals and ones."""
         fit = self.fit
-        values = fit.whiten(np.vstack([*self.Z, self.exposures, fit.residuals, np.ones(len(self.codes))]))
+        values = fit.whiten(np.vstack([*self.Z, self.loadings, fit.residuals, np.ones(len(self.codes))]))
         *Z, rest = np.split(values, np.cumsum(fit.layout.widths, dtype=np.intp))
         return Z, rest.T
 
@@ -121,7 +119,7 @@ class _Deletion:
         return K
 
     def directly(self, levels: Ints) -> tuple[Floats, Floats]:
-        """With T = [Z exposures] on a level's rows and D = diag(K, I), their block of P is I − TDTᵀ."""
+        """With T = [Z loadings] on a level's rows and D = diag(K, I), their block of P is I − TDTᵀ."""
         edges, (Z, rest) = np.cumsum([0, *self.widths[:, levels].max(1)]), self._whitened
         height, c, width = self.sizes[levels].max(), edges[-1], edges[-1] + self.fit.p
         level, place = np.nonzero(np.arange(height) < self.sizes[levels, None])
@@ -145,11 +143,11 @@ class _Deletion:
     def _project(self, at: Ints, values: Floats) -> Floats:
         """The block of P among the rows `at`, applied to `values`."""
         fit, vector = self.fit, np.zeros((1, len(self.codes)))
-        model = fit.layout, fit.basis, fit.design.rows
+        Z = fit.basis.Z(fit.design.rows)
         vector[0, at] = values
         weighted = fit.by_precision(vector)
-        effects = fit.state.factor.solve(z_project(*model, weighted)[None])[0][0]
-        left = vector - z_times(*model, effects) - weighted @ self.exposures.T @ self.exposures
+        effects = self.conditional.times(Z.project(weighted)[None])[0]
+        left = vector - Z.times(effects) - weighted @ self.loadings.T @ self.loadings
         return fit.by_precision(left)[0, at]
 
     def iteratively(self, level: int, scores: Floats) -> tuple[float, float]:
@@ -157,15 +155,15 @@ class _Deletion:
         from scipy.sparse.linalg import LinearOperator, cg
 
         at, errors = np.flatnonzero(self.codes == level), np.zeros((1, len(self.codes)))
-        sds = np.sqrt(self.fit.error_variances[at] / self.fit.scale)
+        sds = np.sqrt(self.fit.residual_variances[at] / self.fit.scale)
         block = LinearOperator((len(at), len(at)), lambda x: sds * self._project(at, sds * x), dtype=float)
         solution, failed = cg(block, sds * scores[at], rtol=1e-10)
         errors[0, at] = sds * solution
-        shift = self.exposures @ self.fit.by_precision(errors)[0]
+        shift = self.loadings @ self.fit.by_precision(errors)[0]
         return np.nan if failed else float(shift @ shift), float(self._project(at, np.ones(len(at))).sum())
 
 
-def of_levels(fit: Fitted, name: Any) -> pd.DataFrame:
+def of_levels(fit: Fit, name: Any) -> pd.DataFrame:
     codes, labels = _levels(fit, name)
     deletion, possible = _Deletion(fit, codes), ~_indispensable(fit, codes)
     small = deletion.small()

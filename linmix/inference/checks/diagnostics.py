@@ -8,9 +8,9 @@ import numpy as np
 import scipy
 
 from linmix.arrays import Floats, Ints
+from linmix.fitting.fit import Fit
 from linmix.inference.checks.shrinkage import random_part
 from linmix.inference.estimates.blups import predictions, target_of
-from linmix.inference.fitted import Fitted
 
 MAX_BINS = 20
 _TAIL = 300  # a long Q-Q plot keeps this many points at each end, and as many between
@@ -59,25 +59,25 @@ def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return sum_x[sizes > 0] / sizes[sizes > 0], sum_y[sizes > 0] / sizes[sizes > 0]
 
 
-def tilt(fit: Fitted, fitted: Floats) -> float:
+def tilt(fit: Fit, fitted: Floats) -> float:
     """The slope of the scaled residuals on the fitted values that comes from shrinkage, and so shows no fault.
 
     A BLUP falls short of its level's rows, so what is left of them has its sign even when the model is right.
     """
-    shrunk, spread = random_part(fit, range(len(fit.recipe.factors))), fitted.var()
+    shrunk, spread = random_part(fit, range(len(fit.spec.factors))), fitted.var()
     return float(np.mean(fit.scaled_residuals * (shrunk - shrunk.mean())) / spread) if shrunk.any() else 0.0
 
 
-def standardised_effects(fit: Fitted) -> dict[str, Floats]:
+def standardised_effects(fit: Fit) -> dict[str, Floats]:
     """Per column of each random term, its BLUPs over their SDs under the model.
 
     Raw BLUPs would not look normal even if the effects were: those of small groups are shrunk further. A BLUP that
     cannot vary, as when its variance is estimated as zero, is left out.
     """
     found = {}
-    for f, factor in enumerate(fit.recipe.factors):
+    for f, factor in enumerate(fit.spec.factors):
         target = target_of(fit, f, "deviation")
-        values, errors = (part.reshape(len(target.names), -1) for part in predictions(fit.state, [target]))
+        values, errors = (part.reshape(len(target.names), -1) for part in predictions(fit.batch, [target]))
         for name, prior, value, error in zip(target.names, target.prior, values, errors, strict=True):
             variance = prior - error
             if (varies := variance > 1e-9 * prior).any():

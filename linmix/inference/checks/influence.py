@@ -2,62 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
-from linmix.design.levels import ranks
-from linmix.design.table import check_room
+from linmix.design.levels import ranks_within
+from linmix.design.model_frame import check_room
 from linmix.exceptions import InputError
-from linmix.inference.fitted import Fitted
-from linmix.inference.prediction.conditional import Conditional, chunk_rows, quadratic
+from linmix.fitting.conditional import bilinear
+from linmix.fitting.fit import Fit
 
 EXACT = 1e-10  # a leverage this near one leaves no residual
 MAX_NEIGHBOURS = 40  # rows correlated with one row, where a grouping factor crosses them
 
 
-def all_exposures(fit: Fitted, conditional: Conditional, Z: list[Floats]) -> Floats:
-    """(p, n): `Conditional.exposures` of all the fitted rows."""
+def row_loadings(fit: Fit) -> Floats:
+    """(p, n): `ConditionalCovariance.row_loadings` of all the fitted rows."""
     check_room(fit.design.nobs, 3 * fit.p)
-    return conditional.exposures(fit.design.rows, Z)[0]
+    return fit.batch.conditional.row_loadings(fit.design.rows.X, fit.basis.Z(fit.design.rows))[0]
 
 
-def _independent(fit: Fitted) -> tuple[Floats, Floats, Floats]:
+def _independent(fit: Fit) -> tuple[Floats, Floats, Floats]:
     """(n,) each: the leverages, the diagonal of R⁻¹, and R⁻¹ times the residuals."""
-    conditional, own = Conditional(fit.state), fit.design.as_new
-    hat, residuals = np.empty((2, fit.design.nobs))
-    columns = []
-    for at, rows in own.chunks(chunk_rows(fit.state)):
-        Z = fit.basis.columns(fit.layout, rows)
-        exposures = conditional.exposures(rows, Z)[0]
-        hat[at] = np.einsum("pn,pn->n", exposures, exposures) + conditional.within(rows.codes, Z)
-        residuals[at] = rows.y - fit.predict(rows)
-        columns.append(Z if len(Z) > 1 else [])
-    if columns[0]:
-        hat += conditional.crossed(own.encoded.codes, [np.hstack(each) for each in zip(*columns, strict=True)])[0]
-    if fit.problem.independent_errors and fit.design.weights is None:
+    conditional = fit.batch.conditional
+    chunks = (rows for _, rows in fit.design.as_new.chunks(conditional.chunk_rows))
+    hat, residuals = conditional.row_variances(chunks)[0], fit.residuals
+    if fit.problem.residual_model is None and fit.design.weights is None:
         return hat, np.broadcast_to(1.0, hat.shape), residuals
-    precision = fit.scale / fit.error_variances
+    precision = fit.scale / fit.residual_variances
     return hat * precision, precision, residuals * precision
 
 
-def _pieces(fit: Fitted, Z: list[Floats], pairs: tuple[Ints, Ints, Floats]) -> Iterator[tuple[int, Ints, Floats]]:
+def _pieces(fit: Fit, Z: Sequence[Floats], pairs: tuple[Ints, Ints, Floats]) -> Iterator[tuple[int, Ints, Floats]]:
     """R⁻¹Z as a sum of parts with one level in a row: each part's factor, its codes (n,) and its columns (k, n)."""
-    model, (first, second, entries) = fit.problem.error_model, pairs
+    model, (first, second, entries) = fit.problem.residual_model, pairs
     assert model is not None
-    coupled = model.coupled()
+    coupled = model.coupled_factors()
     for f in fit.layout.order:
         codes = fit.design.rows.codes[f]
         if f not in coupled:
             yield f, codes, fit.by_precision(Z[f])
             continue
-        places = ranks(first)
+        places = ranks_within(first)
         if places.max() >= MAX_NEIGHBOURS:
             raise InputError(
-                f"influence is not available where {fit.recipe.factors[f].name} crosses the groups of {model.text} and "
+                f"influence is not available where {fit.spec.factors[f].name} crosses the groups of {model.text} and "
                 f"those have more than {MAX_NEIGHBOURS} rows."
             )
         for place in range(places.max() + 1):
@@ -66,40 +58,39 @@ def _pieces(fit: Fitted, Z: list[Floats], pairs: tuple[Ints, Ints, Floats]) -> I
             yield f, levels, z
 
 
-def _correlated(fit: Fitted) -> tuple[Floats, Floats, Floats]:
+def _correlated(fit: Fit) -> tuple[Floats, Floats, Floats]:
     """As `_independent`. A row of R⁻¹[Z X] is what is left of that row, given the others of its group."""
-    assert fit.problem.error_model is not None
-    errors, conditional = fit.problem.error_model.errors, Conditional(fit.state)
-    pattern, Z = errors.pattern, fit.basis.columns(fit.layout, fit.design.rows)
-    order, entries = np.arange(fit.design.nobs)[pattern.order], errors.at(fit.psi).entries[0]
+    structure, conditional = fit.problem.residual_structure, fit.batch.conditional
+    pattern, Z = structure.pattern, fit.basis.Z(fit.design.rows).columns
+    order, entries = np.arange(fit.design.nobs)[pattern.order], structure.at(fit.batch.psi).precision[0]
     first, second = order[pattern.first], order[pattern.second]
     precision = np.bincount(first, entries * (first == second)).astype(np.float64)
-    taken = np.square(fit.by_precision(all_exposures(fit, conditional, Z))).sum(0)
+    taken = np.square(fit.by_precision(row_loadings(fit))).sum(0)
     for one, other in combinations_with_replacement(list(_pieces(fit, Z, (first, second, entries))), 2):
         blocks = conditional.blocks(one[0], other[0], one[1], other[1])
-        taken += (1 if one is other else 2) * quadratic(one[2], blocks, other[2])[0]
+        taken += (1 if one is other else 2) * bilinear(one[2], blocks, other[2])[0]
     return taken / precision, precision, fit.by_precision(fit.residuals[None])[0]
 
 
-def leverages(fit: Fitted) -> tuple[Floats, Floats, Floats]:
+def leverages(fit: Fit) -> tuple[Floats, Floats, Floats]:
     hat, precision, scores = _independent(fit) if fit.problem.residual is None else _correlated(fit)
     hat[hat > 1 - EXACT] = 1
     return hat, precision, scores
 
 
-def studentised(fit: Fitted, z: Floats) -> Floats:
+def studentised(fit: Fit, z: Floats) -> Floats:
     """From residuals over their SDs. For least squares, σ is estimated without what each residual explains."""
     if not fit.problem.least_squares:
         return z
-    df = fit.state.df
+    df = fit.batch.scale_df
     with np.errstate(divide="ignore"):
         return z * np.sqrt((df - 1) / np.maximum(df - z * z, 0)) if df > 1 else z * np.nan
 
 
-def of_rows(fit: Fitted) -> pd.DataFrame:
+def of_rows(fit: Fit) -> pd.DataFrame:
     hat, precision, scores = leverages(fit)
     student, cooks = np.empty((2, len(hat)))
-    for at in fit.recipe.chunks(len(hat)):  # which stay in the cache
+    for at in fit.spec.chunks(len(hat)):  # which stay in the cache
         left = np.where(hat[at] < 1, 1 - hat[at], np.nan)
         z = scores[at] / np.sqrt(left * precision[at] * fit.scale)
         student[at], cooks[at] = studentised(fit, z), z * z * hat[at] / (left * (fit.p or np.nan))

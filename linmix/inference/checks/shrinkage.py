@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
-from linmix.design.levels import enclosing
-from linmix.engine.responses import weigh
+from linmix.design.levels import enclosing_levels
+from linmix.fitting.fit import Fit
 from linmix.inference.estimates.blups import ranef, target_of
-from linmix.inference.fitted import Fitted
 from linmix.linalg.blocks import add_at
 
 
@@ -27,29 +26,26 @@ class Shrinkage:
     sizes: Ints
 
 
-def random_part(fit: Fitted, factors: Collection[int]) -> Floats:
+def random_part(fit: Fit, factors: Collection[int]) -> Floats:
     """(n,): what some grouping factors add to the fitted values."""
-    rows, total = fit.design.rows, np.zeros(fit.design.nobs)
-    for t, term in enumerate(fit.recipe.random):
-        if term.factor in factors:
-            effects = fit.term_part(t, fit.state.b[0]).take(rows.codes[term.factor], 1)
-            total += np.einsum("kn,kn->n", effects, rows.Z[t])
-    return total
+    rows = fit.design.rows
+    codes = tuple(each if f in factors else np.full_like(each, -1) for f, each in enumerate(rows.codes))
+    return fit.basis.Z(replace(rows, codes=codes)).times(fit.batch.working_blups)[0]
 
 
-def shrinkage(fit: Fitted, f: int) -> Shrinkage:
+def shrinkage(fit: Fit, f: int) -> Shrinkage:
     """A level's own estimate is by least squares on its rows, with the rest of the model held at its estimates.
 
     The effects of factors nested in this one stay in the rows, since they are part of what the level shows.
     """
-    rows, factor, target = fit.design.rows, fit.recipe.factors[f], target_of(fit, f, "total")
-    codes, z = rows.codes[f], fit.basis.columns(fit.layout, rows)[f]
-    within = [g for g, inner in enumerate(rows.codes) if enclosing(inner, codes) is not None]
+    rows, factor, target = fit.design.rows, fit.spec.factors[f], target_of(fit, f, "total")
+    codes, z = rows.codes[f], fit.basis.Z(rows).columns[f]
+    within = [g for g, inner in enumerate(rows.codes) if enclosing_levels(inner, codes) is not None]
     left = fit.residuals + random_part(fit, within)
     gram, cross = np.zeros((len(z), len(z), factor.size)), np.zeros((len(z), factor.size))
     for column, sums in zip(z, gram, strict=True):
-        add_at(sums, codes, weigh(rows, z * column))
-    add_at(cross, codes, weigh(rows, z * left))
+        add_at(sums, codes, rows.weigh(z * column))
+    add_at(cross, codes, rows.weigh(z * left))
 
     values, vectors = np.linalg.eigh(gram.T)  # (m, k) and (m, k, k)
     known = values > 1e-12 * values[:, -1:]

@@ -11,25 +11,25 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from linmix.arrays import Floats
-from linmix.engine.state import State
+from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError
-from linmix.inference.distributions import t_quantiles
-from linmix.inference.estimates.corrected import corrected_errors
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
+from linmix.inference.estimates.corrected import corrected_variances
 from linmix.inference.estimates.groups import level_sizes
-from linmix.inference.fitted import Fitted
 
 
-def ranef(fit: Fitted) -> dict[str, pd.DataFrame]:
+def ranef(fit: Fit) -> dict[str, pd.DataFrame]:
     found = {}
-    for f, factor in enumerate(fit.recipe.factors):
+    for f, factor in enumerate(fit.spec.factors):
         terms = fit.layout.terms_of(f)
-        values = np.concatenate([fit.term_part(t, fit.state.b[0]) for t in terms])
-        names = fit.recipe.effect_names(f)
+        values = np.concatenate([fit.batch.blups(t)[0] for t in terms])
+        names = fit.spec.effect_names(f)
         found[factor.name] = pd.DataFrame(values.T, index=factor.levels.rename(factor.name), columns=names)
     return found
 
 
-def coef(fit: Fitted) -> dict[str, pd.DataFrame]:
+def coef(fit: Fit) -> dict[str, pd.DataFrame]:
     found = {}
     for group, effects in ranef(fit).items():
         names = list(dict.fromkeys([*fit.names, *effects.columns]))
@@ -41,23 +41,23 @@ def coef(fit: Fitted) -> dict[str, pd.DataFrame]:
     return found
 
 
-def blups(fit: Fitted, kind: str, se: str, alpha: float) -> pd.DataFrame:
-    recipe = fit.recipe
-    if not recipe.random:
-        raise InputError(f"blups predicts random effects, and {recipe.formula!r} has no random terms.")
+def blups(fit: Fit, kind: str, se: str, alpha: float) -> pd.DataFrame:
+    spec = fit.spec
+    if not spec.random:
+        raise InputError(f"blups predicts random effects, and {spec.formula!r} has no random terms.")
     frames = coef(fit) if kind == "total" else ranef(fit)
-    targets = [target_of(fit, f, kind) for f in range(len(recipe.factors))]
-    pairs = list(zip(recipe.factors, targets, strict=True))
+    targets = [target_of(fit, f, kind) for f in range(len(spec.factors))]
+    pairs = list(zip(spec.factors, targets, strict=True))
     values = [frames[factor.name][target.names] if kind == "total" else frames[factor.name] for factor, target in pairs]
     estimate = np.concatenate([each.to_numpy().T.ravel() for each in values])
     prior = np.concatenate([target.prior.ravel() for target in targets])
-    conditional = conditional_variances(fit.state, targets)[0] * (prior > 0)
+    conditional = conditional_variances(fit.batch, targets)[0] * (prior > 0)
     read = partial(predictions, targets=targets)
-    variance = conditional if se == "conditional" else read(fit.state)[1][0] * ((prior > 0) | (kind == "total"))
+    variance = conditional if se == "conditional" else read(fit.batch)[1][0] * ((prior > 0) | (kind == "total"))
     half = t_quantiles(np.inf, alpha) * np.sqrt(variance)
     # Where a variance is estimated as zero, an interval that takes it as known would have no width.
     if (wanted := (prior == 0) | (se == "corrected")).any():
-        found, df = corrected_errors(*fit.as_batch, read)
+        found, df = corrected_variances(fit.batch, read)
         half = np.where(wanted, t_quantiles(df[0], alpha) * np.sqrt(found[0]), half)
         variance = found[0] if se == "corrected" else variance
     keys = [
@@ -81,9 +81,9 @@ class Target(NamedTuple):
     prior: Floats  # (names, m): the variances of the random parts
 
 
-def target_of(fit: Fitted, factor: int, kind: str) -> Target:
+def target_of(fit: Fit, factor: int, kind: str) -> Target:
     terms = fit.layout.terms_of(factor)
-    own = fit.recipe.effect_names(factor)
+    own = fit.spec.effect_names(factor)
     names = list(dict.fromkeys(own)) if kind == "total" else own
     sums = np.equal.outer(np.array(names), np.array(own)) if kind == "total" else np.eye(len(own))
     fixed = np.zeros((len(names), fit.p))
@@ -91,7 +91,7 @@ def target_of(fit: Fitted, factor: int, kind: str) -> Target:
         if kind == "total" and name in fit.names:
             row[:] = fit.basis.fixed[fit.basis.kept[fit.names.index(name)]]
     variances = sums @ np.concatenate([fit.covs[t].diagonal() for t in terms])
-    prior = np.outer(variances, fit.layout.level_variances(factor))
+    prior = np.outer(variances, fit.layout.level_covs[factor].variances)
     return Target(factor, names, sums @ block_diag(*(fit.basis.random[t] for t in terms)), fixed, prior)
 
 
@@ -99,21 +99,21 @@ def _joined(parts: Iterable[Floats]) -> Floats:
     return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
 
 
-def conditional_variances(state: State, targets: Sequence[Target]) -> Floats:
+def conditional_variances(fits: Fits, targets: Sequence[Target]) -> Floats:
     """(B, rows): of the targets' errors were β and the variances known, name by name and within a name by level."""
     parts = (
-        np.einsum("ik,il,bklm->bim", target.random, target.random, state.factor.own_covariance(target.factor))
+        np.einsum("ik,il,bklm->bim", target.random, target.random, fits.conditional.within_levels[target.factor])
         for target in targets
     )
-    return np.maximum(_joined(parts), 0) * state.scale[:, None]
+    return np.maximum(_joined(parts), 0) * fits.scale[:, None]
 
 
-def predictions(state: State, targets: Sequence[Target]) -> tuple[Floats, Floats]:
+def predictions(fits: Fits, targets: Sequence[Target]) -> tuple[Floats, Floats]:
     """(B, rows) each: the targets' BLUPs, up to a constant, and the variances of their errors with β estimated."""
-    layout, root = state.products.layout, state.cov_root
-    shrunk = root @ state.U[:, :-1]  # how the BLUPs fall as γ rises by its errors
-    values, further = [], []
+    layout, conditional, values, of_beta = fits.problem.layout, fits.conditional, [], []
+    root = fits.gamma_root / np.sqrt(fits.scale)[:, None, None]
     for factor, _, random, fixed, _ in targets:
-        values.append(random @ layout.part(state.b, factor) + (state.gamma @ fixed.T)[..., None])
-        further.append(np.square((root @ fixed.T)[..., None] - random @ layout.part(shrunk, factor)).sum(1))
-    return _joined(values), conditional_variances(state, targets) + _joined(further) * state.scale[:, None]
+        values.append(random @ layout.part(fits.working_blups, factor) + (fits.gamma @ fixed.T)[..., None])
+        loadings = (root @ fixed.T)[..., None] - random @ layout.part(conditional.blup_loadings, factor)
+        of_beta.append(np.square(loadings).sum(1))
+    return _joined(values), conditional_variances(fits, targets) + _joined(of_beta) * fits.scale[:, None]

@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.arrays import Floats, Ints, Rows
+from linmix.arrays import Floats, Ints, Rows, Totals
 from linmix.design.levels import match
-from linmix.engine.responses import Totals
 from linmix.exceptions import InputError
+from linmix.fitting.fit import Fit
 from linmix.inference.estimates.residuals import among_rows
-from linmix.inference.fitted import Fitted
 
 
-def groupings(fit: Fitted) -> dict[str, int]:
+def groupings(fit: Fit) -> dict[str, int]:
     """The number of levels with rows, for each grouping factor and for the groups of `residual=`."""
-    found = {factor.name: factor.size for factor in fit.recipe.factors}
+    found = {factor.name: factor.size for factor in fit.spec.factors}
     if fit.problem.cov:
         found = {name: int(np.count_nonzero(sizes)) for name, sizes in zip(found, level_sizes(fit), strict=True)}
     if (repeats := fit.problem.repeats) is not None:
@@ -27,7 +26,7 @@ def groupings(fit: Fitted) -> dict[str, int]:
     return found
 
 
-def _level_rows(fit: Fitted, level: Any, group: str | None) -> Ints:
+def _level_rows(fit: Fit, level: Any, group: str | None) -> Ints:
     groups = fit.problem.groups
     if not groups:
         raise InputError("marginal_cov needs a level of a grouping factor, and the model has no random terms.")
@@ -42,14 +41,13 @@ def _level_rows(fit: Fitted, level: Any, group: str | None) -> Ints:
     return np.flatnonzero(groups[found[0]][0] == codes[found[0]])
 
 
-def marginal_cov(fit: Fitted, level: Any, group: str | None) -> pd.DataFrame:
+def marginal_cov(fit: Fit, level: Any, group: str | None) -> pd.DataFrame:
     rows, at = fit.design.rows, _level_rows(fit, level, group)
     if len(at) > 10_000:
         raise InputError(f"Level {level!r} has {len(at):,} rows, and marginal_cov shows at most 10,000.")
     matrix = among_rows(fit, at)
-    for term, z, root in zip(fit.recipe.random, rows.Z, fit.roots, strict=True):
-        levels, relation = rows.codes[term.factor][at], fit.layout.related.get(term.factor)
-        shared = levels[:, None] == levels if relation is None else relation.root[levels] @ relation.root[levels].T
+    for term, z, root in zip(fit.spec.random, rows.Z, fit.roots, strict=True):
+        shared = fit.layout.level_covs[term.factor].among(rows.codes[term.factor][at])
         loadings = root.T @ z[:, at]
         matrix += (loadings.T @ loadings) * shared
     labels = fit.design.table.labels[at]
@@ -64,9 +62,9 @@ def _count_rows(chunks: Iterable[Rows], sizes: Sequence[int]) -> Totals:
     return Totals(counts)
 
 
-def level_sizes(fit: Fitted) -> list[Any]:
+def level_sizes(fit: Fit) -> list[Any]:
     """Per grouping factor, (m,): the number of rows in each level."""
-    totals = fit.design.fold(partial(_count_rows, sizes=[factor.size for factor in fit.recipe.factors]))
+    totals = fit.design.fold(partial(_count_rows, sizes=[factor.size for factor in fit.spec.factors]))
     return [counts.astype(np.int64) for counts in totals.arrays]
 
 
@@ -82,8 +80,8 @@ def _level_means(chunks: Iterable[Rows], sizes: Sequence[int], fixed: Floats) ->
     return Totals(weights + totals)
 
 
-def group_sizes(fit: Fitted) -> pd.DataFrame:
-    factors = fit.recipe.factors
+def group_sizes(fit: Fit) -> pd.DataFrame:
+    factors = fit.spec.factors
     sums = fit.design.fold(partial(_level_means, sizes=[factor.size for factor in factors], fixed=fit.basis.fixed))
     rows = []
     for f, sizes in enumerate(level_sizes(fit)):

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from linmix.arrays import Floats, Rows
-from linmix.engine.responses import add_up, weigh
-from linmix.inference.fitted import Fitted
+from linmix.arrays import Floats, Rows, add_up
+from linmix.fitting.fit import Fit
 
 
 class Squares(NamedTuple):
@@ -38,22 +37,24 @@ class Squares(NamedTuple):
         return float(scipy.special.fdtrc(self.df_model, self.df_resid, self.fvalue))
 
 
-def about_mean(fit: Fitted) -> Floats:
+def about_mean(fit: Fit) -> Floats:
     """(p,): the engine's coefficients of Xβ, less its mean if X spans a constant."""
-    gamma, ones = fit.state.gamma[0], fit.basis.ones
+    gamma, ones = fit.batch.gamma[0], fit.basis.ones
     return gamma if ones is None else gamma - ones * (ones @ gamma) / (ones @ ones)
 
 
-def squares(fit: Fitted) -> Squares:
+def squares(fit: Fit) -> Squares:
     explained, df_model = about_mean(fit), fit.p - (fit.basis.ones is not None)
-    return Squares(float(explained @ explained) * bool(df_model), float(fit.state.rss[0]), df_model, fit.state.df)
+    return Squares(
+        float(explained @ explained) * bool(df_model), float(fit.batch.rss[0]), df_model, int(fit.batch.scale_df)
+    )
 
 
 def _moments(centre: float, rows: Rows) -> tuple[Floats]:
-    return (weigh(rows, (rows.y - centre) ** np.arange(3)[:, None]).sum(1),)
+    return (rows.weigh((rows.y - centre) ** np.arange(3)[:, None]).sum(1),)
 
 
-def centered_tss(fit: Fitted) -> float:
+def centered_tss(fit: Fit) -> float:
     if fit.basis.ones is not None:
         return sum(squares(fit)[:2])
     weight, total, _ = add_up(fit.design, partial(_moments, 0.0))[0]

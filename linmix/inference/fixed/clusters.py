@@ -10,12 +10,12 @@ import pandas as pd
 from linmix.arrays import Ints
 from linmix.design import Design
 from linmix.design.columns import as_factor
-from linmix.design.frames import Frame
+from linmix.design.frames import InputFrame
 from linmix.design.labels import check_labels, column_name, to_list
-from linmix.design.levels import enclosing
-from linmix.design.table import read_table
+from linmix.design.levels import enclosing_levels
+from linmix.design.model_frame import read_model_frame
 from linmix.exceptions import InputError, some
-from linmix.inference.problem import Problem
+from linmix.fitting.problem import Problem
 
 
 def clusters(problem: Problem, cluster: Any = None) -> Ints:
@@ -23,10 +23,10 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
 
     By default they are the levels of the outermost of those or, with none, the rows.
     """
-    design, model = problem.design, problem.error_model
-    factors = [factor.name for factor in design.recipe.factors]
+    design, model = problem.design, problem.residual_model
+    factors = [factor.name for factor in design.spec.factors]
     groups = {name: codes for name, (codes, _) in problem.groups.items()}
-    if model is not None and model.repeats is not None and (coupled := model.coupled()):
+    if model is not None and model.repeats is not None and (coupled := model.coupled_factors()):
         raise InputError(
             f"CR2 standard errors are not available where {model.repeats.text} correlates rows in different levels of "
             f"{factors[min(coupled)]}. Leave out its random terms, or use ddf='kenward-roger' without robust=."
@@ -38,7 +38,7 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
     cluster_codes = groups[cluster] if isinstance(cluster, str) and cluster in groups else _read(design, cluster)
     name = cluster if isinstance(cluster, str) else "the clusters"
     for group, own in groups.items():
-        if enclosing(own, cluster_codes) is None:
+        if enclosing_levels(own, cluster_codes) is None:
             what = "random effects" if group in factors else "correlated errors"
             raise InputError(
                 f"CR2 standard errors need clusters that are independent of each other, but the {what} of "
@@ -59,8 +59,8 @@ def _read(design: Design, cluster: Any) -> Ints:
                 f"and a fit keeps no others. Pass the column itself: cluster=data[{cluster!r}]."
             )
         return as_factor(column).codes
-    values = Frame(pd.DataFrame(index=design.index)).line_up(cluster, "cluster").iloc[design.table.places]
-    table = read_table({"cluster=": values}, design.table.labels)
+    values = InputFrame(pd.DataFrame(index=design.index)).line_up(cluster, "cluster").iloc[design.table.places]
+    table = read_model_frame({"cluster=": values}, design.table.labels)
     if table.kept is not None:
         rows = design.table.labels.delete(table.kept)
         raise InputError(f"cluster= is missing in rows that the fit uses: {some(rows.tolist())}. Drop them and refit.")

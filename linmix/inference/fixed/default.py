@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
-
+from linmix.arguments import check_choice
 from linmix.exceptions import InputError
-from linmix.inference.arguments import check_choice
+from linmix.fitting.fits import Fits
 from linmix.inference.fixed.exact import Exact
 from linmix.inference.fixed.few_groups import FewGroups
 from linmix.inference.fixed.kenward_roger import KenwardRoger
 from linmix.inference.fixed.satterthwaite import Satterthwaite
 from linmix.inference.fixed.testers import Tester
-from linmix.inference.fixed.wald import Wald, model_root
-from linmix.inference.simulation.batch import Fits
+from linmix.inference.fixed.wald import Wald
 
 
 def check_ddf(ddf: str | None) -> None:
@@ -22,13 +20,11 @@ def check_ddf(ddf: str | None) -> None:
 def model_tester(fits: Fits, ddf: str | None = None) -> Tester:
     """The tests that the user's `ddf` names."""
     check_ddf(ddf)
-    like = fits.like
-    if not (like.criterion.count and like.p):
-        df = float(fits.state.df) if like.problem.sigma is None else np.inf
-        return Tester(fits, Exact(Wald(model_root(fits.state)), df))
+    if not (fits.problem.parameters.count and fits.problem.p):
+        return Tester(fits, Exact(Wald(fits.gamma_root), fits.scale_df))
     if ddf != "kenward-roger":
         return Tester(fits, FewGroups(fits) if ddf is None else Satterthwaite(fits))
-    if not like.reml:
+    if not fits.reml:
         raise InputError(
             "Kenward-Roger's method needs a REML fit, and this one is by maximum likelihood. "
             "Fit with reml=True, or leave out ddf=."

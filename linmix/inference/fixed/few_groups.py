@@ -5,28 +5,24 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from linmix.arrays import Flags, Floats
-from linmix.engine.correlated import Correlated
-from linmix.engine.criterion import Criterion
-from linmix.engine.search import optima
-from linmix.inference.fitted import Fitted
-from linmix.inference.fixed.expansion import expected_errors, level_count_errors
+from linmix.fitting.covariance_derivatives import expected_errors, level_count_errors
+from linmix.fitting.fits import Fits
+from linmix.fitting.problem import Problem
 from linmix.inference.fixed.kenward_roger import KenwardRoger
 from linmix.inference.fixed.satterthwaite import Satterthwaite
-from linmix.inference.simulation.batch import Fits
 from linmix.pickling import PicklesWithoutCache
 
 LARGE_VARIANCE = 100.0  # over σ², of random effects on columns that have a mean square of one
 MAX_INFLATION = 1.1  # a hypothesis is corrected if its κ exceeds this even at those variances
 NEGLIGIBLE_INFLATION = 1.025  # a κ estimated from counts that is safely below that
 
-_AT_LARGE_VARIANCES: WeakKeyDictionary[Fitted, KenwardRoger | None] = WeakKeyDictionary()
+_AT_LARGE_VARIANCES: WeakKeyDictionary[Problem, KenwardRoger | None] = WeakKeyDictionary()
 
 
 class FewGroups(PicklesWithoutCache):
@@ -41,23 +37,23 @@ class FewGroups(PicklesWithoutCache):
 
     @cached_property
     def _kenward_roger(self) -> KenwardRoger:
-        return KenwardRoger(_by_reml(self._fits))
+        return KenwardRoger(self._fits.by_reml())
 
     def describe(self, L: Floats) -> str:
-        corrected = corrected_rows(self._fits.like, L)
+        corrected = corrected_rows(self._fits.problem, L)
         if not corrected.any():
             return "Satterthwaite's df"
         return ("" if corrected.all() else "Satterthwaite's df or ") + "Kenward-Roger's method with lowered df"
 
     def cov(self, L: Floats) -> Floats:
-        return (self._kenward_roger if corrected_rows(self._fits.like, L).any() else self._satterthwaite).cov(L)
+        return (self._kenward_roger if corrected_rows(self._fits.problem, L).any() else self._satterthwaite).cov(L)
 
     def t_test(self, L: Floats) -> tuple[Floats, Floats]:
-        corrected = corrected_rows(self._fits.like, L)
-        se, df = np.empty((2, len(self._fits.phi), len(L)))
+        corrected = corrected_rows(self._fits.problem, L)
+        se, df = np.empty((2, len(self._fits), len(L)))
         if not corrected.all():
             se[:, ~corrected], df[:, ~corrected] = self._satterthwaite.t_test(L[~corrected])
-        if corrected.any() and (large := _at_large_variances(self._fits.like)):
+        if corrected.any() and (large := _at_large_variances(self._fits.problem)):
             rows, fitted = L[corrected], self._kenward_roger
             se[:, corrected], own_df = fitted.t_test(rows)
             floor = _lowered(large.t_test(rows)[1], large.inflation(rows))
@@ -65,7 +61,7 @@ class FewGroups(PicklesWithoutCache):
         return se, df
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
-        large = _at_large_variances(self._fits.like)
+        large = _at_large_variances(self._fits.problem)
         if large is None or large.joint_inflation(L)[0] <= MAX_INFLATION:
             return self._satterthwaite.f_test(L, values)
         wald, F, df = self._kenward_roger.f_test(L, values)
@@ -73,9 +69,9 @@ class FewGroups(PicklesWithoutCache):
         return wald, F, np.maximum(_lowered(df, self._kenward_roger.joint_inflation(L)), floor)
 
 
-def corrected_rows(fit: Fitted, L: Floats) -> Flags:
+def corrected_rows(problem: Problem, L: Floats) -> Flags:
     """(c,): which rows' t tests are corrected. It depends on the design alone, and not on the response."""
-    large = _at_large_variances(fit)
+    large = _at_large_variances(problem)
     return np.zeros(len(L), dtype=bool) if large is None else large.inflation(L)[0] > MAX_INFLATION
 
 
@@ -85,41 +81,20 @@ def _lowered(df: Floats, inflation: Floats) -> Floats:
         return np.maximum(df - np.fmin(1, (inflation - 1) * df / 2), np.minimum(df, 1))
 
 
-def _has_many_groups(fit: Fitted) -> bool:
+def _has_many_groups(problem: Problem) -> bool:
     """Whether the counts alone keep κ small: a factor with k effects a level and ν df adds at most (2k − 1)/ν to it."""
-    widths, df = np.array(fit.layout.widths), np.array(fit.layout.levels) - fit.p
+    widths, df = np.array(problem.layout.widths), np.array(problem.layout.levels) - problem.p
     return bool((df > 0).all() and 1 + ((2 * widths - 1) / df).sum() < MAX_INFLATION)
 
 
-def _at_large_variances(fit: Fitted) -> KenwardRoger | None:
-    """The method on the fit's design with large variances, or None if a cheaper check shows that κ is always small."""
-    if not fit.p or _has_many_groups(fit):
+def _at_large_variances(problem: Problem) -> KenwardRoger | None:
+    """The method on the design with large variances, or None if a cheaper check shows that κ is always small."""
+    if not problem.p or _has_many_groups(problem):
         return None
-    if fit not in _AT_LARGE_VARIANCES:
-        fits = _with_large_variances(fit)
-        rough = KenwardRoger(fits, level_count_errors(fits, LARGE_VARIANCE)).joint_inflation(np.eye(fit.p))[0]
-        _AT_LARGE_VARIANCES[fit] = None if rough < NEGLIGIBLE_INFLATION else KenwardRoger(fits, expected_errors(fits))
-    return _AT_LARGE_VARIANCES[fit]
-
-
-def _with_large_variances(fit: Fitted) -> Fits:
-    """The fit's design under REML, with large uncorrelated random effects and independent residuals."""
-    own = fit.criterion
-    if isinstance(own, Correlated):
-        criterion = Criterion.of(own.products, True, own.known_scale)
-    else:
-        criterion = Criterion(own.products, own.system, True, own.known_scale)
-    structures = [term.structure for term in fit.layout.terms]
-    phi = np.hstack([each.nearest(LARGE_VARIANCE * np.eye(each.size)[None]) for each in structures])
-    return replace(Fits.of(fit), criterion=criterion, phi=phi, alone=False)
-
-
-def _by_reml(fits: Fits) -> Fits:
-    """The same responses' REML fits. Kenward and Roger's formulas do not allow for the bias of ML variances."""
-    if fits.criterion.reml:
-        return fits
-    criterion, design = replace(fits.criterion, reml=True), fits.like.design
-    if not fits.alone:
-        offset = 0 if design.offset is None else design.offset
-        criterion = criterion.with_responses(design.rows, fits.responses[fits.members] - offset)
-    return replace(fits, criterion=criterion, phi=optima(criterion).phi, members=np.arange(len(fits.phi)), alone=False)
+    if problem not in _AT_LARGE_VARIANCES:
+        fits = Fits.at_variance(problem, LARGE_VARIANCE)
+        rough = KenwardRoger(fits, level_count_errors(fits, LARGE_VARIANCE)).joint_inflation(np.eye(problem.p))[0]
+        _AT_LARGE_VARIANCES[problem] = (
+            None if rough < NEGLIGIBLE_INFLATION else KenwardRoger(fits, expected_errors(fits))
+        )
+    return _AT_LARGE_VARIANCES[problem]

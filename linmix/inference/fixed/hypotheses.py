@@ -8,10 +8,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from linmix.arrays import Columns, Floats, Rows
+from linmix.arrays import Columns, Floats, Rows, Totals
 from linmix.design import FixedTerm
-from linmix.engine.responses import Totals, weigh
-from linmix.inference.fitted import Fitted
+from linmix.fitting.fit import Fit
 
 _BLOCK = 64  # columns of Q that are formed at once
 
@@ -20,7 +19,7 @@ def _coordinates(pairs: Iterable[tuple[Rows, Columns]], fixed: Floats) -> Totals
     total = Totals()
     for rows, other in pairs:
         blocks = (rows.X @ fixed[:, i : i + _BLOCK] for i in range(0, max(fixed.shape[1], 1), _BLOCK))
-        total += Totals((np.hstack([other.project(weigh(rows, Q.T).T) for Q in blocks]),))
+        total += Totals((np.hstack([other.project(rows.weigh(Q.T).T) for Q in blocks]),))
     return total
 
 
@@ -42,11 +41,11 @@ def _beyond(known: Floats, vectors: Floats) -> Floats:
 class TermSpaces:
     """The span of each fixed term's indicator columns, in the coordinates of the orthonormal Q."""
 
-    def __init__(self, fit: Fitted) -> None:
+    def __init__(self, fit: Fit) -> None:
         self._fit, design, basis = fit, fit.design, fit.basis
-        recipe = design.recipe.recoded
-        (columns,) = design.fold_pair(recipe, partial(_coordinates, fixed=basis.fixed)).arrays
-        self._terms, self._p = recipe.terms, len(basis.kept)
+        spec = design.spec.recoded
+        (columns,) = design.fold_pair(spec, partial(_coordinates, fixed=basis.fixed)).arrays
+        self._terms, self._p = spec.terms, len(basis.kept)
         self._columns = columns
         # The same bounds as decide which columns of X are collinear.
         norms, ones = np.linalg.norm(columns, axis=1), basis.ones
@@ -65,7 +64,7 @@ class TermSpaces:
     def _metric(self) -> Floats | None:
         """QᵀQ, where terms are adjusted for each other without the weights, as in lmerTest and mmrm but not lm."""
         fit = self._fit
-        if fit.problem.weights_name is None or not (fit.recipe.random or fit.problem.residual):
+        if fit.problem.weights_name is None or not (fit.spec.random or fit.problem.residual):
             return None
         return fit.basis.fixed.T @ fit.design.fold(partial(_unweighted, fixed=fit.basis.fixed)).arrays[0]
 

@@ -5,9 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.inference.fixed.expansion import VarianceErrors, expansion, expected_errors, observed_errors
-from linmix.inference.fixed.wald import Wald, model_root
-from linmix.inference.simulation.batch import Fits
+from linmix.fitting.covariance_derivatives import (
+    VarianceErrors,
+    covariance_derivatives,
+    expected_errors,
+    observed_errors,
+)
+from linmix.fitting.fits import Fits
+from linmix.inference.fixed.wald import Wald
 
 
 class KenwardRoger:
@@ -15,10 +20,10 @@ class KenwardRoger:
 
     def __init__(self, fits: Fits, errors: VarianceErrors | None = None) -> None:
         if errors is None:
-            errors = expected_errors(fits) if fits.like.problem.residual is None else observed_errors(fits)
-        self._derivatives, bias = expansion(fits, errors)
-        self._adjusted = np.eye(fits.like.p) + 2 * bias
-        self._wald = Wald(model_root(fits.state), self._adjusted)
+            errors = expected_errors(fits) if fits.problem.residual is None else observed_errors(fits)
+        self._derivatives, bias = covariance_derivatives(fits, errors)
+        self._adjusted = np.eye(fits.problem.p) + 2 * bias
+        self._wald = Wald(fits.gamma_root, self._adjusted)
 
     def describe(self, L: Floats) -> str:
         return "Kenward-Roger's df"

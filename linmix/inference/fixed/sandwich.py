@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design.levels import enclosing, ranks
-from linmix.design.table import check_room
+from linmix.design.levels import enclosing_levels, ranks_within
+from linmix.design.model_frame import check_room
 from linmix.exceptions import InputError, warn
-from linmix.inference.fitted import Fitted
-from linmix.inference.fixed.wald import Wald, model_root
+from linmix.fitting.fit import Fit
+from linmix.inference.fixed.wald import Wald
 from linmix.linalg.roots import matrix_roots
 
 LARGEST = 3000  # random effects in one cluster
@@ -26,11 +26,11 @@ _EXACT = 1e-9  # a leverage this near one leaves no residual
 _NEGLIGIBLE = 0.01  # the share of an estimate's variance that a robust test may take from the model
 
 
-def _scaled_rows(fit: Fitted) -> Floats:
+def _scaled_rows(fit: Fit) -> Floats:
     """(n, p + 1): X, and the residuals y − Xβ."""
     rows = fit.design.rows
     check_room(len(rows.y), 3 * fit.p)
-    scaled = np.c_[rows.X @ (fit.basis.fixed @ fit.state.cov_root[0].T), (rows.y - rows.X @ fit.beta) / fit.scale**0.5]
+    scaled = np.c_[rows.X @ fit.batch.conditional.beta_loadings[0], (rows.y - rows.X @ fit.beta) / fit.scale**0.5]
     return fit.whiten(scaled.T).T
 
 
@@ -43,8 +43,8 @@ class Sandwich(ABC):
 
     _unit: str  # what a message calls a cluster
 
-    def __init__(self, fit: Fitted, meat: Floats, unseen: Floats) -> None:
-        self._wald, self._unseen = Wald(model_root(fit.state), (meat + unseen)[None]), unseen
+    def __init__(self, fit: Fit, meat: Floats, unseen: Floats) -> None:
+        self._wald, self._unseen = Wald(fit.batch.gamma_root, (meat + unseen)[None]), unseen
 
     @abstractmethod
     def _df(self, rows: Floats) -> tuple[float, float]:
@@ -94,7 +94,7 @@ class HC3(Sandwich):
 
     _unit = "row"
 
-    def __init__(self, fit: Fitted) -> None:
+    def __init__(self, fit: Fit) -> None:
         scaled = _scaled_rows(fit)
         X, residuals = scaled[:, :-1], scaled[:, -1]
         left = 1 - (X * X).sum(1)
@@ -119,7 +119,7 @@ class CR2(Sandwich):
 
     _unit = "cluster"
 
-    def __init__(self, fit: Fitted, codes: Ints) -> None:
+    def __init__(self, fit: Fit, codes: Ints) -> None:
         self._batches, self._count = [], int(codes.max()) + 1
         all_unseen, meat = np.zeros((2, fit.p, fit.p))
         for rows in _cluster_rows(fit, codes) if fit.p else ():
@@ -193,23 +193,23 @@ def _adjust(rows: Floats, p: int) -> tuple[_Batch, Floats, Floats]:
     return _Batch(X, adjusted), (adjusted * residuals).sum(1), turned[~seen]
 
 
-def _effects(fit: Fitted, codes: Ints) -> tuple[Floats, Ints, Ints]:
+def _effects(fit: Fit, codes: Ints) -> tuple[Floats, Ints, Ints]:
     """Each row's entries of ZΛ and their columns within its cluster, (n, entries); and each cluster's width."""
     rows, layout = fit.design.rows, fit.layout
     widths = np.zeros(codes.max() + 1, dtype=np.intp)
     values, columns = [np.empty((len(codes), 0))], [np.empty((len(codes), 0), dtype=np.intp)]
-    covs = layout.join(fit.criterion.term_covs(fit.optimum.phi))
-    for own, z, cov in zip(rows.codes, fit.basis.columns(layout, rows), covs, strict=True):
-        outer = enclosing(own, codes)
+    covs = layout.join(fit.batch.working_covs)
+    for own, z, cov in zip(rows.codes, fit.basis.Z(rows).columns, covs, strict=True):
+        outer = enclosing_levels(own, codes)
         assert outer is not None
-        places, counts = ranks(outer), np.bincount(outer, minlength=len(widths))
+        places, counts = ranks_within(outer), np.bincount(outer, minlength=len(widths))
         values.append(fit.whiten(z).T @ matrix_roots(cov[0])[0])
         columns.append((widths[outer] + len(z) * places)[own, None] + np.arange(len(z)))
         widths += len(z) * counts
     return np.hstack(values), np.hstack(columns), widths
 
 
-def _cluster_rows(fit: Fitted, codes: Ints) -> Iterator[Floats]:
+def _cluster_rows(fit: Fit, codes: Ints) -> Iterator[Floats]:
     """Batches (clusters, r, columns) of [ZΛ X e], padded with zeros, and turned so that r is at most the columns."""
     values, columns, widths = _effects(fit, codes)
     if widths.max() > LARGEST:

@@ -5,17 +5,26 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.inference.fixed.wald import Wald, model_root
-from linmix.inference.sensitivity import satterthwaite_df, sensitivity
-from linmix.inference.simulation.batch import Fits
+from linmix.fitting.fits import Fits
+from linmix.fitting.parameter_covariance import delta_method
+from linmix.inference.fixed.wald import Wald
+
+
+def satterthwaite_df(variances: Floats, uncertainty: Floats, scale_df: float) -> Floats:
+    """2v² / Var(v) for estimated `variances` v that are proportional to σ², which has `scale_df`.
+
+    `uncertainty` is the part of Var(v) that comes from the other covariance parameters.
+    """
+    with np.errstate(divide="ignore"):
+        return 1 / (uncertainty / (2 * np.where(variances > 0, variances, 1) ** 2) + 1 / scale_df)
 
 
 class Satterthwaite:
     def __init__(self, fits: Fits) -> None:
-        self._wald = Wald(model_root(fits.state))
+        self._wald = Wald(fits.gamma_root)
         # Differences of the covariance itself would lose twice the digits of its root's when σ is tiny.
-        root = sensitivity(fits.criterion, fits.phi, fits.members, fits.state, lambda state: [model_root(state)])
-        self._root_changes, self._residual_df = root.changes[0], root.df
+        (self._root_changes,) = delta_method(fits, lambda each: [each.gamma_root]).changes
+        self._residual_df = fits.scale_df
 
     def describe(self, L: Floats) -> str:
         return "Satterthwaite's df"

@@ -9,9 +9,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from linmix.arrays import Floats
-from linmix.engine.state import State
-from linmix.inference.distributions import f_pvalues, t_pvalues
-from linmix.inference.simulation.batch import Fits
+from linmix.distributions import f_pvalues, t_pvalues
+from linmix.fitting.fits import Fits
 
 T_COLUMNS = ["estimate", "se", "df", "t", "p"]
 F_COLUMNS = ["sum_sq", "mean_sq", "num_df", "den_df", "F", "p"]
@@ -51,8 +50,8 @@ class Tester:
 
     def coefficients(self) -> Floats:
         """(B, p, `T_COLUMNS`): the test of each coefficient."""
-        basis = self.fits.like.basis
-        return self.t_tests(basis.fixed[basis.kept], self.fits.beta)
+        basis = self.fits.problem.basis
+        return self.t_tests(basis.fixed[basis.kept], self.fits.params)
 
     def f_test(self, L: Floats, values: Floats | None = None) -> Floats:
         """(B, `F_COLUMNS`): the joint test of independent rows, by default of Lγ = 0.
@@ -60,28 +59,16 @@ class Tester:
         `values` (B, c) are the estimates less their null values. A mixed model has no partition of squares: `mean_sq`
         is the Wald F times σ², as in lmerTest.
         """
-        state, q = self.fits.state, len(L)
+        fits, q = self.fits, len(L)
         if not q:
-            return np.tile([0, np.nan, 0, np.nan, np.nan, np.nan], (len(state.scale), 1))
+            return np.tile([0, np.nan, 0, np.nan, np.nan, np.nan], (len(fits), 1))
         columns, triangle = np.linalg.qr(L.T)
-        values = estimates(state, columns.T) if values is None else solve_triangular(triangle, values.T, trans="T").T
+        values = fits.estimates(columns.T) if values is None else solve_triangular(triangle, values.T, trans="T").T
         wald, F, df = self.method.f_test(columns.T, values)
-        mean_sq = wald * state.scale
+        mean_sq = wald * fits.scale
         return np.stack(np.broadcast_arrays(q * mean_sq, mean_sq, q, df, F, f_pvalues(F, q, df)), axis=1)
 
     def f_tests(self, hypotheses: list[Floats]) -> Floats:
         """(B, hypotheses, `F_COLUMNS`): the test of Lγ = 0 for each L."""
         tests = np.array([self.f_test(L) for L in hypotheses])
-        return tests.reshape(-1, len(self.fits.phi), len(F_COLUMNS)).swapaxes(0, 1)
-
-
-def estimates(state: State, L: Floats) -> Floats:
-    """(B, c): the estimates of unit rows L (c, p), with the level that the engine took out of a large response."""
-    basis, gamma = state.products.basis, state.gamma
-    if not basis.constant.any():
-        return gamma @ L.T
-    constant = solve_triangular(basis.fixed[basis.kept], basis.constant[basis.kept])
-    mean, shares = gamma @ constant / (constant @ constant), L @ constant
-    # For a contrast the share is rounding, which a covariate's far origin and then the response's would magnify.
-    shares *= np.abs(shares) > 1e-5 * np.linalg.norm(constant)
-    return (gamma - np.outer(mean, constant)) @ L.T + np.outer(state.border.level + mean, shares)
+        return tests.reshape(-1, len(self.fits), len(F_COLUMNS)).swapaxes(0, 1)

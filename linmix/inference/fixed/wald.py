@@ -7,19 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from linmix.arrays import Floats
-from linmix.engine.state import State
-
-
-def model_root(state: State) -> Floats:
-    """(B, p, p): a root of the model's covariance of the coefficients γ, so that Var(γ) = rootᵀ root."""
-    return state.cov_root * np.sqrt(state.scale)[:, None, None]
 
 
 @dataclass(frozen=True)
 class Wald:
     """For a batch of fits, the covariance rootᵀ `adjusted` root of γ. Hypotheses are rows L (c, p) over γ."""
 
-    root: Floats  # (B, p, p): see `model_root`
+    root: Floats  # (B, p, p): `Fits.gamma_root`
     adjusted: Floats | None = None  # (B, p, p): by default I, which gives the model's own covariance
 
     def _adjust(self, rows: Floats) -> Floats:

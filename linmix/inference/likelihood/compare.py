@@ -14,18 +14,18 @@ import scipy
 
 from linmix.arrays import Floats
 from linmix.exceptions import InputError
-from linmix.inference.fitted import Fitted
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
+from linmix.fitting.refits import fit_batch
 from linmix.inference.fixed.default import model_tester
-from linmix.inference.fixed.testers import estimates
 from linmix.inference.likelihood.likelihood_ratio import TIE, Test, chi_square_test, free_parameters
 from linmix.inference.likelihood.nesting import Order, nested, restriction, row_order, same_columns
-from linmix.inference.simulation.batch import Fits, fit_batch
 from linmix.inference.simulation.simulate import Draws, Truth, plan_draws
 from linmix.linalg.threads import one_thread
 from linmix.parallel import run
 
 
-def share_likelihood(fits: Sequence[Fitted]) -> bool:
+def share_likelihood(fits: Sequence[Fit]) -> bool:
     """Whether the criteria of some fits to the same data can be compared as they are."""
     first = fits[0]
     if not any(fit.restricted for fit in fits):
@@ -33,18 +33,18 @@ def share_likelihood(fits: Sequence[Fitted]) -> bool:
     return all(fit.restricted for fit in fits) and all(_same_columns(first, fit) for fit in fits[1:])
 
 
-def _same_columns(first: Fitted, other: Fitted) -> bool:
+def _same_columns(first: Fit, other: Fit) -> bool:
     if first.design.in_memory and other.design.in_memory:
         return same_columns(first, other, row_order(first, other))
     return set(first.names) == set(other.names) and abs(first.basis.logdet - other.basis.logdet) < 1e-8
 
 
-def _fingerprint(fit: Fitted) -> tuple[object, ...]:
+def _fingerprint(fit: Fit) -> tuple[object, ...]:
     """Without the rows, their number, the response's name and the sum of the log weights have to do."""
-    return fit.design.nobs, fit.recipe.response, f"{fit.criterion.products.logdet:.9g}"
+    return fit.design.nobs, fit.spec.response, f"{fit.problem.products.log_weights:.9g}"
 
 
-def same_data(first: Fitted, other: Fitted) -> bool:
+def same_data(first: Fit, other: Fit) -> bool:
     if not (first.design.in_memory and other.design.in_memory):
         return _fingerprint(first) == _fingerprint(other)
     try:
@@ -54,12 +54,12 @@ def same_data(first: Fitted, other: Fitted) -> bool:
     return True
 
 
-def by_ml(fit: Fitted, progress: bool | None) -> Fitted:
-    return Fitted.of(fit.problem, False, progress) if fit.restricted else fit
+def by_ml(fit: Fit, progress: bool | None) -> Fit:
+    return Fit.of(fit.problem, False, progress) if fit.restricted else fit
 
 
-def _by_reml(fit: Fitted, progress: bool | None) -> Fitted:
-    return fit if fit.reml else Fitted.of(fit.problem, True, progress)
+def _by_reml(fit: Fit, progress: bool | None) -> Fit:
+    return fit if fit.reml else Fit.of(fit.problem, True, progress)
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,10 @@ class Simulation:
     executor: Any
     progress: bool | None
 
-    def test(self, small: Fitted, large: Fitted, order: Order, observed: Test) -> Test:
+    def test(self, small: Fit, large: Fit, order: Order, observed: Test) -> Test:
         """Count the ratios, among responses from the smaller fit, that are at least the observed one."""
         work = partial(_ratios, Truth.of(small), large, order)
-        chunks = plan_draws(large, self.n, self.seed)
+        chunks = plan_draws(large.problem, self.n, self.seed)
         ratios = np.concatenate(run(work, chunks, self.executor, self.progress, "Bootstrap"))
         if not len(ratios):
             raise InputError("No replicate could be fitted by both models.")
@@ -87,7 +87,7 @@ def _deviances(fits: Fits) -> list[Floats]:
     return [fits.deviance]
 
 
-def _ratios(truth: Truth, large: Fitted, order: Order, draws: Draws) -> Floats:
+def _ratios(truth: Truth, large: Fit, order: Order, draws: Draws) -> Floats:
     responses, deviances = truth.draw(draws), np.full((2, len(draws)), np.nan)
     for row, like, at in zip(deviances, (truth.like, large), (slice(None), order), strict=True):
         batch = fit_batch(like, responses[:, at], _deviances)
@@ -99,7 +99,7 @@ def _ratios(truth: Truth, large: Fitted, order: Order, draws: Draws) -> Floats:
 
 @one_thread()
 def compare(
-    fits: Sequence[Fitted],
+    fits: Sequence[Fit],
     names: Sequence[str],
     method: str | None,
     simulation: Simulation,
@@ -149,16 +149,18 @@ def _with_akaike_weights(table: pd.DataFrame, nobs: int) -> pd.DataFrame:
 
 
 def tabulate(
-    names: Sequence[str], fits: Sequence[Fitted], deviance: Callable[[Fitted], float], tests: list[Test], heading: str
+    names: Sequence[str], fits: Sequence[Fit], deviance: Callable[[Fit], float], tests: list[Test], heading: str
 ) -> pd.DataFrame:
     """A row per fit. The `heading` stands in the corner, where a plain frame still prints it."""
     pairs = zip(fits, map(deviance, fits), strict=True)
-    rows = [(fit.npar, fit.aic(value), fit.bic(value), -value / 2, value) for fit, value in pairs]
+    rows = [
+        (fit.problem.npar, fit.problem.aic(value), fit.problem.bic(value), -value / 2, value) for fit, value in pairs
+    ]
     table = pd.DataFrame(rows, columns=["npar", "aic", "bic", "llf", "deviance"])
     return table.join(pd.DataFrame(tests).astype({"df": float})).set_axis(list(names)).rename_axis(columns=heading)
 
 
-def _largest(fits: Sequence[Fitted], losses: Sequence[list[int] | None]) -> Fitted:
+def _largest(fits: Sequence[Fit], losses: Sequence[list[int] | None]) -> Fit:
     """The last of the least-squares fits that each contain the one before."""
     largest = fits[0]
     for fit, lost in zip(fits[1:], losses, strict=True):
@@ -168,37 +170,37 @@ def _largest(fits: Sequence[Fitted], losses: Sequence[list[int] | None]) -> Fitt
     return largest
 
 
-def _least_squares_f_test(small: Fitted, large: Fitted, largest: Fitted) -> Test:
+def _least_squares_f_test(small: Fit, large: Fit, largest: Fit) -> Test:
     """As in R's anova, the residual variance is that of the largest model."""
-    df, den_df = large.p - small.p, largest.state.df
-    statistic = max(float(small.state.rss[0] - large.state.rss[0]), 0) / df / largest.scale
+    df, den_df = large.p - small.p, int(largest.batch.scale_df)
+    statistic = max(float(small.batch.rss[0] - large.batch.rss[0]), 0) / df / largest.scale
     return Test(statistic, df, scipy.special.fdtrc(df, den_df, statistic), f"F({df}, {den_df})")
 
 
-def _wald_f_test(small: Fitted, large: Fitted, order: Order) -> Test:
+def _wald_f_test(small: Fit, large: Fit, order: Order) -> Test:
     """The default F test, in the larger fit, of the fixed effects that `small` lacks."""
     L, null = restriction(small, large, order)
-    *_, den_df, F, p = model_tester(Fits.of(large)).f_test(L, estimates(large.state, L) - null)[0]
+    *_, den_df, F, p = model_tester(large.batch).f_test(L, large.batch.estimates(L) - null)[0]
     return Test(F, len(L), p, f"F({len(L)}, {np.format_float_positional(den_df, 1, trim='-')}), by REML")
 
 
-def _is_chi_square_liberal(small: Fitted, large: Fitted, order: Order, df: int) -> bool:
+def _is_chi_square_liberal(small: Fit, large: Fit, order: Order, df: int) -> bool:
     """Whether the fixed effects raise the mean of the ratio by ML by over a tenth of the SD of its χ²(`df`).
 
     In least squares, q of p fixed effects on ν residual df raise it by about q((q/2 + 1)/ν + (p − q)/n).
     Here ν is the denominator df of their F test, which is small for effects between few groups.
     """
     L, _ = restriction(small, large, order)
-    *_, den_df, _, _ = model_tester(Fits.of(large), "satterthwaite").f_test(L)[0]
+    *_, den_df, _, _ = model_tester(large.batch, "satterthwaite").f_test(L)[0]
     excess = len(L) * ((len(L) / 2 + 1) / den_df + small.p / large.design.nobs)
     return bool(excess > np.sqrt(2 * df) / 10)
 
 
-def _restricted_ratio_test(small: Fitted, large: Fitted, lost: Sequence[int]) -> Test:
+def _restricted_ratio_test(small: Fit, large: Fit, lost: Sequence[int]) -> Test:
     """Test variance parameters by REML, between fits whose X have the same span.
 
     Less log|XᵀWX|, the REML criterion does not depend on the units or coding of X.
     """
-    small_criterion, large_criterion = (float(fit.state.value[0]) - fit.basis.logdet for fit in (small, large))
+    small_criterion, large_criterion = (float(fit.batch.criterion[0]) - fit.basis.logdet for fit in (small, large))
     test = chi_square_test(small, large, small_criterion - large_criterion, lost)
     return test._replace(test=f"{test.test}, by REML")

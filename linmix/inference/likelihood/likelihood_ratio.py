@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from linmix.inference.fitted import Fitted
+from linmix.fitting.fit import Fit
 
 TIE = 1e-6  # deviances this close are one optimum, reached twice
 MISSED = 1e-3  # a larger model that is worse by this much has not reached its optimum
@@ -23,22 +23,22 @@ class Test(NamedTuple):
     test: str = ""
 
 
-def free_parameters(fit: Fitted) -> int:
-    """`npar`, less those that the design cannot determine."""
-    return fit.npar - sum(map(len, fit.optimum.flat.values()))
+def free_parameters(fit: Fit) -> int:
+    """The number of parameters, less those that the design cannot determine."""
+    return fit.p + fit.problem.parameters.count + (fit.problem.sigma is None) - fit.batch.flat.count
 
 
 def statistic(gain: float) -> float:
     return gain if gain > TIE else 0.0
 
 
-def chi_square_test(small: Fitted, large: Fitted, gain: float, lost: Sequence[int]) -> Test:
+def chi_square_test(small: Fit, large: Fit, gain: float, lost: Sequence[int]) -> Test:
     """Test a `gain` in deviance. `lost` is the rank that each term of the larger model loses in the smaller."""
     df = free_parameters(large) - free_parameters(small)
     if gain < -MISSED:
         return Test(df=df, test="none: the larger fit missed its optimum")
     gain, on_boundary = statistic(gain), [t for t, rank in enumerate(lost) if rank]
-    determined = [t for t in range(len(large.layout.terms)) if t not in large.optimum.flat]
+    determined = [t for t in range(len(large.layout.terms)) if t not in large.batch.flat.terms]
     if len(on_boundary) == 1 and on_boundary[0] in determined and small.p == large.p:
         structure = large.layout.terms[on_boundary[0]].structure
         is_unstructured = 2 * structure.count == structure.size * (structure.size + 1)

@@ -11,9 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from linmix.arrays import Floats, Ints, probe_stream
-from linmix.engine.responses import weigh, z_project
 from linmix.exceptions import InputError
-from linmix.inference.fitted import Fitted
+from linmix.fitting.fit import Fit
 
 Order = Ints | slice
 
@@ -26,7 +25,7 @@ def _alike(first: Floats, second: Floats) -> bool:
     return bool((np.abs(first - second) <= 1e-9 * np.ptp(first) + 1e-14 * np.abs(first)).all())
 
 
-def row_order(first: Fitted, other: Fitted, names: str = "The fits") -> Order:
+def row_order(first: Fit, other: Fit, names: str = "The fits") -> Order:
     """Where `first` has each of the rows of `other`. Raises unless rows, response and weights are the same."""
     a, b = first.design, other.design
     advice = "If a column has missing values, drop those rows from the data before fitting either."
@@ -43,19 +42,19 @@ def row_order(first: Fitted, other: Fitted, names: str = "The fits") -> Order:
     if not orders and _alike(np.sort(a.response), np.sort(b.response)):
         raise InputError(f"{names} have their rows in different orders, and no index to match them by. Use one frame.")
     if not orders:
-        responses = " and ".join(dict.fromkeys(str(each.recipe.response) for each in (a, b)))
+        responses = " and ".join(dict.fromkeys(str(each.spec.response) for each in (a, b)))
         raise InputError(f"{names} have different responses or rows: the values of {responses} differ.")
     ones = np.ones(a.nobs)
-    if not np.allclose(weigh(a.rows, ones)[orders[0]], weigh(b.rows, ones), rtol=1e-12, atol=0):
+    if not np.allclose(a.rows.weigh(ones)[orders[0]], b.rows.weigh(ones), rtol=1e-12, atol=0):
         raise InputError(f"{names} have different weights. Fit both with the same.")
     return orders[0]
 
 
-def _offset(fit: Fitted) -> Floats:
+def _offset(fit: Fit) -> Floats:
     return np.zeros(fit.design.nobs) if fit.design.offset is None else fit.design.offset
 
 
-def same_columns(first: Fitted, other: Fitted, order: Order) -> bool:
+def same_columns(first: Fit, other: Fit, order: Order) -> bool:
     """Whether X and the offset are the same, in any order of the columns, so that REML criteria can be compared."""
     if first.p != other.p or not _alike(_offset(first)[order], _offset(other)):
         return False
@@ -65,19 +64,19 @@ def same_columns(first: Fitted, other: Fitted, order: Order) -> bool:
     return np.allclose(mine, theirs, rtol=1e-9, atol=0) and _means_nested(first, other, order)
 
 
-def _means_nested(small: Fitted, large: Fitted, order: Order) -> bool:
+def _means_nested(small: Fit, large: Fit, order: Order) -> bool:
     rows, fixed = large.design.rows, large.basis.fixed
     typical = small.design.rows.X @ (small.basis.fixed @ probe_stream().standard_normal((small.p, 2)))
     means = np.vstack([typical[order].T, _offset(small)[order] - _offset(large)])
     left = means
     for _ in range(2):
-        left = left - (rows.X @ (fixed @ (fixed.T @ rows.X.project(weigh(rows, left).T)))).T
-    beyond, sizes = ((each * weigh(rows, each)).sum(1) for each in (left, means))
+        left = left - (rows.X @ (fixed @ (fixed.T @ rows.X.project(rows.weigh(left).T)))).T
+    beyond, sizes = ((each * rows.weigh(each)).sum(1) for each in (left, means))
     # An offset is judged by its own size or by the noise. A column is like any in the orthonormal Q.
     return bool((beyond <= 1e-12 * np.r_[1, 1, large.scale] + 1e-20 * sizes).all())
 
 
-def restriction(small: Fitted, large: Fitted, order: Order) -> tuple[Floats, Floats]:
+def restriction(small: Fit, large: Fit, order: Order) -> tuple[Floats, Floats]:
     """The hypothesis Lγ = c under which the means of `large` are those that the nested `small` can have.
 
     Returns the orthonormal rows L (large.p − small.p, large.p) and c, for the larger fit's coefficients γ.
@@ -85,7 +84,7 @@ def restriction(small: Fitted, large: Fitted, order: Order) -> tuple[Floats, Flo
     rows = large.design.rows
 
     def coefficients(means: Floats) -> Floats:
-        return large.basis.fixed.T @ rows.X.project(weigh(rows, means.T).T)
+        return large.basis.fixed.T @ rows.X.project(rows.weigh(means.T).T)
 
     blocks = np.split(small.basis.fixed, range(_BLOCK, small.p, _BLOCK), axis=1)
     shared = np.hstack([coefficients((small.design.rows.X @ block)[order]) for block in blocks])
@@ -97,16 +96,19 @@ def restriction(small: Fitted, large: Fitted, order: Order) -> tuple[Floats, Flo
 class _Sketch:
     """The lower triangle of U V Uᵀ / σ², with V = Var(y) as a function of φ, for some `probes` U (c, n)."""
 
-    fit: Fitted
+    fit: Fit
     probes: Floats
 
     @cached_property
     def _pieces(self) -> list[Floats]:
         """Per term, (k², c²)."""
         layout, count = self.fit.layout, len(self.probes)
-        totals = z_project(layout, self.fit.basis, self.fit.design.rows, self.probes)
+        totals = self.fit.basis.Z(self.fit.design.rows).project(self.probes)
         pairs = zip(layout.terms, layout.columns, strict=True)
-        parts = (layout.rooted(totals, term.factor)[:, columns] for term, columns in pairs)
+        parts = (
+            layout.level_covs[term.factor].root_project(layout.part(totals, term.factor)[:, columns])
+            for term, columns in pairs
+        )
         return [np.tensordot(part, part, (2, 2)).transpose(1, 3, 0, 2).reshape(-1, count**2) for part in parts]
 
     @cached_property
@@ -116,11 +118,11 @@ class _Sketch:
 
     def _errors(self, phi: Floats) -> Floats:
         """(c, c)"""
-        model = self.fit.problem.error_model
+        model = self.fit.problem.residual_model
         if model is None:
             return self._independent
-        probes = self.probes[None, :, model.errors.pattern.order]
-        return model.errors.at(phi[None, -model.errors.count :]).times(probes)[0] @ probes[0].T
+        probes = self.probes[None, :, model.structure.pattern.order]
+        return model.structure.at(phi[None, -model.structure.count :]).times(probes)[0] @ probes[0].T
 
     @cached_property
     def sizes(self) -> Floats:
@@ -129,7 +131,7 @@ class _Sketch:
         return np.sqrt([layout.levels[term.factor] / self.fit.design.nobs for term in layout.terms])
 
     def __call__(self, phi: Floats) -> Floats:
-        covs = self.fit.criterion.term_covs(phi[None])
+        covs = self.fit.problem.parameters.term_covs(phi[None])
         total = self._errors(phi).ravel() + sum(map(np.dot, map(np.ravel, covs), self._pieces))
         return total[np.tri(len(self.probes), dtype=bool).ravel()]
 
@@ -143,21 +145,24 @@ class _Sketch:
             np.fill_diagonal(correlations, 1)
             correlations += np.eye(k) * max(0.2 - np.linalg.eigvalsh(correlations)[0], 0)
             parts.append(term.structure.nearest((correlations * np.outer(sds, sds))[None])[0])
-        if (model := self.fit.problem.error_model) is not None:
-            errors = model.errors
-            r = [family.guess(np.array([0.4 if sign > 0 else -0.4 / family.size]))[0] for family in errors.families]
-            psi = np.r_[errors.sine.angles(np.concatenate([np.empty(0), *r])), np.zeros(len(errors.columns))]
-            parts.append(psi + rng.uniform(0.02, 0.08, len(psi)) * errors.units(psi[None])[0])
+        if (model := self.fit.problem.residual_model) is not None:
+            structure, psi = model.structure, np.zeros((1, model.structure.count))
+            if structure.n_angles:
+                angles = structure.angles_from_neighbours(
+                    lambda each: np.array([0.4 if sign > 0 else -0.4 / each.size])
+                )
+                psi[:, : structure.n_angles] = angles
+            parts.append((psi + rng.uniform(0.02, 0.08, psi.size) * structure.units(psi))[0])
         return np.concatenate(parts)
 
 
-def nested(small: Fitted, large: Fitted, order: Order) -> list[int] | None:
+def nested(small: Fit, large: Fit, order: Order) -> list[int] | None:
     """None unless `large` can imitate `small`; else the rank that each of its terms, and last its errors, lose."""
     known, wanted = large.problem.sigma, small.problem.sigma
     if small.p > large.p or (known is not None and wanted is None) or not _means_nested(small, large, order):
         return None
     rng = probe_stream()
-    count = int(np.sqrt(2 * (small.criterion.count + large.criterion.count)) + 4)
+    count = int(np.sqrt(2 * (small.problem.parameters.count + large.problem.parameters.count)) + 4)
     probes = rng.standard_normal((count, small.design.nobs))
     probes *= 1 if small.design.weights is None else np.sqrt(small.design.weights)
     inner, outer = _Sketch(small, probes), _Sketch(large, probes[:, order])
@@ -166,21 +171,24 @@ def nested(small: Fitted, large: Fitted, order: Order) -> list[int] | None:
     for sign in (1, -1):
         given = inner.typical(sign, rng)
         # Models that differ only in their fixed effects need no search.
-        starts = [given] * (len(given) == large.criterion.count) + [outer.typical(each, rng) for each in (sign, -sign)]
+        starts = [given] * (len(given) == large.problem.parameters.count) + [
+            outer.typical(each, rng) for each in (sign, -sign)
+        ]
         phi = _imitate(inner(given), outer, scale, starts)
         if phi is None:
             return None
-        pairs = zip(large.criterion.term_covs(phi[None]), outer.sizes, strict=True)
+        pairs = zip(large.problem.parameters.term_covs(phi[None]), outer.sizes, strict=True)
         ranks = np.maximum(ranks, [(np.linalg.eigvalsh(cov) > 1e-6 * size).sum() for cov, size in pairs])
     # Nearly collinear columns, as in (year || g), look short of rank. No more can be lost than a factor has to spare.
-    widths = dict(zip((factor.name for factor in small.recipe.factors), small.layout.widths, strict=True))
-    spare = [
-        k - widths.get(factor.name, 0) for factor, k in zip(large.recipe.factors, large.layout.widths, strict=True)
-    ]
+    widths = dict(zip((factor.name for factor in small.spec.factors), small.layout.widths, strict=True))
+    spare = [k - widths.get(factor.name, 0) for factor, k in zip(large.spec.factors, large.layout.widths, strict=True)]
     reached = zip(large.layout.terms, ranks.tolist(), strict=True)
     lost = [max(min(term.structure.size - int(rank), spare[term.factor]), 0) for term, rank in reached]
-    residual = large.problem.residual  # only sp_exp has independence on its boundary
-    return [*lost, int(residual is not None and residual.name == "sp_exp" and small.problem.residual is None)]
+    residual = large.problem.residual
+    return [
+        *lost,
+        int(residual is not None and residual.form.correlation.low_is_independence and small.problem.residual is None),
+    ]
 
 
 def _imitate(target: Floats, sketch: _Sketch, scale: float | None, starts: list[Floats]) -> Floats | None:

@@ -8,29 +8,29 @@ import pandas as pd
 
 from linmix.design.reduced import reductions, with_term
 from linmix.exceptions import InputError
-from linmix.inference.fitted import Fitted
+from linmix.fitting.fit import Fit
 from linmix.inference.likelihood.compare import tabulate
 from linmix.inference.likelihood.likelihood_ratio import Test, chi_square_test, free_parameters
 from linmix.progress import Progress
 
 
-def _deviance(fit: Fitted) -> float:
+def _deviance(fit: Fit) -> float:
     """Restricted if that was asked for, even when no random term is left."""
-    return float(fit.state.value[0]) if fit.reml else fit.deviance
+    return float(fit.batch.criterion[0]) if fit.reml else fit.deviance
 
 
-def ranova(fit: Fitted, progress: bool | None) -> pd.DataFrame:
-    terms = fit.recipe.random
+def ranova(fit: Fit, progress: bool | None) -> pd.DataFrame:
+    terms = fit.spec.random
     if not terms:
         raise InputError("ranova tests random terms, and the model has none. See anova() for the fixed ones.")
-    dropped = [(t, label, left) for t in range(len(terms)) for label, left in reductions(fit.recipe, t)]
+    dropped = [(t, label, left) for t in range(len(terms)) for label, left in reductions(fit.spec, t)]
     fits, tests = [], []
     with Progress(progress, "Testing", "fits", len(dropped)) as tick:
         for t, _, left in dropped:
             design = with_term(fit.design, t, left)
-            names = {factor.name for factor in design.recipe.factors}
+            names = {factor.name for factor in design.spec.factors}
             cov = {name: known for name, known in fit.problem.cov.items() if name in names}
-            small = Fitted.of(replace(fit.problem, design=design, cov=cov), fit.reml)
+            small = Fit.of(replace(fit.problem, design=design, cov=cov), fit.reml)
             lost = [0] * len(terms)
             lost[t] = len(terms[t].names) - (0 if left is None else len(left.names))
             if free_parameters(small) < free_parameters(fit):

@@ -13,9 +13,8 @@ from typing import Self
 
 import numpy as np
 
-from linmix.arrays import Columns, Flags, Floats, Rows, probe_stream
-from linmix.engine.responses import Totals, add_up, weigh
-from linmix.inference.fitted import Fitted
+from linmix.arrays import Columns, Flags, Floats, Rows, Totals, add_up, probe_stream
+from linmix.fitting.fit import Fit
 
 _PROBES = 3
 
@@ -28,7 +27,7 @@ def _noise_sums(chunks: Iterable[Rows]) -> Totals:
 
 
 def _projections(vectors: Floats, rows: Rows) -> tuple[Floats]:
-    return (rows.X.project(weigh(rows, (rows.X @ vectors).T).T),)
+    return (rows.X.project(rows.weigh((rows.X @ vectors).T).T),)
 
 
 def _squares(vectors: Floats, rows: Rows) -> tuple[Floats]:
@@ -56,7 +55,7 @@ class NullSpace:
     reach: Floats  # X @ reach has columns of length one
 
     @classmethod
-    def of(cls, fit: Fitted) -> Self:
+    def of(cls, fit: Fit) -> Self:
         design, fixed = fit.design, fit.basis.fixed
         if fit.p == len(fixed):
             return cls(np.empty((fit.p, 0)), np.empty(0), np.empty((fit.p, 0)))

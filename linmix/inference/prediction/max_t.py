@@ -14,8 +14,8 @@ import scipy
 from numpy.polynomial import Chebyshev
 
 from linmix.arrays import Floats
+from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError
-from linmix.inference.distributions import t_quantiles
 
 MAX_SIMULATED = 300  # contrasts in a family whose correlations have no simple form
 _POINTS = 2**15

@@ -10,10 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design import Recipe
+from linmix.design import ModelSpec
+from linmix.distributions import t_pvalues, t_quantiles
 from linmix.exceptions import InputError
+from linmix.fitting.fit import Fit
 from linmix.formula import Node
-from linmix.inference.distributions import t_pvalues, t_quantiles
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction import max_t
 from linmix.inference.prediction.estimable import Gaps
@@ -54,7 +55,7 @@ class Functions:
         return Functions(exactly(self.X), exactly(self.offset), Gaps(C @ self.gaps.found, abs(C) @ self.gaps.allowed))
 
     def estimates(self, tester: Tester) -> Estimates:
-        fit, found = tester.fits.like, np.full((3, len(self.X)), np.nan)
+        fit, found = Fit(tester.fits), np.full((3, len(self.X)), np.nan)
         rows, step = np.flatnonzero(self.estimable), max(_NUMBERS // max(fit.p, 1), fit.p)
         for at in np.split(rows, range(step, len(rows), step)) if len(rows) else ():
             se, df = tester.method.t_test(self.X[at] @ fit.basis.fixed)
@@ -62,7 +63,7 @@ class Functions:
         return Estimates(*found)
 
     def correlation(self, tester: Tester, rows: Ints) -> Floats:
-        cov = tester.method.cov(self.X[rows] @ tester.fits.like.basis.fixed)[0]
+        cov = tester.method.cov(self.X[rows] @ tester.fits.problem.basis.fixed)[0]
         return cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
 
 
@@ -140,9 +141,9 @@ def _shifted(node: Node) -> tuple[str, float]:
     return node.label, 0.0
 
 
-def inverse_of(recipe: Recipe) -> Inverse | None:
+def inverse_of(spec: ModelSpec) -> Inverse | None:
     """None for a response that is a plain column."""
-    node = recipe.plan.formula.response
+    node = spec.bound_formula.formula.response
     if node is None or node.kind == "name":
         return None
     name = node.value.removeprefix("np.") if node.kind == "call" and len(node.args) == 1 else None

@@ -12,27 +12,25 @@ import pandas as pd
 from linmix.arrays import Floats, Ints
 from linmix.design import NewRows
 from linmix.design.columns import as_factor
-from linmix.design.frames import Frame
+from linmix.design.frames import InputFrame
 from linmix.design.levels import Cells, cross
-from linmix.design.table import Table, read_table
-from linmix.engine.correlated import RowState
-from linmix.engine.state import State
-from linmix.engine.visits import VisitState
+from linmix.design.model_frame import ModelFrame, read_model_frame
 from linmix.exceptions import InputError
-from linmix.inference.fitted import Fitted
-from linmix.inference.structured import ErrorModel
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
+from linmix.fitting.residual_model import ResidualModel
 
 
-def _on(new: NewRows, table: Table, values: Any) -> Floats:
+def _on(new: NewRows, table: ModelFrame, values: Any) -> Floats:
     """Values of a table's rows, on the rows of `new`, with NaN for those that the table lacks."""
     return table.align(values).to_numpy()[new.table.places]
 
 
-def _weights(fit: Fitted, new: NewRows, data: Any, weights: Any) -> Floats:
+def _weights(fit: Fit, new: NewRows, data: Any, weights: Any) -> Floats:
     """(n,): the weights of new observations: those given, or else from the column that the fit took its own from."""
     if weights is None and data is None:
         return np.ones(new.encoded.size) if new.encoded.weights is None else new.encoded.weights
-    frame, column = Frame(pd.DataFrame(index=new.index) if data is None else data), fit.recipe.plan.weights
+    frame, column = InputFrame(pd.DataFrame(index=new.index) if data is None else data), fit.spec.bound_formula.weights
     if weights is None and column not in frame.keys:
         if column is None and not (fit.design.in_memory and fit.design.weights is not None):
             return np.ones(new.encoded.size)
@@ -45,25 +43,25 @@ def _weights(fit: Fitted, new: NewRows, data: Any, weights: Any) -> Floats:
         frame.require([weights], "The new data")
     elif not isinstance(weights, list | tuple) and np.ndim(weights) == 0:
         weights = np.full(len(new.index), weights)
-    table = read_table({}, new.index, frame.weights(weights))
+    table = read_model_frame({}, new.index, frame.weights(weights))
     # A row whose weight is missing or zero has no interval.
     return _on(new, table, table.weights)
 
 
-def _need(frame: Frame, columns: Iterable[str], model: ErrorModel) -> None:
+def _need(frame: InputFrame, columns: Iterable[str], model: ResidualModel) -> None:
     frame.require(columns, "The new data", f"The variance under {model.text} needs it.")
 
 
-def _cells(fit: Fitted, model: ErrorModel, new: NewRows, frame: Frame) -> Floats:
+def _cells(fit: Fit, model: ResidualModel, new: NewRows, frame: InputFrame) -> Floats:
     """(n,): each row's cell of arm and time, or NaN. The time counts only where each has a variance of its own."""
-    repeats, series = model.repeats, model.series
-    if repeats is None or series is None:
+    repeats, blocks = model.repeats, model.blocks
+    if repeats is None or blocks is None:
         return np.zeros(new.encoded.size)
     call = repeats.call
     names = [*call.outer, *(call.variables if model.by_time else ())]
     _need(frame, names, model)
-    table = read_table({name: frame[name] for name in names}, frame.index)
-    fit.recipe.check_measures(table)
+    table = read_model_frame({name: frame[name] for name in names}, frame.index)
+    fit.spec.check_value_kinds(table)
 
     def find(known: Cells | None, columns: Iterable[str]) -> Ints:
         if known is None or not len(table):
@@ -73,8 +71,8 @@ def _cells(fit: Fitted, model: ErrorModel, new: NewRows, frame: Frame) -> Floats
 
     arms = find(repeats.arm_cells, call.outer)
     times = find(repeats.time_cells if model.by_time else None, call.variables)
-    cells = np.full((len(series.families) + 1, len(repeats.time_cells) + 1), -1)  # a code of −1 finds −1
-    cells[repeats.arms, repeats.times * model.by_time] = series.cells
+    cells = np.full((len(blocks.structures) + 1, len(repeats.time_cells) + 1), -1)  # a code of −1 finds −1
+    cells[repeats.arms, repeats.times * model.by_time] = blocks.cells
     if (unseen := cells[arms, times] < 0).any():
         raise InputError(
             f"{model.text} estimated no variance for the {' and '.join(names)} of {table.where(unseen)} of the new "
@@ -93,29 +91,28 @@ class Noise:
     by_row: Floats | None = None  # (columns of `variance`, n)
 
     @classmethod
-    def of(cls, fit: Fitted, new: NewRows, data: Any, weights: Any) -> Self:
+    def of(cls, fit: Fit, new: NewRows, data: Any, weights: Any) -> Self:
         """`data` is what `new` was read from, or None for the fitted rows."""
-        model, weights = fit.problem.error_model, _weights(fit, new, data, weights)
+        model, weights = fit.problem.residual_model, _weights(fit, new, data, weights)
         if model is None:
             return cls(weights)
         if data is None:
-            return cls(weights, model.errors.cells, model.errors.columns)
-        cells, by_row = _cells(fit, model, new, Frame(data)), None
+            return cls(weights, model.structure.cells, model.structure.variance_columns)
+        cells, by_row = _cells(fit, model, new, InputFrame(data)), None
         if model.variance is not None:
-            _need(Frame(data), model.variance.recipe.plan.columns(), model)
-            own = model.variance.recipe.apply(data)
+            _need(InputFrame(data), model.variance.spec.bound_formula.columns(), model)
+            own = model.variance.spec.apply(data)
             columns = (own.rows.X.toarray() - model.centres).T[model.kept]
             by_row = np.array([_on(new, own.table, each) for each in columns]).reshape(len(columns), len(cells))
         lost = np.isnan(cells)
         weights = np.where(lost, np.nan, weights)
         return cls(weights, np.where(lost, 0, cells).astype(np.intp), model.cell_columns, by_row)
 
-    def variances(self, state: State, at: slice) -> Floats:
+    def variances(self, fits: Fits, at: slice) -> Floats:
         """(B, rows of `at`), or without the batch axis."""
         if self.cells is None or self.by_cell is None:
             return 1 / self.weights[at]
-        assert isinstance(state, RowState | VisitState)
         columns = self.by_cell[:, self.cells[at]]
         if self.by_row is not None:
             columns = np.vstack([columns, self.by_row[:, at]])
-        return np.exp(state.psi[:, state.psi.shape[1] - len(columns) :] @ columns) / self.weights[at]
+        return np.exp(fits.psi[:, fits.psi.shape[1] - len(columns) :] @ columns) / self.weights[at]

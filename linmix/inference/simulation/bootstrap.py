@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmix.arguments import check_alpha
 from linmix.arrays import Floats
 from linmix.exceptions import InputError
-from linmix.inference.arguments import check_alpha
-from linmix.inference.estimates.components import component_keys
-from linmix.inference.fitted import Fitted
-from linmix.inference.simulation.batch import Fits
+from linmix.fitting.components import component_keys, component_values
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
 from linmix.inference.simulation.simulate import Truth, replicate
 from linmix.pickling import PicklesWithVersion
 
-Statistic = Callable[[Fitted], Any]
+Statistic = Callable[[Fit], Any]
 
 
 class Bootstrap(PicklesWithVersion):
@@ -32,9 +32,9 @@ class Bootstrap(PicklesWithVersion):
     """
 
     def __init__(
-        self, fit: Fitted, n: int, seed: Any, statistic: Statistic | None, executor: Any, progress: bool | None
+        self, fit: Fit, n: int, seed: Any, statistic: Statistic | None, executor: Any, progress: bool | None
     ) -> None:
-        self._names, self._keys = fit.names, pd.DataFrame(component_keys(fit.recipe))
+        self._names, self._keys = fit.names, pd.DataFrame(component_keys(fit.spec))
         self._labels = None if statistic is None else _numbers(statistic(fit)).index
         read = partial(_read, statistic=statistic, labels=self._labels)
         found = replicate(Truth.of(fit), read, n, seed, executor, progress, "Bootstrap")
@@ -49,7 +49,7 @@ class Bootstrap(PicklesWithVersion):
         # ML variances are too small, and the replicates of an ML fit are so twice over. REML's give the intervals.
         restricted = self
         if not fit.reml:
-            restricted = Bootstrap(Fitted.of(fit.problem, True, progress), n, seed, None, executor, progress)
+            restricted = Bootstrap(Fit.of(fit.problem, True, progress), n, seed, None, executor, progress)
         self._reml_beta: Floats = restricted._beta
         self._reml_sdcor: Floats = restricted._sdcor
 
@@ -109,16 +109,16 @@ class Bootstrap(PicklesWithVersion):
 
 
 def _read(fits: Fits, statistic: Statistic | None, labels: pd.Index | None) -> list[Any]:
-    values = np.empty((len(fits.phi), 0 if labels is None else len(labels)))
+    values = np.empty((len(fits), 0 if labels is None else len(labels)))
     if statistic is not None and labels is not None:
         for i in range(len(values)):
-            found = _numbers(statistic(fits.member(i)))
+            found = _numbers(statistic(Fit(fits.member(i))))
             if not found.index.equals(labels):
                 raise InputError(
                     "statistic must return the same number of values, with the same labels, for every fit."
                 )
             values[i] = found
-    return [fits.beta, *fits.varcorr, fits.is_singular, values]
+    return [fits.params, *component_values(fits), fits.is_singular, values]
 
 
 def _numbers(value: Any) -> pd.Series:

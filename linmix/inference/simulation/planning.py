@@ -10,40 +10,40 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from linmix.arguments import check_alpha, check_at_hand, check_sigma
 from linmix.arrays import Floats
-from linmix.covariance.residual import Errors
-from linmix.design.derived import planned
+from linmix.covariance.residual import ResidualStructure
+from linmix.design.derived import planned_design
 from linmix.exceptions import InputError
-from linmix.inference.arguments import check_alpha, check_at_hand, check_sigma
-from linmix.inference.fitted import Fitted
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
+from linmix.fitting.known_covariance import read_cov
+from linmix.fitting.refits import fit_to_noise
+from linmix.fitting.residual_model import ResidualModel
 from linmix.inference.fixed import anova
 from linmix.inference.fixed.default import model_tester
 from linmix.inference.fixed.hypotheses import TermSpaces
-from linmix.inference.relatives import read_cov
-from linmix.inference.simulation.batch import Fits, accept
 from linmix.inference.simulation.simulate import Truth, replicate
 from linmix.inference.simulation.stated import stated_beta, stated_roots
-from linmix.inference.structured import ErrorModel
 
 
-def stated_truth(like: Fitted, params: Any, varcorr: Any, sigma: float | None, pilot: Fitted | None = None) -> Truth:
+def stated_truth(like: Fit, params: Any, varcorr: Any, sigma: float | None, pilot: Fit | None = None) -> Truth:
     """The model on the rows of `like`, with the stated parameters and for the rest those of any `pilot`."""
     check_sigma(sigma)
-    recipe = like.recipe
+    spec = like.spec
     known = {"Intercept": 0.0} if pilot is None else dict(zip(pilot.names, pilot.params, strict=True))
-    beta = stated_beta({} if params is None else params, recipe.x_names, like.names, known)
-    roots, scale = stated_roots({} if varcorr is None else varcorr, recipe, pilot.roots if pilot else [])
+    beta = stated_beta({} if params is None else params, spec.x_names, like.names, known)
+    roots, scale = stated_roots({} if varcorr is None else varcorr, spec, pilot.roots if pilot else [])
     scale = sigma**2 if sigma is not None else scale or (pilot.scale if pilot else None)
     if not scale:
         raise InputError("power needs the residual SD, as sigma=.")
-    if pilot is None or pilot.problem.independent_errors:
-        errors = Errors(like.design.weights, np.zeros(like.design.nobs, dtype=np.intp), np.empty((0, 1)), None)
-        return Truth(like, beta, roots, partial(_draw, errors, np.empty((1, 0)), scale))
-    errors, shift = _pilots_errors(pilot, like)
-    return Truth(like, beta, roots, partial(_draw, errors, pilot.psi, scale * np.exp(shift)))
+    if pilot is None or pilot.problem.residual_model is None:
+        return Truth(like, beta, roots, like.problem.residual_structure, np.empty((1, 0)), scale)
+    structure, shift = _pilots_structure(pilot, like)
+    return Truth(like, beta, roots, structure, pilot.batch.psi, scale * np.exp(shift))
 
 
-def planned_fit(pilot: Fitted, data: Any, weights: Any, cov: Any, sigma: float | None) -> Fitted:
+def planned_fit(pilot: Fit, data: Any, weights: Any, cov: Any, sigma: float | None) -> Fit:
     """The pilot's model on the planned rows, whose groups are new ones, fitted to noise."""
     check_at_hand(data, "power")
     check_sigma(sigma)
@@ -52,49 +52,43 @@ def planned_fit(pilot: Fitted, data: Any, weights: Any, cov: Any, sigma: float |
         if had and given is None:
             raise InputError(f"The pilot fit has {name}=, so power needs {name}= for the planned study too.")
     extra = () if problem.residual is None else problem.residual.columns
-    extra += () if problem.variance is None else problem.variance.recipe.plan.columns()
-    design = planned(pilot.recipe, data, weights, extra)
+    extra += () if problem.variance is None else problem.variance.spec.bound_formula.columns()
+    design = planned_design(pilot.spec, data, weights, extra)
     problem = replace(
         problem,
         design=design,
         sigma=problem.sigma and float(sigma or problem.sigma),
-        variance=None if problem.variance is None else planned(problem.variance.recipe, design.frame),
+        variance=None if problem.variance is None else planned_design(problem.variance.spec, design.frame),
         cov=read_cov(cov, design),
     )
-    return accept(problem, pilot.reml)
+    return fit_to_noise(problem, pilot.reml)
 
 
-def _pilots_errors(pilot: Fitted, like: Fitted) -> tuple[Errors, float]:
-    """The planned rows' errors, under which the pilot's ψ means what it did; and how far their log σ² is from its."""
-    old, new = pilot.problem.error_model, like.problem.error_model
+def _pilots_structure(pilot: Fit, like: Fit) -> tuple[ResidualStructure, float]:
+    """The planned rows' residual structure, in which the pilot's ψ keeps its meaning; and the shift of log σ²."""
+    old, new = pilot.problem.residual_model, like.problem.residual_model
     assert old is not None and new is not None
     if _scope(old) != _scope(new):
         raise InputError(
             f"The pilot has estimates for {old.text} only at its own times and levels, so the planned design must "
             "have the same ones."
         )
-    errors = new.errors
-    if errors.series is not None:
-        errors = replace(errors, series=replace(errors.series, families=old.errors.families))
+    structure = new.structure
+    if structure.blocks is not None:
+        structure = replace(structure, blocks=replace(structure.blocks, structures=old.structure.structures))
     if old.variance is None:
-        return errors, 0.0
+        return structure, 0.0
     moved = (new.centres - old.centres)[old.kept]
-    return errors, float(pilot.psi[0, errors.count - len(moved) :] @ moved)
+    return structure, float(pilot.batch.psi[0, structure.count - len(moved) :] @ moved)
 
 
-def _scope(model: ErrorModel) -> list[Any]:
-    """What the parameters of an error model stand for."""
+def _scope(model: ResidualModel) -> list[Any]:
+    """What the parameters of a residual model stand for."""
     scope: list[Any] = [] if model.variance is None else [model.kept.tolist()]
     if (repeats := model.repeats) is not None:
         scope += [cells.labels.tolist() for cells in (repeats.time_cells, repeats.arm_cells) if cells is not None]
-        scope += [times.tolist() for times in model.arm_times] + [family.size for family in model.errors.families]
+        scope += [times.tolist() for times in model.arm_times] + [family.size for family in model.structure.structures]
     return scope
-
-
-def _draw(errors: Errors, psi: Floats, scale: float, rng: np.random.Generator, count: int) -> Floats:
-    drawn = np.empty((count, len(errors.cells)))
-    drawn[:, errors.pattern.order] = errors.at(psi).colour(rng.standard_normal((1, *drawn.shape)))[0]
-    return drawn * scale**0.5
 
 
 def power(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from linmix.arrays import Floats
+from linmix.covariance.residual import ResidualCovariance, ResidualStructure
 from linmix.exceptions import InputError
-from linmix.inference.fitted import Fitted
-from linmix.inference.simulation.batch import Reader, Readings, chunk_width, fit_batch
+from linmix.fitting.fit import Fit
+from linmix.fitting.problem import Problem
+from linmix.fitting.refits import Reader, Readings, chunk_width, fit_batch
 from linmix.parallel import run
 
 MAX_REPLICATES = 10_000_000
@@ -30,7 +32,7 @@ class Draws:
         return len(self.places)
 
 
-def plan_draws(like: Fitted, n: Any, seed: Any) -> list[Draws]:
+def plan_draws(problem: Problem, n: Any, seed: Any) -> list[Draws]:
     """Split the user's `n` replicates into chunks."""
     if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MAX_REPLICATES:
         raise InputError(f"n must be a whole number of replicates, from 1 to {MAX_REPLICATES:,}, not {n!r}.")
@@ -38,7 +40,7 @@ def plan_draws(like: Fitted, n: Any, seed: Any) -> list[Draws]:
         entropy = np.random.default_rng(seed).integers(2**63, size=2).tolist()
     except (TypeError, ValueError) as error:
         raise InputError(f"seed must be a whole number from zero up, or a NumPy Generator, not {seed!r}.") from error
-    every, width = range(int(n)), chunk_width(like)
+    every, width = range(int(n)), chunk_width(problem)
     starts = every[::width]
     seeds = np.random.SeedSequence(entropy).spawn(len(starts))
     return [Draws(every[start : start + width], seed) for start, seed in zip(starts, seeds, strict=True)]
@@ -48,41 +50,38 @@ def plan_draws(like: Fitted, n: Any, seed: Any) -> list[Draws]:
 class Truth:
     """The distribution of the response, on the rows of a fit."""
 
-    like: Fitted
+    like: Fit
     beta: Floats  # (columns of X,)
     roots: Sequence[Floats]  # per term, (k, k): T, where TTᵀ is the covariance of a level's effects
-    errors: Callable[[np.random.Generator, int], Floats]  # as `Fitted.draw_errors`
+    residual: ResidualStructure
+    psi: Floats  # (1, its parameters)
+    scale: float  # σ²
 
     @classmethod
-    def of(cls, fit: Fitted) -> Truth:
+    def of(cls, fit: Fit) -> Truth:
         """At the estimates."""
-        return cls(fit, fit.beta, fit.roots, fit.draw_errors)
+        return cls(fit, fit.beta, fit.roots, fit.problem.residual_structure, fit.batch.psi, fit.scale)
 
     def draw(self, draws: Draws) -> Floats:
-        """(B, n): responses on the kept rows, with new random effects and errors, and with any offset."""
-        rng, design = np.random.default_rng(draws.seed), self.like.design
-        rows = design.rows
-        responses = self.errors(rng, len(draws))
-        for t, (term, z) in enumerate(zip(design.recipe.random, rows.Z, strict=True)):
-            effects = self._effects(t, rng, len(draws))
-            responses += np.einsum("bkn,kn->bn", effects.take(rows.codes[term.factor], 2), z)
-        responses += rows.X @ self.beta + (0 if design.offset is None else design.offset)
+        """(B, n): responses on the rows used, with new random effects and residuals, and with any offset."""
+        rng, design, layout = np.random.default_rng(draws.seed), self.like.design, self.like.layout
+        noise = rng.standard_normal((len(draws), design.nobs))
+        responses = self.residual.apply(ResidualCovariance.unwhiten, self.psi, noise) * self.scale**0.5
+        effects = np.empty((len(draws), layout.size))
+        for term, columns, root in zip(layout.terms, layout.columns, self.roots, strict=True):
+            level_cov = layout.level_covs[term.factor]
+            independent = root @ rng.standard_normal((len(draws), len(root), level_cov.rank))
+            layout.part(effects, term.factor)[:, columns] = level_cov.root_times(independent)
+        responses += self.like.problem.Z.times(effects)
+        responses += design.rows.X @ self.beta + (0 if design.offset is None else design.offset)
         return responses
-
-    def _effects(self, t: int, rng: np.random.Generator, count: int) -> Floats:
-        """(count, k, m): new effects of one term, in each of its levels."""
-        layout, root = self.like.layout, self.roots[t]
-        factor = layout.terms[t].factor
-        if (relation := layout.related.get(factor)) is None:
-            return root @ rng.standard_normal((count, len(root), layout.levels[factor]))
-        return np.tensordot(root @ rng.standard_normal((count, len(root), relation.root.shape[1])), relation.root.T, 1)
 
 
 def replicate(
     truth: Truth, read: Reader, n: Any, seed: Any, executor: Any, progress: bool | None, title: str
 ) -> Readings:
     """Draw `n` responses, fit the model to each, and read the fits."""
-    chunks = plan_draws(truth.like, n, seed)
+    chunks = plan_draws(truth.like.problem, n, seed)
     return Readings.join(run(partial(_fit_draws, truth, read), chunks, executor, progress, title))
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmix.arguments import factor_named
 from linmix.arrays import Floats
-from linmix.design import Recipe
+from linmix.covariance.forms import TERM_FORMS
+from linmix.design import ModelSpec
 from linmix.exceptions import InputError, some, suggestion
-from linmix.inference.arguments import factor_named
 from linmix.linalg.roots import symmetric_root
 
 Entries = dict[tuple[str, str], float]  # of a covariance matrix, by the names of two columns
@@ -54,13 +55,13 @@ def stated_beta(params: Any, names: Sequence[str], needed: Sequence[str], known:
     return np.array(beta)
 
 
-def stated_roots(varcorr: Any, recipe: Recipe, known: Sequence[Floats]) -> tuple[list[Floats], float | None]:
+def stated_roots(varcorr: Any, spec: ModelSpec, known: Sequence[Floats]) -> tuple[list[Floats], float | None]:
     """Per term a root of its covariance, from `varcorr` or else the `known` ones; and any residual variance in it."""
     groups = _from_table(varcorr) if isinstance(varcorr, pd.DataFrame) else varcorr
     if not isinstance(groups, Mapping):
         raise InputError("varcorr must be a frame like a fit's varcorr, or a dict such as {'subject': variance}.")
     groups, scale = dict(groups), None
-    if "Residual" in groups and all(factor.name != "Residual" for factor in recipe.factors):
+    if "Residual" in groups and all(factor.name != "Residual" for factor in spec.factors):
         groups[None] = groups.pop("Residual")
     if None in groups:
         residual = _numbers(groups.pop(None), "The residual variance")
@@ -69,19 +70,21 @@ def stated_roots(varcorr: Any, recipe: Recipe, known: Sequence[Floats]) -> tuple
         scale = float(residual)
     roots = dict(enumerate(known))
     for group, value in groups.items():
-        f = factor_named(recipe, group)
-        terms = [t for t, term in enumerate(recipe.random) if term.factor == f]
-        entries = _entries(value, recipe.effect_names(f), f"varcorr[{group!r}]")
+        f = factor_named(spec, group)
+        terms = [t for t, term in enumerate(spec.random) if term.factor == f]
+        entries = _entries(value, spec.effect_names(f), f"varcorr[{group!r}]")
         used = set()
         for t in terms:
-            term = recipe.random[t]
-            pairs = [(a, b) for a in term.names for b in term.names if a == b or term.structure != "diag"]
+            term = spec.random[t]
+            pairs = [
+                (a, b) for a in term.names for b in term.names if a == b or TERM_FORMS[term.structure].has_covariances
+            ]
             used |= set(pairs)
             roots[t] = _root({pair: entries[pair] for pair in pairs if pair in entries}, term.names, term.text)
         if unused := [pair for pair, entry in entries.items() if entry and pair not in used]:
             a, b = unused[0]
             raise InputError(f"varcorr has a covariance of {a} with {b} in {group}, where the formula has none.")
-    if missing := [term.text for t, term in enumerate(recipe.random) if t not in roots]:
+    if missing := [term.text for t, term in enumerate(spec.random) if t not in roots]:
         raise InputError(f"varcorr has no variance for {' or '.join(missing)}.")
     return [roots[t] for t in range(len(roots))], scale
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from linmix.arrays import Flags, Floats
-from linmix.design.levels import describe
+from linmix.design.levels import describe_point
 from linmix.inference.checks.curves import Curve, Curves
 from linmix.report.plots.canvas import (
     GREY,
@@ -33,7 +33,7 @@ def draw(curves: Curves, ax: Axes | None) -> Figure:
     """Draw a panel for each level of the grouping factor, or one panel for all if there are many."""
     count = len(curves.levels)
     panel_per_level = ax is None and 1 < count <= MAX_PANELS and curves.x_name != curves.group
-    y_name = curves.y_name + (f"\nadjusted to {describe(curves.held)}" if curves.held else "")
+    y_name = curves.y_name + (f"\nadjusted to {describe_point(curves.held)}" if curves.held else "")
     if not panel_per_level:
         figure, (panel,) = panels(1, ax, (5.8 if count or curves.by_name else 4.6, 3.9))
         line_styles = _draw_all_levels(panel, curves)

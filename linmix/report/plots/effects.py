@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design.levels import spell
+from linmix.design.levels import as_text
 from linmix.inference.checks.diagnostics import evenly
 from linmix.inference.checks.shrinkage import Shrinkage
 from linmix.report.plots.canvas import (
@@ -52,7 +52,7 @@ def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], quantity: st
         order, named = table["estimate"].to_numpy().argsort(kind="stable"), count <= MAX_LABELS
         if named:  # a factor's panels have one order, so that a level can be followed across them
             order = orders.setdefault(group, order)
-            tick_levels(panel.yaxis, spell(pd.Index(table["level"].tolist())[order], trim=True))
+            tick_levels(panel.yaxis, as_text(pd.Index(table["level"].tolist())[order], trim=True))
             panel.tick_params(axis="y", labelsize="small")
         else:
             panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -107,7 +107,7 @@ def _one_term_by_level(ax: Axes, part: Shrinkage, term: str) -> None:
     for frame in (own, blups):
         frame.insert(1, None, np.arange(len(order)))
     _arrows(ax, own, blups, ("Population", ax.axvline(part.centre[term], **GUIDE)))
-    names = spell(own.index, trim=True)
+    names = as_text(own.index, trim=True)
     tick_levels(ax.yaxis, [f"{short(name, 20)} ({n:,})" for name, n in zip(names, part.sizes[order], strict=True)])
     ax.tick_params(axis="y", labelsize="small")
     label(ax, term, f"{part.group} (rows)")
@@ -135,7 +135,7 @@ def _two_terms(ax: Axes, part: Shrinkage, terms: Sequence[str]) -> None:
 def _name_points(ax: Axes, own: pd.DataFrame, blups: pd.DataFrame) -> None:
     """Name the levels from the outermost inwards, leaving out those whose name would cover another."""
     starts, ends = np.where(own.isna().to_numpy().any(1, keepdims=True), blups, own), blups.to_numpy()
-    names = [short(name, 16) for name in spell(own.index, trim=True)]
+    names = [short(name, 16) for name in as_text(own.index, trim=True)]
     up = starts[:, 1] >= ends[:, 1]  # on the side away from the arrow
     places = (starts - ends.mean(0)) / _ranges(own, blups) + np.outer(2 * up - 1, [0, 0.03])
     room, named = np.array([0.018 * (max(map(len, names)) + 1), 0.04]), np.zeros(len(names), dtype=bool)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from linmix.arrays import Ints
-from linmix.design.levels import spell
+from linmix.design.levels import as_text
 from linmix.exceptions import InputError
 from linmix.inference.checks.curves import MAX_COLOURS
 from linmix.report.plots.canvas import beside, label, legend, panels, tick_levels
@@ -18,7 +18,7 @@ from linmix.report.plots.canvas import beside, label, legend, panels, tick_level
 
 def _cells(index: pd.Index, names: Sequence[str]) -> tuple[Ints, list[str]]:
     """Each row's combination of some levels of the index, in the table's order, and the combinations' labels."""
-    words = [spell(index.get_level_values(name), trim=True) for name in names]
+    words = [as_text(index.get_level_values(name), trim=True) for name in names]
     codes, cells = pd.MultiIndex.from_arrays(words or [[""] * len(index)]).factorize()
     return codes, [", ".join(cell) for cell in cells]
 

@@ -1,0 +1,247 @@
+"""A formula bound to a frame's columns and the caller's names."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmix.covariance.forms import TERM_FORMS
+from linmix.design.columns import as_factor
+from linmix.design.expressions import (
+    Call,
+    Constant,
+    DataColumn,
+    Expression,
+    errors_at,
+    evaluate_finite,
+    fit_variable,
+    fold_constants,
+)
+from linmix.design.frames import InputFrame
+from linmix.design.functions import (
+    CONSTANTS,
+    CONTRASTS,
+    FACTOR_CALLS,
+    FUNCTIONS,
+    MISSING_VALUE_FUNCTIONS,
+    ONE_COLUMN_CALLS,
+    OPERATORS,
+    RESERVED,
+    Arithmetic,
+    Summary,
+)
+from linmix.design.levels import Cells, CodedColumn, cross
+from linmix.design.model_frame import ModelFrame, ModelFrames
+from linmix.design.user_functions import SeriesAttribute, UserFunction
+from linmix.exceptions import suggestion
+from linmix.formula import Bar, Formula, Node, Term, parse_formula
+
+_ABSENT = object()
+_TAKE_NUMBERS = ("as.numeric", "as.integer", "ifelse", "scale", "center", "poly", "bs", "ns", "cut")
+# The keyword arguments that are never a column, even if they happen to have one value per row.
+_CONSTANT_KEYWORDS = ("knots", "boundary_knots", "levels", "labels", "contrasts", "contr", "bins", "breaks")
+
+
+@dataclass(frozen=True, eq=False)
+class BoundFormula:
+    """The expressions that give the response, the offsets and the variables from each row."""
+
+    formula: Formula
+    response: Expression | None
+    offsets: tuple[Expression, ...]
+    variables: Mapping[str, Expression]  # those in X and Z, and the grouping variables
+    predictors: tuple[str, ...]  # the variables in X and Z
+    weights: str | None = None  # their column, if they were given by name
+
+    @property
+    def factors(self) -> tuple[Term, ...]:
+        return self.formula.factors
+
+    def columns(self) -> tuple[str, ...]:
+        responses = [] if self.response is None else [self.response]
+        return columns_of([*responses, *self.variables.values(), *self.offsets])
+
+    def grouping_columns(self) -> set[str]:
+        return {name for factor in self.factors for name in factor}
+
+    def fit_transforms(self, parts: ModelFrames) -> BoundFormula:
+        """The same expressions, with their means, knots and orders of levels fixed from the data."""
+        bound_formula = replace(
+            self,
+            response=None if self.response is None else fit_variable(self.response, parts),
+            offsets=tuple(fit_variable(offset, parts) for offset in self.offsets),
+            variables={name: fit_variable(variable, parts) for name, variable in self.variables.items()},
+        )
+        for bar in self.formula.bars:
+            _check_not_from_mmrm(bound_formula, bar, parts)
+        return bound_formula
+
+
+def _check_not_from_mmrm(bound_formula: BoundFormula, bar: Bar, parts: ModelFrames) -> None:
+    """Refuse `cs(visit | id)` where each id has each visit at most once, and `ar1(time | id)` always.
+
+    mmrm means a covariance of the residuals by these. As a random term they would have an intercept, and contrasts or a
+    slope, which is another model.
+    """
+    if (call := bar.mmrm_form) is None:
+        return
+    (time,) = bar.left.variables
+    expressions = [bound_formula.variables[name] for name in (time, *bound_formula.factors[bar.factor])]
+
+    def rows_and_cells(table: ModelFrame) -> tuple[int, Cells | None]:
+        values = [evaluate_finite(expression, table) for expression in expressions]
+        is_factor = isinstance(values[0], CodedColumn) and values[0].is_factor
+        return len(table), cross(list(map(as_factor, values)))[1] if is_factor else None
+
+    if not TERM_FORMS[bar.structure].is_series:
+        nobs, cells = parts.total(rows_and_cells, lambda a, b: (a[0] + b[0], a[1] and b[1] and a[1] + b[1]))
+        if cells is None or len(cells) < nobs:
+            return
+    raise call.error(
+        f"For a covariance of the residuals, as in mmrm, move this out of the formula, to residual={call.label!r}. "
+        f"For a random effect of each level, as in lme4, write {call.label.replace('(', '(0 + ', 1)} with a factor."
+    )
+
+
+def columns_of(expressions: Iterable[Expression]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for expression in expressions for name in expression.columns))
+
+
+def bind_formula(
+    text: str, frame: InputFrame, context: Mapping[str, Any] | None
+) -> tuple[BoundFormula, dict[str, pd.Series]]:
+    """Bind a formula. Also returns the caller's vectors that it uses as columns."""
+    formula = parse_formula(text, frame.keys)
+    binder = _Binder(frame, {} if context is None else context)
+    response = None if formula.response is None else binder.variable(formula.response)
+    bound = {label: binder.variable(node) for label, node in formula.variables.items()}
+    offsets = tuple(binder.variable(node, bare=False) for node in formula.offsets)
+    sides = (formula.fixed, *(bar.left for bar in formula.bars))
+    predictors = tuple(dict.fromkeys(label for side in sides for label in side.variables))
+    used = {label: bound[label] for labels in (predictors, *formula.factors) for label in labels}
+    return BoundFormula(formula, response, offsets, used, predictors), binder.vectors
+
+
+def _check_no_factor_as_number(call: Call) -> None:
+    """Refuse `as.numeric(factor(x))` and its like, where R would take the levels' positions or give NA."""
+    if isinstance(call.function, Arithmetic | Summary) or call.node.value in _TAKE_NUMBERS:
+        for arg in call.inputs:
+            while isinstance(arg, Call) and arg.args and (arg.node.kind == "brackets" or arg.node.value == "I"):
+                arg = arg.args[0]
+            is_builtin = isinstance(arg, Call) and not isinstance(arg.function, UserFunction)
+            if is_builtin and arg.node.value in FACTOR_CALLS:
+                raise arg.node.error(
+                    "The levels of a factor are not numbers. Use the column itself, or make one in the data."
+                )
+
+
+class _Binder:
+    """Resolves each name of a formula to a column, an object of the caller's, or a built-in function."""
+
+    def __init__(self, frame: InputFrame, context: Mapping[str, Any]) -> None:
+        self.frame, self.context = frame, context
+        self.vectors: dict[str, pd.Series] = {}
+
+    def variable(self, node: Node, *, bare: bool = True) -> Expression:
+        if node.kind == "name" and bare:
+            if node.value not in self.frame.keys:
+                raise node.error(self.frame.lacks(node.value))
+            return DataColumn(node, (node.value,))
+        expression = self.bind(node)
+        if not expression.columns:
+            raise node.error("This uses no column of the data.")
+        return expression
+
+    def bind(self, node: Node, *, wants_constant: bool = False) -> Expression:
+        """Bind a node. Where a constant is expected, such as knots, no vector of the caller's is taken for a column."""
+        if node.kind in ("number", "text"):
+            return Constant(node, node.value)
+        if node.kind == "name":
+            return self.name(node, wants_constant)
+        if node.kind != "call" and node.kind not in OPERATORS:
+            raise node.error("This cannot stand inside a call.")
+        function, args = self.function(node) if node.kind == "call" else (OPERATORS[node.kind], [])
+        is_builtin = not isinstance(function, UserFunction)
+        takes_one_column = node.kind == "%in%" or (is_builtin and node.value in ONE_COLUMN_CALLS)
+        options = {}
+        for arg in node.args:
+            if arg.kind != "keyword":
+                args.append(self.bind(arg, wants_constant=wants_constant or (takes_one_column and bool(args))))
+                continue
+            key = arg.value.lower().replace(".", "_") if is_builtin else arg.value  # R's Boundary.knots, how.many
+            if key in options:
+                raise arg.error(f"{arg.value!r} is given twice.")
+            options[key] = self.bind(arg.args[0], wants_constant=wants_constant or key in _CONSTANT_KEYWORDS)
+        call = Call(node, function, tuple(args), options, takes_one_column)
+        _check_no_factor_as_number(call)
+        return fold_constants(call)
+
+    def name(self, node: Node, wants_constant: bool) -> Expression:
+        if node.value in self.frame.keys:
+            return DataColumn(node, (node.value,))
+        value = self.from_caller(node, {**CONSTANTS, **CONTRASTS} if wants_constant else CONSTANTS)
+        if value is _ABSENT:
+            if (attribute := self.attribute(node, is_method=False)) is None:
+                raise node.error(self.frame.lacks(node.value))
+            return Call(node, attribute[0], tuple(attribute[1]))
+        is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list) and not wants_constant
+        if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.frame.index) > 1:
+            self.vectors[node.value] = self.frame.line_up(value, repr(node.value))
+            return DataColumn(node, (node.value,))
+        if isinstance(value, np.ndarray | list | dict | pd.Series | pd.DataFrame):
+            value = value.copy()
+        return Constant(node, value)
+
+    def function(self, node: Node) -> tuple[Callable[..., Any], list[Expression]]:
+        """What a call runs, and the column that it is a method of, if any."""
+        name = node.value
+        if name in RESERVED:
+            return RESERVED[name], []
+        if name in MISSING_VALUE_FUNCTIONS or name.rpartition(".")[2] in MISSING_VALUE_FUNCTIONS:
+            raise node.error(
+                "Rows with missing values are dropped before the formula is evaluated, so this would see none. "
+                "Make it a column of the data."
+            )
+        function = self.from_caller(node, {"np": np})
+        if isinstance(function, np.ufunc) and function.nout == 1 and function.signature is None:
+            return Arithmetic(function), []
+        if callable(function):
+            return UserFunction(function), []
+        if name in FUNCTIONS:
+            return FUNCTIONS[name], []
+        if method := self.attribute(node, is_method=True):
+            return method
+        if any(arg.kind == "|" for arg in node.args):
+            raise node.error(
+                f"A random term's structure is one of {', '.join(TERM_FORMS)}.{suggestion(name, TERM_FORMS)} A "
+                f"covariance of the residuals, as in mmrm, goes outside the formula: residual={node.label!r}."
+            )
+        function_name = replace(node, stop=node.start + len(name))
+        raise function_name.error(f"There is no function {name!r}.{suggestion(name, [*RESERVED, *FUNCTIONS])}")
+
+    def from_caller(self, node: Node, fallback: Mapping[str, Any]) -> Any:
+        """The caller's object of this name. `a.b` is looked up here, so that no module is kept: they do not pickle."""
+        head, _, path = node.value.partition(".")
+        for names in (self.context, fallback):
+            if node.value in names:
+                return names[node.value]
+            if path and head in names and head not in self.frame.keys:
+                with errors_at(node, "find"):
+                    return operator.attrgetter(path)(names[head])
+        return _ABSENT
+
+    def attribute(self, node: Node, *, is_method: bool) -> tuple[UserFunction, list[Expression]] | None:
+        """`x.mean()` or `date.dt.year`, where the start of the name is a column."""
+        heads = [name for name in self.frame.keys if node.value.startswith(f"{name}.")]
+        if not heads:
+            return None
+        head = max(heads, key=len)
+        path = node.value[len(head) + 1 :]
+        if not hasattr(pd.Series, path.partition(".")[0]):
+            return None
+        return UserFunction(SeriesAttribute(path, is_method)), [DataColumn(node, (head,))]

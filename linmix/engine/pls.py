@@ -1,0 +1,203 @@
+"""Penalised least squares: the estimates at given covariances, with the REML or ML criterion there and its derivatives.
+
+See docs/methods/engine.md, and Bates, Mächler, Bolker and Walker (2015), section 3.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol, Self
+
+import numpy as np
+
+from linmix.arrays import Floats
+from linmix.engine.cross_products import CrossProducts, FixedResponseBlock
+from linmix.engine.solvers.protocols import Factorization, Solver
+from linmix.linalg.dense import inverse_root, log_diagonal
+
+if TYPE_CHECKING:
+    from linmix.engine.objectives.residual_rows import ProductsOnRows
+
+
+class WeightedProducts(Protocol):
+    """The cross-products of [Z Q e] under R⁻¹, at a batch of the residuals' parameters ψ."""
+
+    @property
+    def logdet(self) -> Floats | float:
+        """(B,): log|R|."""
+
+    @property
+    def solver(self) -> Solver: ...
+
+    @property
+    def block(self) -> FixedResponseBlock: ...
+
+    @property
+    def on_rows(self) -> ProductsOnRows | None:
+        """The same products with R and the rows at hand, or None if R has no parameters."""
+
+    def gradient(self, solution: PLSSolution) -> Floats:
+        """(B, length of ψ): the criterion's gradient by ψ."""
+
+    def information(self, solution: PLSSolution, directions: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """As `PLSSolution.average_information`, with ψ after the `directions` of the random terms."""
+
+
+@dataclass(frozen=True, eq=False)
+class PLSSolution:
+    """The criterion is −2 log L = logdet + rss/σ² + df · log(2πσ²), for Var(y) = σ²H and H = R + ZGZᵀ.
+
+    Everything is in the working basis, with a leading batch axis. W = [Q e] is as in `FixedResponseBlock`.
+    """
+
+    products: CrossProducts
+    weighted: WeightedProducts
+    factorization: Factorization
+    reml: bool
+    U: Floats  # (B, p + 1, q): the BLUPs that each column of W would have as the response
+    ZtHinvW: Floats  # (B, p + 1, q)
+    combinations: Floats  # (B, p + 1, p + 1), of W's columns: the rows of `cov_root`, and last y − Xβ
+    rss: Floats  # (B,): the penalised residual sum of squares
+    logdet: Floats  # (B,): log|H|, and under REML log|XᵀH⁻¹X| too
+    scale: Floats  # (B,): σ²
+    is_profiled: bool  # whether σ² is at its best for these covariances, and not given
+
+    @classmethod
+    def solve(
+        cls, products: CrossProducts, weighted: WeightedProducts, covs: list[Floats], reml: bool, scale: Floats | None
+    ) -> Self:
+        """At the covariances `covs` (B, k, k) of each grouping factor, and at σ² = `scale` unless that is None."""
+        p, block, factorization = products.p, weighted.block, weighted.solver.factorize(covs)
+        U, ZtHinvW = factorization.solve(block.cross)
+        if (nearby := block.nearby) is None:
+            gram = block.gram - U @ block.cross.mT  # WᵀH⁻¹W
+        else:
+            gram = block.gram - (nearby.mix @ U - nearby.effects) @ nearby.cross.mT
+            gram += nearby.mix @ ZtHinvW @ nearby.effects.T
+        if scale is not None:
+            gram[:, p, p] += scale  # so that a perfect fit still has a Cholesky factor
+        root = inverse_root(gram) if nearby is None else inverse_root(gram) @ nearby.mix  # ends with [−γ, 1] / √rss
+        logs = log_diagonal(root)
+        rss = np.exp(-2 * logs[:, p]) - (0 if scale is None else scale)
+        root[:, p] /= root[:, p, p, None].copy()
+        logdet = factorization.logdet + weighted.logdet + reml * (products.basis.logdet - 2 * logs[:, :p].sum(1))
+        variance = rss / (products.n - p * reml) if scale is None else scale * np.ones(len(rss))
+        return cls(products, weighted, factorization, reml, U, ZtHinvW, root, rss, logdet, variance, scale is None)
+
+    @property
+    def df(self) -> int:
+        return self.products.n - self.products.p * self.reml
+
+    @property
+    def value(self) -> Floats:
+        """(B,): the REML criterion, or under ML the deviance."""
+        return self.logdet + self.rss / self.scale + self.df * np.log(2 * np.pi * self.scale)
+
+    def at_scale(self, scale: Floats) -> Self:
+        """At another σ² (B,), on the same factorisation."""
+        return replace(self, scale=scale * np.ones(len(self.rss)), is_profiled=False)
+
+    def holding(self, L: Floats, values: Floats) -> tuple[Self, Floats]:
+        """The solution where each row of `L` (B, p) times γ is held at its value; and ∂ value / ∂ `values`.
+
+        The criterion gains (Lγ − Lγ̂)² / Var(Lγ̂). Under REML its determinant is still that of all the fixed effects.
+        """
+        axis = (self.cov_root @ L[..., None])[..., 0]
+        se = np.linalg.norm(axis, axis=1)  # over σ
+        axis, distance = axis / se[:, None], ((L * self.gamma).sum(1) - values) / se
+        # That combination of Q leaves the fixed part, and what it explained joins the residual.
+        held, rss = axis[:, None] @ self.combinations[:, :-1], self.rss + distance**2
+        fixed = self.combinations[:, :-1] - (not self.reml) * axis[..., None] * held
+        combinations = np.concatenate([fixed, self.combinations[:, -1:] + distance[:, None, None] * held], axis=1)
+        scale = rss / self.df if self.is_profiled else self.scale
+        return replace(self, combinations=combinations, rss=rss, scale=scale), -2 * distance / (se * scale)
+
+    @property
+    def cancellation(self) -> Floats:
+        """(B,): the factor by which rounding is magnified in WᵀH⁻¹W, which is large when σ is tiny."""
+        ratios = self.weighted.block.gram.diagonal(0, 1, 2) * self.combinations.diagonal(0, 1, 2) ** 2
+        ratios[:, -1] /= self.rss + (0 if self.is_profiled else self.scale)
+        return ratios.max(1)
+
+    @property
+    def sweep(self) -> Floats:
+        """(B, p + 1, p + 1): row i takes from column i of W its GLS fit on the earlier ones."""
+        return self.combinations / self.combinations.diagonal(0, 1, 2)[..., None]
+
+    @property
+    def level(self) -> Floats:
+        """(B,): the part of the intercept that is kept apart from γ; see `WorkingBasis`."""
+        return self.weighted.block.level
+
+    @property
+    def gamma(self) -> Floats:
+        """(B, p): the coefficients of Q."""
+        return self.weighted.block.effects - self.combinations[:, -1, :-1]
+
+    @property
+    def cov_root(self) -> Floats:
+        """(B, p, p), lower triangular: F with FᵀF = Var(γ)/σ² = (QᵀH⁻¹Q)⁻¹."""
+        return self.combinations[:, :-1, :-1]
+
+    @cached_property
+    def b(self) -> Floats:
+        """(B, q): the BLUPs."""
+        return (self.combinations[:, -1:] @ self.U)[:, 0]
+
+    @cached_property
+    def standardised(self) -> Floats:
+        """(B, p + 1, p + 1): the combinations of W's columns that give Q Fᵀ, and last (y − Xβ) / σ."""
+        standardised = self.combinations.copy()
+        standardised[:, -1] /= np.sqrt(self.scale)[:, None]
+        return standardised
+
+    @cached_property
+    def scores(self) -> Floats:
+        """(B, p + 1, q): F QᵀH⁻¹Z, and under it ZᵀH⁻¹(y − Xβ) / σ."""
+        return self.standardised @ self.ZtHinvW
+
+    @property
+    def in_criterion(self) -> slice:
+        """The rows of `scores` that enter the criterion's gradient: those of the fixed effects only under REML."""
+        return slice(0 if self.reml else -1, None)
+
+    def _traces_less_scores(self, rows: slice) -> list[Floats]:
+        layout, scores = self.products.layout, self.scores[:, rows]
+        parts = (level_cov.root_project(layout.part(scores, f)) for f, level_cov in enumerate(layout.level_covs))
+        pairs = zip(self.factorization.traces, parts, strict=True)
+        return layout.split_terms([trace - (part @ part.mT).sum(1) for trace, part in pairs])
+
+    def gradient_wrt_cov(self) -> list[Floats]:
+        """Per term, (B, k, k): ∂ value / ∂Σ."""
+        return self._traces_less_scores(self.in_criterion)
+
+    def logdet_gradient_wrt_cov(self) -> list[Floats]:
+        """Per term, (B, k, k): ∂ logdet / ∂Σ."""
+        return self._traces_less_scores(slice(self.products.p * self.reml))
+
+    def changes_times(self, directions: Sequence[Floats], vectors: Floats) -> Floats:
+        """(B, P, q): Gᵢ @ `vectors` (B, q), where each Gᵢ changes one term's Σ by one of its `directions`.
+
+        Those are per term, (B, Pₜ, k, k).
+        """
+        layout, start = self.products.layout, 0
+        changed = np.zeros((len(vectors), sum(each.shape[1] for each in directions), layout.size))
+        for term, columns, each in zip(layout.terms, layout.columns, directions, strict=True):
+            level_cov = layout.level_covs[term.factor]
+            part = level_cov.root_times(level_cov.root_project(layout.part(vectors, term.factor)[:, None, columns]))
+            layout.part(changed, term.factor)[:, start : start + each.shape[1], columns] = each @ part
+            start += each.shape[1]
+        return changed
+
+    def average_information(self, directions: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """Gilmour, Thompson and Cullis's stand-in for the Hessian of `value`, which costs one solve a direction.
+
+        Returns it among the `directions` (see `changes_times`), (B, P, P), and between them and log σ², (B, P).
+        For log σ² with itself it is rss/σ².
+        """
+        variates = self.changes_times(directions, self.scores[:, -1])
+        on_scores = variates @ self.scores.mT
+        on_fixed = on_scores[..., :-1]
+        return variates @ self.factorization.project(variates).mT - on_fixed @ on_fixed.mT, on_scores[..., -1]

@@ -1,0 +1,68 @@
+"""The variance components, as the rows of `varcorr`."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats
+from linmix.covariance.forms import TERM_FORMS
+from linmix.design import ModelSpec
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
+
+
+class Component(NamedTuple):
+    """A row of `varcorr`: the covariance of columns i and j of a random term, or with `term` −1 the residual's."""
+
+    term: int
+    i: int
+    j: int
+
+
+def components(spec: ModelSpec) -> list[Component]:
+    """Each term's variances and then its covariances, and last the residual variance."""
+    rows = []
+    for t, term in enumerate(spec.random):
+        size = len(term.names)
+        rows += [Component(t, i, i) for i in range(size)]
+        rows += [
+            Component(t, i, j) for i, j in combinations(range(size), 2) if TERM_FORMS[term.structure].has_covariances
+        ]
+    return [*rows, Component(-1, 0, 0)]
+
+
+def component_keys(spec: ModelSpec) -> dict[str, Any]:
+    """The columns `group`, `term1` and `term2` of `varcorr`."""
+    keys: list[tuple[str, str | float, str | float]] = []
+    for t, i, j in components(spec)[:-1]:
+        term = spec.random[t]
+        keys.append((spec.factors[term.factor].name, term.names[i], np.nan if i == j else term.names[j]))
+    keys.append(("Residual", np.nan, np.nan))
+    # As objects, so that a column with no term in it is not taken for numbers.
+    return dict(zip(("group", "term1", "term2"), np.array(keys, dtype=object).T, strict=True))
+
+
+def component_values(fits: Fits) -> tuple[Floats, Floats]:
+    """The columns `vcov` and `sdcor` of `varcorr`, (B, rows) each.
+
+    A correlation with a variable that has no variance is NaN.
+    """
+    matrices = [*fits.covs, fits.reported_scale[:, None, None]]
+    rows = components(fits.problem.spec)
+    vcov, first, second = np.array(
+        [(m[:, i, j], m[:, i, i], m[:, j, j]) for t, i, j in rows for m in [matrices[t]]]
+    ).transpose(1, 2, 0)
+    sds = np.sqrt(first)
+    both = sds * np.sqrt(second)
+    correlation = vcov / np.where(both > 0, both, np.nan)
+    correlation = np.where(np.abs(correlation) > 1 - 1e-14, np.sign(correlation), correlation)
+    return vcov, np.where([i == j for _, i, j in rows], sds, correlation)
+
+
+def varcorr(fit: Fit) -> pd.DataFrame:
+    vcov, sdcor = component_values(fit.batch)
+    return pd.DataFrame({**component_keys(fit.spec), "vcov": vcov[0], "sdcor": sdcor[0]})

@@ -1,0 +1,126 @@
+"""A single fit: a batch of one without its batch axis, and its residuals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from linmix.arrays import Floats
+from linmix.covariance.residual import ResidualCovariance
+from linmix.design import Design, ModelSpec
+from linmix.engine.basis import WorkingBasis
+from linmix.engine.layout import RandomLayout
+from linmix.fitting.fits import Fits
+from linmix.fitting.problem import Problem
+from linmix.linalg.roots import symmetric_root
+from linmix.pickling import PicklesWithoutCache
+
+
+@dataclass(frozen=True, eq=False)
+class Fit(PicklesWithoutCache):
+    """The fit of a design's own response. `Problem` and `Fits` describe the properties that they have too."""
+
+    batch: Fits
+
+    @classmethod
+    def of(cls, problem: Problem, reml: bool, progress: bool | None = False) -> Fit:
+        return cls(Fits.of(problem, reml, problem.optimum(reml, progress)))
+
+    @property
+    def problem(self) -> Problem:
+        return self.batch.problem
+
+    @property
+    def design(self) -> Design:
+        return self.problem.design
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.problem.spec
+
+    @property
+    def layout(self) -> RandomLayout:
+        return self.problem.layout
+
+    @property
+    def basis(self) -> WorkingBasis:
+        return self.problem.basis
+
+    @property
+    def p(self) -> int:
+        return self.problem.p
+
+    @property
+    def names(self) -> list[str]:
+        return self.problem.names
+
+    @property
+    def reml(self) -> bool:
+        return self.batch.reml
+
+    @property
+    def restricted(self) -> bool:
+        """Whether `deviance` is a REML criterion."""
+        return self.reml and not self.problem.least_squares
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.batch.converged[0])
+
+    @property
+    def deviance(self) -> float:
+        return float(self.batch.deviance[0])
+
+    @property
+    def scale(self) -> float:
+        return float(self.batch.scale[0])
+
+    @property
+    def beta(self) -> Floats:
+        return self.batch.beta[0]
+
+    @property
+    def params(self) -> Floats:
+        return self.batch.params[0]
+
+    @cached_property
+    def params_root(self) -> Floats:
+        """(p, p): its rows' inner products are the covariances of the `params`."""
+        return self.basis.fixed[self.basis.kept] @ self.batch.gamma_root[0].T
+
+    @property
+    def covs(self) -> list[Floats]:
+        return [cov[0] for cov in self.batch.covs]
+
+    @cached_property
+    def roots(self) -> list[Floats]:
+        """Per random term, (k, k): T with TTᵀ = Σ. At a far origin zᵀΣz loses its digits, and |Tᵀz|² does not."""
+        pairs = zip(self.basis.random, self.batch.working_covs, strict=True)
+        return [change @ symmetric_root(cov[0] * self.scale) for change, cov in pairs]
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """(n,): y − Xβ − Zb on the rows used."""
+        return self.design.rows.y - self.batch.predict(self.design.rows)[0]
+
+    @property
+    def scaled_residuals(self) -> Floats:
+        """(n,): the residuals made independent with unit variance, were they the true errors."""
+        return self.whiten(self.residuals[None])[0] / self.scale**0.5
+
+    @cached_property
+    def residual_variances(self) -> Floats:
+        """(n,): the residual variance of each row."""
+        structure = self.problem.residual_structure
+        variances = self.scale * np.exp(structure.log_variances(self.batch.psi)[0])[structure.cells]
+        return variances if structure.weights is None else variances / structure.weights
+
+    def whiten(self, values: Floats) -> Floats:
+        """L⁻¹ applied to `values` (c, n) of the rows used, where R = LLᵀ."""
+        return self.problem.residual_structure.apply(ResidualCovariance.whiten, self.batch.psi, values)
+
+    def by_precision(self, values: Floats) -> Floats:
+        """R⁻¹ applied to `values` (c, n) of the rows used."""
+        return self.problem.residual_structure.apply(ResidualCovariance.solve, self.batch.psi, values)

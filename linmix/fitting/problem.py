@@ -1,0 +1,176 @@
+"""A design with the rest of its model, ready to be fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats, Ints
+from linmix.covariance.forms import term_structure
+from linmix.covariance.parameters import CovarianceParameters
+from linmix.covariance.residual import ResidualStructure
+from linmix.design import Design, ModelSpec, StructureCall
+from linmix.design.repeated_measures import RepeatedMeasures
+from linmix.engine.basis import WorkingBasis
+from linmix.engine.cross_products import CrossProducts, cross_products
+from linmix.engine.layout import RandomLayout, StructuredTerm
+from linmix.engine.objectives.gaussian import GaussianObjective, Weighting
+from linmix.engine.objectives.known_weights import KnownWeights
+from linmix.engine.objectives.pattern_sums import PatternSums
+from linmix.engine.objectives.residual_rows import ResidualRows
+from linmix.engine.random_matrix import RandomMatrix
+from linmix.engine.solvers import choose_solver
+from linmix.fitting.known_covariance import KnownCovariance, with_unobserved_levels
+from linmix.fitting.refusals import check_bounded, check_counts, in_users_words
+from linmix.fitting.residual_model import ResidualModel
+from linmix.optimize.search import Optima, find_optima, refine
+from linmix.optimize.zero_sigma import PerfectFitError, ceilings
+from linmix.pickling import PicklesWithoutCache
+from linmix.progress import Progress
+
+Deviance = TypeVar("Deviance", float, Floats)  # of a fit, or of a batch of fits
+
+
+@dataclass(frozen=True, eq=False)
+class Problem(PicklesWithoutCache):
+    """Everything about a model that does not depend on its estimates. `dataclasses.replace` gives it other rows."""
+
+    design: Design
+    sigma: float | None = None  # the residual SD, if it is known
+    residual: StructureCall | None = None
+    variance: Design | None = None  # of that formula, on these rows or on more
+    cov: Mapping[str, KnownCovariance] = field(default_factory=dict)  # by the name of the grouping factor
+    weights_name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.cov:
+            object.__setattr__(self, "design", with_unobserved_levels(self.design, self.cov))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Dask frame's cross-products are kept, so that its fit can be loaded without reading the rows."""
+        keep = not self.design.in_memory and "products" in vars(self)
+        return super().__getstate__() | ({"products": self.products} if keep else {})
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.design.spec
+
+    @property
+    def least_squares(self) -> bool:
+        return not self.spec.random and self.sigma is None and self.residual_model is None
+
+    @cached_property
+    def residual_model(self) -> ResidualModel | None:
+        """None where R is the diagonal matrix that the weights give, with no parameters of its own."""
+        if self.residual is None and self.variance is None:
+            return None
+        return ResidualModel(self.design, self.residual, self.variance, centred=self.sigma is None)
+
+    @cached_property
+    def residual_structure(self) -> ResidualStructure:
+        """The form of R for any model, which needs the rows at hand."""
+        if self.residual_model is None:
+            return ResidualStructure.independent(self.design.nobs, self.design.weights)
+        return self.residual_model.structure
+
+    @property
+    def repeats(self) -> RepeatedMeasures | None:
+        return None if self.residual_model is None else self.residual_model.repeats
+
+    @property
+    def groups(self) -> dict[str, tuple[Ints, pd.Index]]:
+        """The rows' codes and the labels of each grouping factor, and of the groups of `residual=`, by name."""
+        pairs = zip(self.spec.factors, self.design.rows.codes, strict=True)
+        groups = {factor.name: (codes, factor.levels) for factor, codes in pairs}
+        if (repeats := self.repeats) is not None:
+            groups.setdefault(repeats.group_name, (repeats.groups, repeats.group_cells.labels))
+        return groups
+
+    @cached_property
+    def layout(self) -> RandomLayout:
+        factors = self.spec.factors
+        terms = [StructuredTerm(t.factor, term_structure(t.structure, len(t.names), t.hom)) for t in self.spec.random]
+        coupled = frozenset() if self.residual_model is None else self.residual_model.coupled_factors()
+        related = {f: self.cov[each.name].among(each.levels) for f, each in enumerate(factors) if each.name in self.cov}
+        return RandomLayout([factor.size for factor in factors], terms, coupled, related)
+
+    @property
+    def Z(self) -> RandomMatrix:
+        """The random effects' model matrix on the rows used, in the user's own columns."""
+        return RandomMatrix.of(self.layout, self.design.nobs, self.design.rows.codes, self.design.rows.Z)
+
+    @cached_property
+    def parameters(self) -> CovarianceParameters:
+        residual = None if self.residual_model is None else self.residual_model.structure
+        return CovarianceParameters([term.structure for term in self.layout.terms], residual)
+
+    @cached_property
+    def products(self) -> CrossProducts:
+        with in_users_words(self.design, self.residual_model):
+            products = cross_products(self.design, self.layout)
+        check_counts(self.design, products.p, self.sigma is not None and self.residual_model is None)
+        return products
+
+    @property
+    def basis(self) -> WorkingBasis:
+        """Well-conditioned columns for X and Z, for whatever would lose digits in the user's own."""
+        return self.products.basis
+
+    @property
+    def p(self) -> int:
+        """The rank of X."""
+        return self.products.p
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the columns of X that were kept."""
+        return [self.spec.x_names[i] for i in self.basis.kept.tolist()]
+
+    @cached_property
+    def dropped(self) -> list[str]:
+        """The names of the other columns, which are empty or collinear with earlier ones."""
+        kept = set(self.names)
+        return [name for name in self.spec.x_names if name not in kept]
+
+    @property
+    def npar(self) -> int:
+        """The number of estimated parameters, σ among them."""
+        unobserved = 0 if self.residual_model is None else self.residual_model.unobserved
+        return self.p + self.parameters.count - unobserved + (self.sigma is None)
+
+    def aic(self, deviance: Deviance) -> Deviance:
+        return deviance + 2 * self.npar
+
+    def bic(self, deviance: Deviance) -> Deviance:
+        return deviance + float(np.log(self.design.nobs)) * self.npar
+
+    @cached_property
+    def _weighting(self) -> Weighting:
+        products, residual = self.products, self.parameters.residual
+        with in_users_words(self.design, self.residual_model):
+            if residual is None:
+                return KnownWeights(choose_solver(self.layout, products.ztz), products.log_weights)
+            return PatternSums.where_quicker(products, ResidualRows.of(products, self.design.rows, residual))
+
+    def objective(self, reml: bool) -> GaussianObjective:
+        """Least squares is always restricted: its tests use RSS/(n − p) whatever `reml` says."""
+        objective = GaussianObjective(self.products, self.parameters, self._weighting, reml or self.least_squares)
+        if self.sigma is not None:
+            return replace(objective, known_scale=self.sigma**2)
+        return replace(objective, ceilings=ceilings(self.products, self.parameters, reml))
+
+    def optimum(self, reml: bool, progress: bool | None = False) -> Optima:
+        """Fit the design's own response, or refuse it with the cause."""
+        objective = self.objective(reml)
+        with in_users_words(self.design, self.residual_model), Progress(progress, "Fitting", "steps") as tick:
+            if self.sigma is None and not self.products.block.gram[0, -1, -1] > 0:
+                raise PerfectFitError
+            optimum = refine(find_optima(objective, self.design, tick=tick), self.design, tick)
+        if self.residual_model is not None:
+            check_bounded(self.residual_model, optimum)
+        return optimum

@@ -1,0 +1,215 @@
+"""Profile intervals: where the fit's own criterion, REML or ML, stays within a χ² quantile of its minimum.
+
+Least squares has exact intervals instead. See docs/methods/profiles.md.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from linmix.arrays import Floats
+from linmix.distributions import t_quantiles
+from linmix.engine.objectives.gaussian import GaussianObjective
+from linmix.engine.pls import PLSSolution
+from linmix.exceptions import InputError, warn
+from linmix.fitting.components import Component, components
+from linmix.fitting.fit import Fit
+from linmix.fitting.profile_targets import Coefficients, Components
+from linmix.linalg.threads import one_thread
+from linmix.optimize.profile_bounds import Bounds, Target, profile_bounds
+from linmix.optimize.profile_deviance import (
+    LogScale,
+    ProfileDeviance,
+    StandardizedCoefficient,
+    max_rss_ratio,
+    rss_ratio,
+)
+from linmix.optimize.search import local_optima
+from linmix.optimize.trust_region import minimise
+from linmix.progress import Progress
+
+SMALL_MODEL = 1e6  # operations per evaluation, below which each bound is also sought from random starts
+FEW_LEVELS = 5  # a factor of k columns has few levels if they are under this times k + 1
+RANDOM_STARTS = (5, 32)  # the fewest and the most for each bound
+RANDOM_WORK = 1e7  # operations for one step from all the random starts
+LARGE_VARIANCE = 1e4  # over σ²; from here on the data may not tell σ from zero
+INFINITE_VARIANCE = 1e7  # over σ²; it stands in for σ = 0
+DISTINCT = 1e-3  # the difference in deviance that tells two optima apart
+
+
+class _BetterOptimumError(Exception):
+    """Its argument is φ (1, P) at an optimum that is better than the one being profiled."""
+
+
+def coefficient_intervals(fit: Fit, alpha: float, progress: bool | None) -> Floats:
+    """(p, 2): the bounds of the coefficients that were kept."""
+    if not (fit.problem.parameters.count and fit.p):  # least squares, where σ may be known
+        df = fit.design.nobs - fit.p if fit.problem.sigma is None else np.inf
+        unbiased = 1 if fit.problem.sigma else fit.batch.rss[0] / df / fit.scale
+        half = t_quantiles(df, alpha) * np.linalg.norm(fit.params_root, axis=1) * np.sqrt(unbiased)
+        return fit.params[:, None] + np.outer(half, [-1, 1])
+    return _intervals(_Profile.of_coefficients, fit, alpha, progress)
+
+
+def component_intervals(fit: Fit, alpha: float, progress: bool | None) -> Floats:
+    """(rows of `varcorr`, 2): the bounds of the SDs and correlations."""
+    if not fit.problem.parameters.count:
+        quantiles = scipy.special.chdtri(fit.design.nobs - fit.p, [[alpha / 2, 1 - alpha / 2]])
+        return np.full((1, 2), fit.problem.sigma or np.sqrt(fit.batch.rss / quantiles))
+    for term, change in zip(fit.spec.random, fit.basis.random, strict=True):
+        if not change.any(1).all():
+            raise InputError(
+                f"The variances of {term.text} have no profile: its column {term.names[change.any(1).argmin()]} is "
+                "zero or collinear with earlier ones. Take it out of the term."
+            )
+    return _intervals(_Profile.of_components, fit, alpha, progress)
+
+
+@np.errstate(all="ignore")
+@one_thread()
+def _intervals(compute: Callable[[_Profile], Floats], fit: Fit, alpha: float, progress: bool | None) -> Floats:
+    with Progress(progress, "Profiling", "steps") as tick:
+        objective, phi = fit.batch.objective, fit.batch.phi
+        if fit.batch.sigma_is_zero[0]:
+            # That fit's cross-products are accurate only next to σ = 0, and the profiles lead far from there.
+            objective = fit.problem.objective(fit.reml)
+            factor = min(INFINITE_VARIANCE, max_rss_ratio(objective)) / _largest_variance(objective, phi)
+            phi = _scaled(objective, phi, np.array([min(factor, 1)]))
+        profile = _Profile(
+            fit, objective, phi, local_optima(objective, phi, tick), scipy.special.chdtri(1, alpha), tick
+        )
+        for attempt in range(4):
+            try:
+                bounds = compute(profile)
+            except _BetterOptimumError as better:
+                profile = replace(profile, phi=better.args[0], optima=np.vstack([profile.optima, profile.phi]))
+                continue
+            if attempt:
+                warn(
+                    f"Profiling found a better optimum: its criterion is {profile.solution.value[0]:.4f}, and "
+                    f"the fit's {fit.deviance:.4f}. The intervals are about the better one."
+                )
+            return bounds
+    raise InputError(
+        "The likelihood has no maximum to profile: it keeps growing as the residual variance shrinks. "
+        "Simplify the model, or use method='bootstrap'."
+    )
+
+
+def _largest_variance(objective: GaussianObjective, phi: Floats) -> float:
+    """The largest variance of a random effect, over σ²."""
+    return max((float(cov.max()) for cov in objective.parameters.term_covs(phi)), default=0)
+
+
+def _scaled(objective: GaussianObjective, phi: Floats, factors: Floats) -> Floats:
+    """(B, P): φ (1, P) with the covariances of all terms times each of the `factors` (B,)."""
+    parameters = objective.parameters
+    return parameters.with_term_covs(phi, [cov * factors[:, None, None] for cov in parameters.term_covs(phi)])
+
+
+@dataclass(frozen=True, eq=False)
+class _Profile:
+    fit: Fit
+    objective: GaussianObjective
+    phi: Floats  # (1, P): the best optimum known
+    optima: Floats  # (optima, P): all the local ones
+    cutoff: float
+    tick: Callable[[], object]
+
+    @cached_property
+    def solution(self) -> PLSSolution:
+        return self.objective.at(self.phi)
+
+    @cached_property
+    def interior(self) -> Floats:
+        """(1, P): a point near the optimum at which neither σ nor any variance is zero."""
+        objective, products, phi = self.objective, self.objective.products, self.phi.copy()
+        if objective.known_scale is None and _largest_variance(objective, phi) >= LARGE_VARIANCE:
+            # Shrink the variances over σ² for as long as the deviance hardly rises.
+            path = np.vstack([phi, _scaled(objective, phi, 0.25 ** np.arange(1.0, 16))])
+            values = np.concatenate([objective.at(each[None]).value for each in path])
+            phi = path[None, np.flatnonzero(values < values[0] + self.cutoff / 10)[-1]]
+        for term, span, cov in zip(
+            products.layout.terms, objective.parameters.spans, objective.parameters.term_covs(phi), strict=True
+        ):
+            values, vectors = np.linalg.eigh(cov)
+            if values.min() < (se := products.layout.levels[term.factor] ** 0.5 / products.n):  # of a zero variance
+                phi[:, span] = term.structure.nearest((vectors * np.maximum(values, se)[:, None]) @ vectors.mT)
+        return phi
+
+    @cached_property
+    def max_ratio(self) -> float:
+        return max(max_rss_ratio(self.objective), 100 * float(rss_ratio(self.objective.at(self.interior))[0]))
+
+    def of_coefficients(self) -> Floats:
+        basis, solution = self.fit.basis, self.solution
+        extra = StandardizedCoefficient(solution, basis.fixed[basis.kept])
+        target = Coefficients(self.fit.batch.at(self.phi, np.zeros(1, dtype=np.intp)).params[0], extra.se)
+        deviance = ProfileDeviance(self.objective, solution.value[0], self.max_ratio, extra)
+        return target.bounds(self._search(deviance, target))
+
+    def of_components(self) -> Floats:
+        sigma, rows = self.fit.problem.sigma, components(self.fit.spec)
+        bounds = {row: [-1.0, 1.0] for row in rows} | ({} if sigma is None else {rows[-1]: [sigma, sigma]})
+        deviance = ProfileDeviance(self.objective, self.solution.value[0], self.max_ratio, LogScale())
+        centre = deviance.points(self.interior, np.arange(1))[0]
+
+        def profile(chosen: list[Component]) -> None:
+            if chosen:
+                lowest = np.array([[bounds[Component(t, k, k)][0] for k in (i, j)] for t, i, j in chosen])
+                target = Components(self.objective, centre, chosen, lowest)
+                reached = self._search(deviance, target)
+                bounds.update(zip(chosen, target.bounds(reached).tolist(), strict=True))
+                if chosen[-1].term < 0 and rss_ratio(self.objective.at(reached.x[-1:, 0, :-1])) > self.max_ratio / 10:
+                    bounds[chosen[-1]][0] = 0.0  # σ came as near to zero as rounding allows
+
+        def is_free(t: int, i: int) -> bool:
+            """A variable without variance has any correlation, unless a structure ties it to the others'."""
+            return self.fit.layout.terms[t].structure.invariance == "basis" and bounds[Component(t, i, i)][0] == 0
+
+        profile([row for row in rows if row.i == row.j and (row.term >= 0 or sigma is None)])
+        profile([row for row in rows if row.i != row.j and not (is_free(row.term, row.i) or is_free(row.term, row.j))])
+        return np.array([bounds[row] for row in rows])
+
+    def _search(self, deviance: ProfileDeviance, target: Target) -> Bounds:
+        """The bounds from every start. Raises `_BetterOptimumError` if a descent from there beats the optimum."""
+        targets, small = np.arange(target.count).repeat(2), self.objective.work < SMALL_MODEL
+        known = np.vstack([self.interior, self.optima])
+        local = deviance.of_phi(known, np.zeros(len(known), dtype=np.intp))
+        other = (np.abs(local.value) > DISTINCT) & (np.arange(len(known)) > 0)
+        lobes = np.vstack([self.interior, known[other & (local.value < self.cutoff)]]).repeat(len(targets), 0)
+        starts = self._further_starts(target.count, local.units[0], bool(other.any())) if small else self.phi[:0]
+        centres, others = (deviance.points(each, np.resize(targets, len(each))) for each in (lobes, starts))
+        tolerance = 1e-8 if small else 3e-5
+        bounds = profile_bounds(deviance, target, centres, others, self.cutoff, tolerance, self.tick)
+        starts = np.vstack([starts[:: len(targets)], *bounds.x[..., :-1]]) if small else starts
+        starts = np.vstack([starts, deviance.lowest_phi]) if deviance.lowest < -DISTINCT else starts
+        if starts.size:
+            members = np.zeros(len(starts), dtype=np.intp)
+            minima = minimise(deviance.of_phi, starts, deviance.of_phi(starts, members), members, 1e-7, self.tick)
+            if minima.value.min() < -DISTINCT:
+                raise _BetterOptimumError(minima.phi[None, minima.value.argmin()])
+        if not bounds.converged.all():
+            raise InputError(
+                "The profile could not be followed to its end, as when the data say next to nothing about some "
+                "variance. Simplify the model, or use method='bootstrap'."
+            )
+        return bounds
+
+    def _further_starts(self, count: int, units: Floats, several_optima: bool) -> Floats:
+        """(starts · 2 `count`, P): for a region that may not be convex, and so have several locally extreme points."""
+        objective, layout, starts = self.objective, self.objective.products.layout, [self.phi[:0]]
+        if several_optima or any(m < FEW_LEVELS * (k + 1) for k, m in zip(layout.widths, layout.levels, strict=True)):
+            rng = np.random.default_rng(0)
+            rows = 2 * count * int(np.clip(RANDOM_WORK / (2 * count * objective.work), *RANDOM_STARTS))
+            starts.append(np.exp(rng.uniform(-3, 2, (rows, 1))) * units * rng.standard_normal((rows, len(units))))
+        if objective.known_scale is None and layout.size >= objective.products.n:
+            # The random effects can stand in for the residuals, so σ may be anything down to zero.
+            factors = np.geomspace(0.1, LARGE_VARIANCE, 6) / _largest_variance(objective, self.interior)
+            starts.append(_scaled(objective, self.interior, factors).repeat(2 * count, 0))
+        return np.vstack(starts)

@@ -1,0 +1,134 @@
+"""The quantities whose profile intervals are wanted, as functions of the deviance's x = (φ, t).
+
+Each is a `Target`: it is transformed to a scale on which the search is well behaved, and `bounds` transforms it back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from linmix.arrays import Floats, Ints
+from linmix.engine.objectives.gaussian import GaussianObjective
+from linmix.fitting.components import Component
+from linmix.optimize.profile_bounds import Bounds, Derivatives
+
+UNBOUNDED = 1e12  # a variance that can grow by this factor has no upper bound
+_LINEAR = 3.0  # standard errors, beyond which the deviance of a coefficient may grow only as its logarithm
+
+
+class Coefficients:
+    """asinh(t / 3), where t is a coefficient's distance from its estimate, in standard errors."""
+
+    def __init__(self, estimates: Floats, se: Floats) -> None:
+        self.count, self._estimates, self._se = len(se), estimates[:, None], se[:, None]
+
+    def __call__(self, x: Floats, targets: Ints) -> Derivatives:
+        t, root = x[:, -1], np.hypot(_LINEAR, x[:, -1])
+        gradient, hessian = np.zeros(x.shape), np.zeros((*x.shape, x.shape[1]))
+        gradient[:, -1], hessian[:, -1, -1] = 1 / root, -t / root**3
+        return Derivatives(np.arcsinh(t / _LINEAR), gradient, hessian)
+
+    def bounds(self, transformed: Bounds) -> Floats:
+        return self._estimates + _LINEAR * np.sinh(transformed.value) * self._se
+
+
+class Components:
+    """Some `rows` of `varcorr`, either all SDs or all correlations, where t = log σ².
+
+    Each is taken as the log of its distance from the boundary plus a floor, which keeps it smooth on the boundary. The
+    floor is a share of that distance at `centre` (P + 1,), a point near the estimates. `lowest_sds` (rows, 2) holds,
+    for correlations, the lower bounds of their two SDs.
+    """
+
+    def __init__(
+        self, objective: GaussianObjective, centre: Floats, rows: Sequence[Component], lowest_sds: Floats
+    ) -> None:
+        self.count, self._objective = len(rows), objective
+        self._correlations, self._lowest = rows[0].i != rows[0].j, lowest_sds**2 / 2
+        self._residual = np.array([row.term < 0 for row in rows])
+        # Per term, (rows, 3, k, k): tr(selector Σ) are a row's two variances and its covariance, in the user's columns.
+        self._selectors = []
+        for t, change in enumerate(objective.products.basis.random):
+            selectors = np.zeros((len(rows), 3, *change.shape))
+            for selector, (term, i, j) in zip(selectors, rows, strict=True):
+                if term == t:
+                    selector[:] = change[[i, j, i], :, None] * change[[i, j, j], None]
+            self._selectors.append((selectors + selectors.mT) / 2)
+        a, b, c = self._entries(np.tile(centre, (len(rows), 1)), np.arange(len(rows)))[0].T
+        distances = np.maximum(1 + np.outer(c / np.sqrt(a * b), [1, -1]), 1e-7) if self._correlations else a[:, None]
+        self._floors = 0.3 * distances  # (rows, boundaries)
+
+    def _scale(self, x: Floats) -> Floats:
+        return np.exp(x[:, -1]) if (known := self._objective.known_scale) is None else np.full(len(x), known)
+
+    def _entries(self, x: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        """A row's two variances and its covariance (B, 3), and their derivatives in x (B, P + 1, 3)."""
+        objective, phi = self._objective, x[:, :-1]
+        entries, jacobian = np.outer(self._residual[rows], np.ones(3)), np.zeros((*x.shape, 3))
+        for selectors, span, cov, directions in zip(
+            self._selectors,
+            objective.parameters.spans,
+            objective.parameters.term_covs(phi),
+            objective.parameters.jacobians(phi),
+            strict=False,
+        ):
+            entries += np.einsum("beij,bij->be", selectors[rows], cov)
+            jacobian[:, span] = np.einsum("beij,bpij->bpe", selectors[rows], directions)
+        jacobian[:, -1] = entries * (objective.known_scale is None)
+        return entries * self._scale(x)[:, None], jacobian * self._scale(x)[:, None, None]
+
+    def __call__(self, x: Floats, targets: Ints) -> Derivatives:
+        objective, (entries, jacobian) = self._objective, self._entries(x, targets)
+        if self._correlations:
+            value, first, second = _logit_correlation(entries, self._floors[targets], self._lowest[targets])
+        else:
+            value, first, second = _log_variance(entries, self._floors[targets])
+        gradient, hessian = (jacobian @ first[..., None])[..., 0], np.zeros((*x.shape, x.shape[1]))
+        for term, each, span in zip(
+            objective.products.layout.terms, self._selectors, objective.parameters.spans, strict=False
+        ):
+            slope = np.einsum("be,beij->bij", first * self._scale(x)[:, None], each[targets])
+            hessian[:, span, span] = term.structure.curvature(x[:, span], slope)
+        if objective.known_scale is None:
+            hessian[:, -1] = hessian[:, :, -1] = gradient
+        return Derivatives(value, gradient, hessian + jacobian @ second @ jacobian.mT)
+
+    def bounds(self, transformed: Bounds) -> Floats:
+        """(rows, 2): SDs or correlations. A bound that stopped next to the boundary is put exactly on it."""
+        ratios, inside = np.exp(transformed.value), transformed.inside
+        if self._correlations:
+            low, high = 1 + self._floors.T[..., None]
+            rho = np.clip((ratios * high - low) / (1 + ratios), -1, 1)
+            return np.where(inside & (np.abs(rho - rho.round()) < 1e-5), rho.round() + 0.0, rho)
+        ratios = np.where(ratios < 1 + np.where(inside, 1e-4, 1e-6), 1, ratios)
+        return np.where(ratios > UNBOUNDED / 2, np.inf, np.sqrt(self._floors * (ratios - 1)))
+
+
+def _log_variance(entries: Floats, floors: Floats) -> tuple[Floats, Floats, Floats]:
+    """log(1 + variance / floor), which levels off at `UNBOUNDED`, and its derivatives in the entries."""
+    near, far = entries[:, 0] + floors[:, 0], entries[:, 0] + floors[:, 0] * UNBOUNDED
+    first, second = np.zeros(entries.shape), np.zeros((*entries.shape, 3))
+    first[:, 0], second[:, 0, 0] = 1 / near - 1 / far, 1 / far**2 - 1 / near**2
+    return np.log(UNBOUNDED * near / far), first, second
+
+
+def _logit_correlation(entries: Floats, floors: Floats, lowest: Floats) -> tuple[Floats, Floats, Floats]:
+    """log((1 + ρ + floor) / (1 − ρ + floor)) and its derivatives in the entries.
+
+    A variance under `lowest` (B, 2) is outside the region. It is raised smoothly, since ρ is discontinuous at zero.
+    """
+    given, small = entries[:, :2], entries[:, :2] < lowest
+    raised = np.where(small, (lowest + given**2 / lowest) / 2, given)
+    log_slopes, log_curvatures = np.zeros(entries.shape), np.zeros(entries.shape)  # of log √(ab)
+    log_slopes[:, :2] = np.where(small, given / lowest, 1) / (2 * raised)
+    log_curvatures[:, :2] = np.where(small, 1 / lowest, 0) / (2 * raised) - 2 * log_slopes[:, :2] ** 2
+    root = np.sqrt(raised[:, :1]) * np.sqrt(raised[:, 1:])
+    rho, own = entries[:, 2:] / root, np.array([0, 0, 1]) / root
+    first, half = own - rho * log_slopes, (rho * log_slopes / 2 - own)[:, None] * log_slopes[:, :, None]
+    second = half + half.mT - (rho * log_curvatures)[:, None] * np.eye(3)
+    low, high = 1 + rho + floors[:, :1], 1 - rho + floors[:, 1:]
+    slope, curvature = 1 / low + 1 / high, 1 / high**2 - 1 / low**2
+    second = slope[..., None] * second + (curvature * first)[:, None] * first[:, :, None]
+    return np.log(low / high)[:, 0], slope * first, second
