@@ -22,8 +22,8 @@ from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.refits import fit_batch
 from linmix.inference.estimates import blups
-from linmix.inference.estimates.corrected import corrected_variances
-from linmix.inference.fixed.default import model_tester
+from linmix.inference.estimates.kackar_harville import corrected_variances
+from linmix.inference.fixed.ddf import model_tester
 
 GROUPS = (5, 8, 15, 30)
 RATIOS = (0.1, 0.3, 1, 3)

@@ -126,6 +126,15 @@ class Problem(PicklesWithoutCache):
         """The rank of X."""
         return self.products.p
 
+    @property
+    def log_weights(self) -> float:
+        """The sum of the logs of the rows' weights."""
+        return self.products.log_weights
+
+    def level_crossproducts(self, factor: int) -> Floats:
+        """(k, k, m): ZᵀWZ within each level of a grouping factor, in the working columns."""
+        return self.products.ztz.diagonal[factor][0]
+
     @cached_property
     def names(self) -> list[str]:
         """Those of the columns of X that were kept."""

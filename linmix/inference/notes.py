@@ -33,7 +33,7 @@ def unidentified(fit: Fit) -> Iterator[str]:
             f"{entry} in {fit.spec.random[t].text}"
             for t in flat.confounded
             if t != RESIDUAL
-            for entry in _moved(fit, t)
+            for entry in _unidentified_entries(fit, t)
         ]
         entries += [f"the matching part of {residual}"] * (RESIDUAL in flat.confounded)
         yield (
@@ -46,7 +46,7 @@ def unidentified(fit: Fit) -> Iterator[str]:
             yield (
                 f"The data determine only part of {fit.spec.random[t].text}, as when a slope is on something "
                 "constant within each level. Other values fit equally well, so these mean nothing alone: "
-                f"{_listed(_moved(fit, t))}."
+                f"{_listed(_unidentified_entries(fit, t))}."
             )
     if model is not None and flat.residual > model.unobserved and RESIDUAL not in flat.confounded:
         yield f"The data determine only part of {model.text}. Other values fit as well, so some mean nothing alone."
@@ -65,7 +65,7 @@ def notes(fit: Fit) -> Iterator[str]:
                 "term only lets the levels' variance change with it, so its variances mean nothing alone."
             )
         if fit.batch.ranks[t][0] < len(term.names):
-            yield _singular(term, fit.covs[t], fit.batch.ranks[t][0])
+            yield _singular_note(term, fit.covs[t], fit.batch.ranks[t][0])
     yield from _residual_notes(fit)
     yield from _test_notes(fit)
 
@@ -88,7 +88,7 @@ def _constant_slopes(fit: Fit, t: int) -> list[str]:
     term, layout = fit.spec.random[t], fit.layout
     if layout.terms[t].structure.invariance != "basis" or term.names[0] != "Intercept" or term.factor in layout.related:
         return []
-    own = fit.problem.products.ztz.diagonal[term.factor][0, layout.columns[t], layout.columns[t]]  # (k, k, m)
+    own = fit.problem.level_crossproducts(term.factor)[layout.columns[t], layout.columns[t]]  # (k, k, m)
     within = (own[1:, 1:] - own[1:, :1] * own[:1, 1:] / own[0, 0]).sum(2)
     spreads, directions = np.linalg.eigh(within)
     shares = np.abs(fit.basis.random[t][1:, 1:] @ directions[:, spreads < 1e-12 * fit.design.nobs]).sum(1)
@@ -96,7 +96,7 @@ def _constant_slopes(fit: Fit, t: int) -> list[str]:
     return [name for name, share, size in zip(term.names[1:], shares, sizes, strict=True) if share > 1e-6 * size]
 
 
-def _singular(term: RandomTerm, cov: Floats, rank: int) -> str:
+def _singular_note(term: RandomTerm, cov: Floats, rank: int) -> str:
     zero = [name for name, variance in zip(term.names, cov.diagonal(), strict=True) if variance == 0]
     if not rank:
         subject = f"variances of {term.text} are" if len(zero) > 1 else f"variance of {term.text} is"
@@ -109,7 +109,7 @@ def _singular(term: RandomTerm, cov: Floats, rank: int) -> str:
     return f"The fit is singular: {cause}."
 
 
-def _moved(fit: Fit, t: int) -> list[str]:
+def _unidentified_entries(fit: Fit, t: int) -> list[str]:
     """The variances and covariances of a term that can change without changing the likelihood."""
     term, change, directions = fit.spec.random[t], fit.basis.random[t], fit.batch.flat.terms[t]
     size = np.linalg.norm(change, axis=1)

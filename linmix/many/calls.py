@@ -13,7 +13,7 @@ from linmix.exceptions import InputError
 from linmix.fitting.refits import fit_to_noise
 from linmix.formula import parse_formula
 from linmix.formula.parser import parse
-from linmix.inference.simulation import planning
+from linmix.inference.simulation import power as planning
 from linmix.many.results import ManyResults
 from linmix.model import Model
 

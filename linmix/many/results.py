@@ -19,8 +19,8 @@ from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.refits import Reader, on_rows
 from linmix.inference.fixed import anova
-from linmix.inference.fixed.default import check_ddf, model_tester
-from linmix.inference.fixed.hypotheses import TermSpaces
+from linmix.inference.fixed.anova_types import TermSpaces
+from linmix.inference.fixed.ddf import check_ddf, model_tester
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
 from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
 from linmix.results import Results

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 
 from linmix.arguments import need_rows
-from linmix.inference.estimates import explained
+from linmix.inference.estimates import r2_icc as explained
 from linmix.results.estimates import Estimates
 
 
@@ -58,7 +58,8 @@ class Checks(Estimates):
         >>> int(res.influence().cooks_d.idxmax())
         59
         """
-        from linmix.inference.checks import deletion, influence
+        from linmix.inference.checks import level_influence as deletion
+        from linmix.inference.checks import row_influence as influence
 
         need_rows(self._fit.design, "influence")
         return influence.of_rows(self._fit) if groups is None else deletion.of_levels(self._fit, groups)

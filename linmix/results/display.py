@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from linmix.fitting import components
-from linmix.inference.estimates import least_squares, residuals
+from linmix.inference.estimates import least_squares
+from linmix.inference.estimates import residual_covariance as residuals
 from linmix.inference.notes import notes
 from linmix.report.summary import Explained, Summary, quantiles
 from linmix.results.tests import Tests

@@ -167,7 +167,7 @@ class Plots(Estimates):
         >>> [ax.get_title() for ax in res.plot_fit("Days", levels=[308, 309]).axes]
         ['Subject 308', 'Subject 309']
         """
-        from linmix.inference.checks.curves import curves, default_group
+        from linmix.inference.checks.partial_residuals import curves, default_group
         from linmix.report.plots.curves import draw
 
         need_rows(self._fit.design, "plot_fit")

@@ -16,8 +16,8 @@ from linmix.design.reference_grid import ReferenceGrid
 from linmix.exceptions import InputError
 from linmix.inference.prediction import predict
 from linmix.inference.prediction.estimable import NullSpace
-from linmix.inference.prediction.noise import Noise
 from linmix.inference.prediction.predict import Predictor, Target
+from linmix.inference.prediction.residual_variance import Noise
 from linmix.results.means import Means, marginal_means
 from linmix.results.tests import Tests
 

@@ -16,7 +16,7 @@ from linmix.exceptions import InputError, warn
 from linmix.fitting import refits as batch
 from linmix.fitting.fit import Fit
 from linmix.inference.notes import doubts
-from linmix.inference.simulation import planning
+from linmix.inference.simulation import power as planning
 from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.inference.simulation.simulate import Truth, plan_draws
 from linmix.results.tests import Tests

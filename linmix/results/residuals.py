@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from linmix.inference.estimates import residuals
+from linmix.inference.estimates import residual_covariance as residuals
 from linmix.results.estimates import Estimates
 
 

@@ -12,9 +12,9 @@ from linmix.arrays import Floats
 from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError
 from linmix.inference.fixed import anova
+from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.clusters import clusters
-from linmix.inference.fixed.default import check_ddf, model_tester
-from linmix.inference.fixed.hypotheses import TermSpaces
+from linmix.inference.fixed.ddf import check_ddf, model_tester
 from linmix.inference.fixed.restrictions import Restrictions, independent, restrictions
 from linmix.inference.fixed.sandwich import CR2, HC3
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS, Tester

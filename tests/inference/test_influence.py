@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import linmix
 from linmix import InputError
-from linmix.inference.checks import deletion, influence
+from linmix.inference.checks import level_influence as deletion
+from linmix.inference.checks import row_influence as influence
 from tests.inference.kinds import DATA, KINDS, fitted
 from tests.oracle import Dense
 

@@ -15,8 +15,8 @@ from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
-from linmix.inference.estimates.corrected import corrected_variances
 from linmix.inference.estimates.groups import level_sizes
+from linmix.inference.estimates.kackar_harville import corrected_variances
 
 
 def ranef(fit: Fit) -> dict[str, pd.DataFrame]:

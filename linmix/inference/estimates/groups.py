@@ -13,7 +13,7 @@ from linmix.arrays import Floats, Ints, Rows, Totals
 from linmix.design.levels import match
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
-from linmix.inference.estimates.residuals import among_rows
+from linmix.inference.estimates.residual_covariance import among_rows
 
 
 def groupings(fit: Fit) -> dict[str, int]:

@@ -11,7 +11,7 @@ from linmix.arguments import check_choice
 from linmix.arrays import Floats
 from linmix.design import ModelSpec
 from linmix.fitting.fit import Fit
-from linmix.inference.fixed.hypotheses import TermSpaces
+from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.testers import F_COLUMNS, Tester
 
 

@@ -26,7 +26,7 @@ _AT_LARGE_VARIANCES: WeakKeyDictionary[Problem, KenwardRoger | None] = WeakKeyDi
 
 
 class FewGroups(PicklesWithoutCache):
-    """Each method is worked out when a hypothesis first needs it."""
+    """A `Method` that chooses between the two for each hypothesis. Each is set up when it is first needed."""
 
     def __init__(self, fits: Fits) -> None:
         self._fits = fits
@@ -56,8 +56,8 @@ class FewGroups(PicklesWithoutCache):
         if corrected.any() and (large := _at_large_variances(self._fits.problem)):
             rows, fitted = L[corrected], self._kenward_roger
             se[:, corrected], own_df = fitted.t_test(rows)
-            floor = _lowered(large.t_test(rows)[1], large.inflation(rows))
-            df[:, corrected] = np.maximum(_lowered(own_df, fitted.inflation(rows)), floor)
+            floor = _lowered_df(large.t_test(rows)[1], large.inflation(rows))
+            df[:, corrected] = np.maximum(_lowered_df(own_df, fitted.inflation(rows)), floor)
         return se, df
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
@@ -65,8 +65,8 @@ class FewGroups(PicklesWithoutCache):
         if large is None or large.joint_inflation(L)[0] <= MAX_INFLATION:
             return self._satterthwaite.f_test(L, values)
         wald, F, df = self._kenward_roger.f_test(L, values)
-        floor = _lowered(large.f_scaling(L)[1], large.joint_inflation(L))
-        return wald, F, np.maximum(_lowered(df, self._kenward_roger.joint_inflation(L)), floor)
+        floor = _lowered_df(large.f_scaling(L)[1], large.joint_inflation(L))
+        return wald, F, np.maximum(_lowered_df(df, self._kenward_roger.joint_inflation(L)), floor)
 
 
 def corrected_rows(problem: Problem, L: Floats) -> Flags:
@@ -75,8 +75,8 @@ def corrected_rows(problem: Problem, L: Floats) -> Flags:
     return np.zeros(len(L), dtype=bool) if large is None else large.inflation(L)[0] > MAX_INFLATION
 
 
-def _lowered(df: Floats, inflation: Floats) -> Floats:
-    """Less up to one df, which an estimated adjustment costs as a covariate would. A last df is not taken."""
+def _lowered_df(df: Floats, inflation: Floats) -> Floats:
+    """The df less at most one, since an estimated adjustment costs df as a covariate does. One df is always left."""
     with np.errstate(invalid="ignore"):  # infinite df, with no inflation
         return np.maximum(df - np.fmin(1, (inflation - 1) * df / 2), np.minimum(df, 1))
 

@@ -17,7 +17,7 @@ from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.refits import fit_batch
-from linmix.inference.fixed.default import model_tester
+from linmix.inference.fixed.ddf import model_tester
 from linmix.inference.likelihood.likelihood_ratio import TIE, Test, chi_square_test, free_parameters
 from linmix.inference.likelihood.nesting import Order, nested, restriction, row_order, same_columns
 from linmix.inference.simulation.simulate import Draws, Truth, plan_draws

@@ -21,10 +21,10 @@ from linmix.exceptions import InputError
 from linmix.fitting import WorkingBasis
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
-from linmix.inference.estimates.corrected import corrected_variances
+from linmix.inference.estimates.kackar_harville import corrected_variances
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.estimable import NullSpace
-from linmix.inference.prediction.noise import Noise
+from linmix.inference.prediction.residual_variance import Noise
 
 _ROWS = 2**14  # predicted at once, so that they stay in the cache
 _NUMBERS = 2**22  # in what is read from all the neighbouring states at once

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 
 from linmix.arrays import Flags, Floats
 from linmix.design.levels import describe_point
-from linmix.inference.checks.curves import Curve, Curves
+from linmix.inference.checks.partial_residuals import Curve, Curves
 from linmix.report.plots.canvas import (
     GREY,
     MAX_PANELS,

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from linmix.arrays import Ints
 from linmix.design.levels import as_text
 from linmix.exceptions import InputError
-from linmix.inference.checks.curves import MAX_COLOURS
+from linmix.inference.checks.partial_residuals import MAX_COLOURS
 from linmix.report.plots.canvas import beside, label, legend, panels, tick_levels
 
 

@@ -21,10 +21,10 @@ from linmix.fitting.known_covariance import read_cov
 from linmix.fitting.refits import fit_to_noise
 from linmix.fitting.residual_model import ResidualModel
 from linmix.inference.fixed import anova
-from linmix.inference.fixed.default import model_tester
-from linmix.inference.fixed.hypotheses import TermSpaces
+from linmix.inference.fixed.anova_types import TermSpaces
+from linmix.inference.fixed.ddf import model_tester
+from linmix.inference.simulation.assumed_parameters import stated_beta, stated_roots
 from linmix.inference.simulation.simulate import Truth, replicate
-from linmix.inference.simulation.stated import stated_beta, stated_roots
 
 
 def stated_truth(like: Fit, params: Any, varcorr: Any, sigma: float | None, pilot: Fit | None = None) -> Truth:

@@ -16,7 +16,7 @@ from linmix.design.labels import column_name
 from linmix.design.levels import enclosing_levels, renumber
 from linmix.exceptions import InputError, some
 from linmix.fitting.fit import Fit
-from linmix.inference.checks.influence import EXACT, leverages, row_loadings, studentised
+from linmix.inference.checks.row_influence import EXACT, leverages, row_loadings, studentised
 
 WIDEST = 600  # random effects in a level's rows, up to which their covariance is formed
 MAX_WORK = 500_000_000  # rows times the levels that each need passes over all of them
