@@ -1,11 +1,14 @@
 """Linear and linear mixed models from R's formulas."""
 
 from linmix import datasets
+from linmix.api.compare import compare
+from linmix.api.fit_many import fit_many
+from linmix.api.model import Model, fit
+from linmix.api.power import power
+from linmix.api.table import table
 from linmix.exceptions import FitWarning, InputError
-from linmix.many import ManyResults, fit_many, power
-from linmix.model import Model, fit
+from linmix.many.results import ManyResults
 from linmix.results import Results
-from linmix.results.comparison import compare, table
 
 __version__ = "0.2.0"
 

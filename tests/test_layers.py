@@ -12,7 +12,7 @@ import linmix
 ROOT = Path(linmix.__file__).parent
 SHARED = ["exceptions", "pickling", "arrays", "distributions", "progress", "parallel"]
 LAYERS = [*SHARED, "datasets", "linalg", "covariance", "formula", "design", "arguments", "engine", "optimize"]
-LAYERS += ["fitting", "inference", "report", "results", "model", "many"]
+LAYERS += ["fitting", "inference", "report", "results", "many", "api"]
 MODULES = sorted(path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py")
 # What a layer must not know, although it stands lower or outside.
 ENGINE = {"engine", "optimize"}

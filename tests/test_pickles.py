@@ -20,6 +20,9 @@ SAVED = {
     "Results": lambda: linmix.fit(FORMULA, SLEEP),
     "Model": lambda: linmix.Model(FORMULA, SLEEP),
     "Bootstrap": lambda: linmix.fit(FORMULA, SLEEP).bootstrap(3, seed=1),
+    "Means": lambda: linmix.fit(FORMULA, SLEEP).emmeans("half"),
+    "Contrasts": lambda: linmix.fit(FORMULA, SLEEP).emmeans("half").pairs(),
+    "ManyResults": lambda: linmix.fit_many("~ half + (1 | Subject)", SLEEP, ["Reaction"]),
 }
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.design.derived import with_named_response
 from linmix.design.responses import Responses
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, some, warn
 from linmix.fitting.components import component_keys, component_values
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
@@ -22,13 +22,15 @@ from linmix.inference.fixed import anova
 from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.ddf import check_ddf, model_tester
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
+from linmix.inference.notes import unidentified
 from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
-from linmix.results import Results
+from linmix.pickling import PicklesWithVersion
+from linmix.results.results import Results, with_warnings
 
 STATUS = ("nobs", "llf", "aic", "bic", "sigma", "is_singular")
 
 
-class ManyResults:
+class ManyResults(PicklesWithVersion):
     """One model fitted to many responses. Its tables are long, with the responses in the order of Y.
 
     A response that could not be fitted has NaN in every table, and the reason in the column `note`. `[name]` gives the
@@ -38,6 +40,10 @@ class ManyResults:
     def __init__(self, like: Fit, responses: Responses, executor: Any, progress: bool | None) -> None:
         self._like, self._responses, self._progress = like, responses, progress
         self._parts = fit_patterns(like, responses, _estimates, executor, progress)
+        doubts = list(unidentified(like))
+        if places := sorted(i for part in self._parts for i in part.readings.fitted[~part.readings.converged]):
+            doubts.append(f"The fits of {some(responses.names[places].tolist())} did not converge: see `status`.")
+        warn(*doubts)
 
     def __len__(self) -> int:
         return len(self._responses.names)
@@ -56,7 +62,7 @@ class ManyResults:
         observed = ~np.isnan(y)
         problem = on_rows(problem, observed)
         design = with_named_response(problem.design.with_response(y[observed]), str(name))
-        return Results(Fit.of(replace(problem, design=design), self._like.reml, self._progress))
+        return with_warnings(Fit.of(replace(problem, design=design), self._like.reml, self._progress))
 
     def coef_table(self, *, executor: Any = None, ddf: str | None = None, **robust: Any) -> pd.DataFrame:
         """`response`, `term`, the columns of a fit's `coef_table`, `q` and `note`.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from linmix.inference.estimates.least_squares import Squares
 from linmix.report import digits
 from linmix.report.document import Line, Section, Table, labelled_table, single_row
 from linmix.report.random_effects import RandomTerm, random_effects_table, random_terms
@@ -23,25 +24,6 @@ def quantiles(values: ArrayLike) -> tuple[float, ...]:
     """The minimum, quartiles and maximum, as R's `quantile` gives them."""
     ordered = np.sort(np.asarray(values, dtype=float))  # NumPy sorts faster than it selects five order statistics
     return tuple(np.quantile(ordered, [0, 0.25, 0.5, 0.75, 1], overwrite_input=True).tolist())
-
-
-@dataclass(frozen=True, kw_only=True)
-class Explained:
-    """How much a least-squares fit explains.
-
-    Attributes
-    ----------
-    rsquared, rsquared_adj, fvalue, f_pvalue
-        As on the result.
-    df_model
-        The numerator df of the F test. With 0 (an intercept alone) none of this is printed.
-    """
-
-    rsquared: float
-    rsquared_adj: float
-    fvalue: float
-    f_pvalue: float
-    df_model: int
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -116,7 +98,7 @@ class Summary(Report):
     ngroups: Mapping[str, int] = field(default_factory=dict)
     blups: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     structures: Mapping[str, pd.DataFrame] = field(default_factory=dict)
-    explained: Explained | None = None
+    explained: Squares | None = None
     notes: Sequence[str] = ()
 
     def random_terms(self) -> list[RandomTerm]:

@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from linmix.arguments import check_choice, check_flag
+from linmix.arguments import check_alpha, check_choice, check_flag
 from linmix.arrays import Floats, Ints
+from linmix.design import Design
+from linmix.design.columns import as_list
 from linmix.design.grid_averages import Trend, averages, check_size
 from linmix.design.levels import as_text, cell_codes, describe_point, match
 from linmix.design.reference_grid import ReferenceGrid
@@ -21,6 +23,7 @@ from linmix.exceptions import InputError, some
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.means import ADJUSTMENTS, Functions, adjusted_tests, inverse_of
+from linmix.pickling import PicklesWithVersion
 from linmix.report.render import NO_MATH
 
 if TYPE_CHECKING:
@@ -36,7 +39,7 @@ _ADJUSTED = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Shown:
+class _Shown(PicklesWithVersion):
     _table: pd.DataFrame
     notes: tuple[str, ...]
 
@@ -279,10 +282,20 @@ def _method_note(functions: Functions, tester: Tester, alpha: float) -> str:
     return f"Intervals cover {100 * (1 - alpha):g}%{name and f', with {name}'}."
 
 
+def reference_grid(design: Design, names: Any, by: Any, at: Any, weights: str) -> ReferenceGrid:
+    """The grid that the arguments of `emmeans` describe."""
+    check_choice("weights", weights, ("equal", "proportional"))
+    if not isinstance(at, Mapping | None):
+        raise InputError(f"at must be a dict from columns to values, such as {{'dose': [1, 2]}}, not {at!r}.")
+    names, by = ([] if given is None else as_list(given) for given in (names, by))
+    return ReferenceGrid(design, names, by, at or {}, weights == "proportional")
+
+
 def marginal_means(
-    grid: ReferenceGrid, trend: Trend | None, null: NullSpace, tester: Tester, alpha: float, back: bool
+    grid: ReferenceGrid, trend: Trend | None, null: NullSpace, tester: Tester, alpha: float, back: bool = False
 ) -> Means:
     """`back` asks for the scale of the response."""
+    check_alpha(alpha)
     spec = grid.design.spec
     X, offset = averages(grid, trend)
     functions = Functions(X, offset, null.gaps(X))

@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 
-from linmix.report.summary import Explained, Summary
+from linmix.report.summary import Summary
 
 PRINTED = json.loads(Path(__file__).with_name("printed.json").read_text(encoding="utf-8"))
 SLOPES = "Reaction ~ Days + (Days | Subject)"
@@ -18,7 +19,7 @@ def from_r(model, **changes):
     if "varcorr" in model:
         values["varcorr"] = pd.DataFrame(model["varcorr"])
     else:
-        values["explained"] = Explained(**model["explained"])
+        values["explained"] = SimpleNamespace(**model["explained"])
     return Summary(**values | changes)
 
 

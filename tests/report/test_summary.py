@@ -1,11 +1,12 @@
 import pickle
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from linmix.report.summary import Explained, Summary, quantiles
+from linmix.report.summary import Summary, quantiles
 from tests.report.examples import PLANTS, PRINTED, SLOPES, example, from_r, lines, varcorr
 
 RESIDUAL = ("Residual", None, None, 1.0, 1.0)
@@ -154,7 +155,7 @@ def test_coefficients_may_lack_tests_or_rows():
 
 
 def test_an_intercept_alone_explains_nothing():
-    nothing = Explained(rsquared=0.0, rsquared_adj=0.0, fvalue=np.nan, f_pvalue=np.nan, df_model=0)
+    nothing = SimpleNamespace(rsquared=0.0, rsquared_adj=0.0, fvalue=np.nan, f_pvalue=np.nan, df_model=0)
     text = lines(example(PLANTS, explained=nothing, weighted=True, dropped=1))
     assert "Weighted residuals:" in text
     assert text[-2:] == [

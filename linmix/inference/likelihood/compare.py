@@ -13,7 +13,7 @@ import pandas as pd
 import scipy
 
 from linmix.arrays import Floats
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, warn
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.refits import fit_batch
@@ -55,11 +55,19 @@ def same_data(first: Fit, other: Fit) -> bool:
 
 
 def by_ml(fit: Fit, progress: bool | None) -> Fit:
-    return Fit.of(fit.problem, False, progress) if fit.restricted else fit
+    return _refit(fit, False, progress) if fit.restricted else fit
 
 
 def _by_reml(fit: Fit, progress: bool | None) -> Fit:
-    return fit if fit.reml else Fit.of(fit.problem, True, progress)
+    return fit if fit.reml else _refit(fit, True, progress)
+
+
+def _refit(fit: Fit, reml: bool, progress: bool | None) -> Fit:
+    refitted = Fit.of(fit.problem, reml, progress)
+    if not refitted.converged:
+        method = "REML" if reml else "ML"
+        warn(f"The refit of {fit.spec.formula!r} by {method} did not converge: the table may be wrong.")
+    return refitted
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 
 from linmix.design.reduced import reductions, with_term
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, some, warn
 from linmix.fitting.fit import Fit
 from linmix.inference.likelihood.compare import tabulate
 from linmix.inference.likelihood.likelihood_ratio import Test, chi_square_test, free_parameters
@@ -39,4 +39,7 @@ def ranova(fit: Fit, progress: bool | None) -> pd.DataFrame:
                 tests.append(Test(test="none: the data do not determine it"))
             fits.append(small)
             tick()
-    return tabulate([label for _, label, _ in dropped], fits, _deviance, tests, "REML" if fit.reml else "ML")
+    labels = [label for _, label, _ in dropped]
+    if failed := [label for label, small in zip(labels, fits, strict=True) if not small.converged]:
+        warn(f"The refits without {some(failed)} did not converge: their rows may be wrong.")
+    return tabulate(labels, fits, _deviance, tests, "REML" if fit.reml else "ML")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +16,7 @@ from linmix.design import ModelSpec, NewRows
 from linmix.design.bound_formula import columns_of
 from linmix.design.frames import InputFrame
 from linmix.distributions import many_t_quantiles, t_quantiles
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, warn
 from linmix.fitting import WorkingBasis
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
@@ -75,10 +74,9 @@ class Predictor:
             if self.null.slack.size:
                 values[at][~self.null.gaps(rows.X).estimable] = np.nan
         if self.null.slack.size and np.isnan(values).any():
-            warnings.warn(
+            warn(
                 f"The prediction is not estimable, and so is NaN, for {new.table.where(np.isnan(values))}: it depends "
-                "on a column that was dropped as empty or collinear. The summary names those columns.",
-                stacklevel=3,
+                "on a column that was dropped as empty or collinear. The summary names those columns."
             )
         return values if new.offset is None else values + new.offset
 

@@ -15,23 +15,18 @@ from linmix.arguments import check_flag, check_sigma, need_rows
 from linmix.arrays import Floats
 from linmix.design import build
 from linmix.design.repeated_measures import read_options, variance_design
-from linmix.exceptions import InputError, warn
+from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.known_covariance import read_cov
 from linmix.fitting.problem import Problem
-from linmix.inference.notes import doubts
 from linmix.pickling import PicklesWithVersion
-from linmix.results import Results
+from linmix.results.results import Results, with_warnings
 
 
 def callers_names() -> Mapping[str, Any]:
     """The names of the nearest caller outside linmix, which a formula's function calls may use."""
     frame = sys._getframe(1)
-    while (
-        frame.f_back is not None
-        and frame.f_globals.get("__package__") in ("linmix", "linmix.many")
-        and frame.f_code.co_name != "<module>"
-    ):
+    while frame.f_back is not None and frame.f_globals.get("__package__") == "linmix.api":
         frame = frame.f_back
     return ChainMap(frame.f_locals, frame.f_globals)
 
@@ -90,9 +85,7 @@ class Model(PicklesWithVersion):
         check_flag("reml", reml)
         if self._problem.design.spec.response is None:
             raise InputError(f"The formula {self._problem.design.spec.formula!r} needs a response, left of the ~.")
-        fitted = Fit.of(self._problem, bool(reml), progress)
-        warn(*doubts(fitted))
-        return Results(fitted)
+        return with_warnings(Fit.of(self._problem, bool(reml), progress))
 
 
 def fit(

@@ -1,0 +1,87 @@
+"""`compare`: several fits, tested against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from linmix.arguments import check_choice, need_rows
+from linmix.exceptions import InputError
+from linmix.results import Results
+
+
+def compare(
+    *fits: Results,
+    method: str | None = None,
+    names: Sequence[str] | None = None,
+    n: int = 1000,
+    seed: Any = None,
+    executor: Any = None,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Order fits of the same data by size, and test each against the one before.
+
+    The criteria of REML fits are refitted by ML unless all have the same X. The table's corner says which they are.
+
+    Parameters
+    ----------
+    *fits : Results
+        Two or more, with the same rows, response and weights.
+    method : {None, "lrt", "bootstrap"}
+        By default, fits that differ only in fixed effects get the larger one's F test, under REML, and others a
+        likelihood ratio, which is bootstrapped where its χ² would reject too often. "lrt" refers the ratio of the
+        table's likelihoods to a χ² or a mixture of two, and "bootstrap" to the ratios of responses simulated from
+        the smaller model.
+    names : list of str, optional
+        The rows' labels. By default "model 1" is the first that was given.
+    n, seed, executor, progress
+        As in `Results.bootstrap`.
+
+    Returns
+    -------
+    DataFrame
+        `npar`, `aic`, `bic`, `llf`, `deviance`, `statistic`, `df`, `p`, and in words the `test`, or why there is none;
+        then `aicc`, and the Akaike `weight` that it gives each fit.
+
+    References
+    ----------
+    Stram and Lee (1994), Biometrics 50, 1171–1177, for the mixtures.
+    Hurvich and Tsai (1989), Biometrika 76, 297–307, for AICc.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> data = linmix.datasets.load("sleepstudy")
+    >>> flat = linmix.fit("Reaction ~ (Days | Subject)", data)
+    >>> sloped = linmix.fit("Reaction ~ Days + (Days | Subject)", data)
+    >>> linmix.compare(flat, sloped)[["npar", "aic", "statistic", "test"]].round(2).tail(1)
+    refitted by ML  npar      aic  statistic               test
+    model 2            6  1763.94      45.85  F(1, 17), by REML
+    """
+    from linmix.inference.likelihood import compare as comparing
+
+    labels = fit_names("compare", fits, names, 2)
+    check_choice("method", method, (None, "lrt", "bootstrap"))
+    for fit in fits:
+        need_rows(fit._fit.design, "compare")
+    # The default test must be the same in every call, also where it is simulated.
+    simulation = comparing.Simulation(n, 0 if method is None and seed is None else seed, executor, progress)
+    return comparing.compare([fit._fit for fit in fits], labels, method, simulation, progress)
+
+
+def fit_names(caller: str, fits: Sequence[object], names: Sequence[str] | None, fewest: int) -> list[str]:
+    """Check the fits that `caller` was given, and return a name for each."""
+    for fit in fits:
+        if not isinstance(fit, Results):
+            hint = f"{caller}(*fits)" if isinstance(fit, list | tuple) else f"{caller}(a, b)"
+            raise InputError(f"{caller} takes results of linmix.fit, as in {hint}, not this {type(fit).__name__}.")
+    if len(fits) < fewest:
+        raise InputError(f"{caller} needs {fewest} or more fits, and was given {len(fits)}.")
+    if names is None:
+        return [f"model {i + 1}" for i in range(len(fits))]
+    labels = [str(name) for name in names] if pd.api.types.is_list_like(names) else []
+    if len(labels) != len(fits) or len(set(labels)) != len(fits):
+        raise InputError(f"names must be a list of {len(fits)} different names, one for each fit, not {names!r}.")
+    return labels

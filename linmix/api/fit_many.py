@@ -1,0 +1,84 @@
+"""`fit_many`: one model, fitted to many responses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from linmix.api.model import Model
+from linmix.arguments import check_at_hand, check_flag
+from linmix.design.frames import InputFrame
+from linmix.design.responses import lists_names, read_responses
+from linmix.fitting.refits import fit_to_noise
+from linmix.formula import parse_formula
+from linmix.formula.parser import parse
+from linmix.many.results import ManyResults
+
+
+def fit_many(
+    formula: str,
+    data: Any,
+    Y: Any,
+    *,
+    reml: bool = True,
+    executor: Any = None,
+    progress: bool | None = None,
+    **options: Any,
+) -> ManyResults:
+    """Fit one model to each of many responses. Each fit is the one that `fit` gives.
+
+    Parameters
+    ----------
+    formula : str
+        Without a response, such as ``"~ treatment + (1 | subject)"``.
+    data : frame
+        pandas, polars or Arrow, or a dict of columns.
+    Y : frame, 2-D array or list of str
+        A column per response, or the names of some columns of `data`. Two pandas frames are matched by their indexes,
+        and anything else by position. Each response may have its own missing values.
+    reml, progress
+        As in `fit`.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Where chunks of responses are fitted. By default, in this process.
+    **options
+        The other options of `fit`, such as `weights` and `contrasts`.
+
+    Returns
+    -------
+    ManyResults
+        With the long tables `coef_table()`, `anova()` and `varcorr`, and `status`. `[name]` gives a full result.
+
+    Raises
+    ------
+    InputError
+        If no response could be fitted on this design. One that fails by itself is reported in the tables.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> data = linmix.datasets.load("sleepstudy").eval("Speed = 1000 / Reaction")
+    >>> many = linmix.fit_many("~ Days + (Days | Subject)", data, ["Reaction", "Speed"])
+    >>> many.coef_table()[["response", "term", "estimate", "df"]].round(2)
+       response       term  estimate    df
+    0  Reaction  Intercept    251.41  17.0
+    1  Reaction       Days     10.47  17.0
+    2     Speed  Intercept      3.97  17.0
+    3     Speed       Days     -0.11  17.0
+    """
+    check_flag("reml", reml)
+    check_at_hand(data, "fit_many")
+    if (response := parse_formula(formula, ["x"]).response) is not None:
+        raise response.error("The responses of fit_many are the columns of Y. Start the formula at the ~.")
+    predictors = data
+    if lists_names(Y):
+        predictors = without_responses(data, set(map(str, Y)), formula)
+    problem = Model(formula, predictors, **options)._problem
+    responses = read_responses(problem.design, data, Y)
+    return ManyResults(fit_to_noise(problem, bool(reml)), responses, executor, progress)
+
+
+def without_responses(data: Any, responses: set[str], formula: str) -> Any:
+    """The data without its responses, if the formula has a `.` that would stand for them too."""
+    if not any(node.kind == "name" and node.text == "." for node in parse(formula).walk()):
+        return data
+    frame = InputFrame(data)
+    return {name: frame[name] for name in frame.keys if name not in responses}

@@ -1,0 +1,1034 @@
+"""`Results`, whose methods check their arguments and delegate. The mathematics is in `linmix.inference`.
+
+What few calls use is imported in those calls, which keeps `import linmix` quick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from linmix.arguments import check_alpha, check_choice, need_rows
+from linmix.design.grid_averages import Trend
+from linmix.design.responses import read_response
+from linmix.distributions import t_quantiles
+from linmix.exceptions import InputError, warn
+from linmix.fitting import components
+from linmix.fitting.fit import Fit
+from linmix.fitting.refits import on_rows, refit
+from linmix.inference.estimates import blups, groups, least_squares, r2_icc, residual_covariance
+from linmix.inference.fixed import anova, linear_tests
+from linmix.inference.fixed.anova_types import TermSpaces
+from linmix.inference.fixed.choice import choose_tester
+from linmix.inference.fixed.testers import T_COLUMNS, Tester
+from linmix.inference.notes import doubts, notes
+from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.predict import Predictor
+from linmix.inference.simulation import power
+from linmix.inference.simulation.bootstrap import Bootstrap
+from linmix.inference.simulation.responses import simulate
+from linmix.pickling import PicklesWithVersion
+from linmix.report.summary import Summary
+from linmix.results import predictions
+from linmix.results.means import Means, marginal_means, reference_grid
+from linmix.results.summary import summarise
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Names = str | Sequence[str] | None
+
+
+class _OnlyLeastSquaresError(InputError, AttributeError):
+    """An `AttributeError` too, so that `hasattr` and tab completion work on a mixed fit."""
+
+
+class Results(PicklesWithVersion):
+    """A fitted model, as `linmix.fit` returns it. It is immutable, and computes each table when it is asked for."""
+
+    _fit: Fit
+
+    def __init__(self, fit: Fit) -> None:
+        vars(self)["_fit"] = fit
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"A fit is immutable: {name} cannot be set.")
+
+    # Estimates
+
+    @property
+    def formula(self) -> str:
+        """The formula, as it was typed."""
+        return self._fit.spec.formula
+
+    @property
+    def reml(self) -> bool:
+        """Whether `llf` is a restricted likelihood."""
+        return self._fit.restricted
+
+    @property
+    def params(self) -> pd.Series:
+        """The fixed effects. A column that was dropped as collinear has no entry."""
+        return self._by_coefficient(self._fit.params)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors of the fixed effects."""
+        return self._by_coefficient(np.linalg.norm(self._fit.params_root, axis=1))
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """`params / bse`."""
+        return self.params / self.bse
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance matrix of the fixed effects."""
+        root = self._fit.params_root
+        return pd.DataFrame(root @ root.T, index=self._labels.view(), columns=self._labels.view())
+
+    @property
+    def deviance(self) -> float:
+        """−2 `llf`, which under REML is the REML criterion."""
+        return self._fit.deviance
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood: restricted under REML, and the ML value for least squares."""
+        return -self.deviance / 2
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. It counts σ as a parameter, as R does."""
+        return self._fit.problem.aic(self.deviance)
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with the log of `nobs`."""
+        return self._fit.problem.bic(self.deviance)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return self._fit.design.nobs
+
+    @property
+    def df_resid(self) -> int:
+        """n − p for least squares; otherwise n less all parameters."""
+        return self.nobs - (self._fit.p if self._fit.problem.least_squares else self._fit.problem.npar)
+
+    @property
+    def scale(self) -> float:
+        """The residual variance σ²."""
+        return float(self._fit.batch.reported_scale[0])
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation."""
+        return self.scale**0.5
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended at an optimum, which may be on the boundary."""
+        return self._fit.converged
+
+    @property
+    def is_singular(self) -> bool:
+        """Whether a variance is zero, a correlation ±1, or a term's covariance otherwise short of full rank."""
+        return bool(self._fit.batch.is_singular[0])
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """Xβ + Zb and any offset, on the input's index, with NaN where a row was dropped."""
+        need_rows(self._fit.design, "fittedvalues")
+        return self._fit.design.align(self._fit.design.response - self._fit.residuals)
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response less `fittedvalues`, not weighted."""
+        need_rows(self._fit.design, "resid")
+        return self._fit.design.align(self._fit.residuals.copy())
+
+    @property
+    def varcorr(self) -> pd.DataFrame:
+        """A row per variance and covariance: `group`, `term1`, `term2`, `vcov`, and `sdcor` (SD or correlation)."""
+        return components.varcorr(self._fit)
+
+    def marginal_cov(self, level: Any, group: str | None = None) -> pd.DataFrame:
+        """Var(y) among the rows of one level. Name the `group` if several factors have that level."""
+        need_rows(self._fit.design, "marginal_cov")
+        return groups.marginal_cov(self._fit, level, group)
+
+    @property
+    def ngroups(self) -> dict[str, int]:
+        """The number of levels of each grouping factor that have rows, and of the groups of `residual=`."""
+        return groups.groupings(self._fit)
+
+    def group_sizes(self) -> pd.DataFrame:
+        """Per grouping factor: its `levels`, their `smallest` and `largest` numbers of rows, and Demidenko's `rule`.
+
+        The rule of thumb is "fixed" with fewer levels than any has rows, "random" with more levels than any has rows,
+        and otherwise "either". It is "random" whenever fixing the levels would absorb a predictor.
+        """
+        return groups.group_sizes(self._fit)
+
+    def ranef(self) -> dict[str, pd.DataFrame]:
+        """The BLUPs: for each grouping factor a frame of levels by terms."""
+        return blups.ranef(self._fit)
+
+    def coef(self) -> dict[str, pd.DataFrame]:
+        """Each level's own coefficients, fixed plus random: for each grouping factor a frame of levels by terms."""
+        return blups.coef(self._fit)
+
+    def blups(self, kind: str = "deviation", se: str = "corrected", alpha: float = 0.05) -> pd.DataFrame:
+        """A row per random effect: `group`, `level`, `term`, `estimate`, `se`, `lower`, `upper`, `n` and `weight`.
+
+        `n` counts the level's rows. `weight` is how far its own data count: 1 − conditional / prior variance.
+
+        Parameters
+        ----------
+        kind : {"deviation", "total"}
+            The values of `ranef`, or those of `coef`, which have the fixed effect of the same name in them.
+        se : {"corrected", "prediction", "conditional"}
+            "conditional" is lme4's, which takes β and the variances as known. "prediction" allows for the error of β,
+            and "corrected" for that of the variances too, with a t interval. An effect whose variance is estimated
+            as zero always gets the corrected interval, since the others would call it exact.
+        alpha : float
+            The intervals cover 1 − α.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.blups(se="conditional")[["level", "estimate", "se", "n", "weight"]].head(2).round(2)
+           level  estimate    se   n  weight
+        0    308     40.78  9.48  10    0.93
+        1    309    -77.85  9.48  10    0.93
+        """
+        check_choice("kind", kind, ("deviation", "total"))
+        check_choice("se", se, ("corrected", "prediction", "conditional"))
+        check_alpha(alpha)
+        return blups.blups(self._fit, kind, se, alpha)
+
+    @property
+    def rsquared(self) -> float:
+        """R², about the mean whenever the model can fit a constant. Least squares only, as are the next six."""
+        return least_squares.squares(self._plain("rsquared")).rsquared
+
+    @property
+    def rsquared_adj(self) -> float:
+        """R², adjusted for the degrees of freedom."""
+        return least_squares.squares(self._plain("rsquared_adj")).rsquared_adj
+
+    @property
+    def fvalue(self) -> float:
+        """The F statistic of all terms together; NaN if there are none."""
+        return least_squares.squares(self._plain("fvalue")).fvalue
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of `fvalue`."""
+        return least_squares.squares(self._plain("f_pvalue")).f_pvalue
+
+    @property
+    def ess(self) -> float:
+        """The explained sum of squares."""
+        return least_squares.squares(self._plain("ess")).ess
+
+    @property
+    def ssr(self) -> float:
+        """The residual sum of squares."""
+        return least_squares.squares(self._plain("ssr")).ssr
+
+    @property
+    def centered_tss(self) -> float:
+        """The total sum of squares about the mean."""
+        return least_squares.centered_tss(self._plain("centered_tss"))
+
+    def residual_cov(self, level: Any = None) -> pd.DataFrame:
+        """The covariance of the errors, as `residual=` and `variance=` estimated it.
+
+        Parameters
+        ----------
+        level : optional
+            A group of `residual=`, for the matrix among its own rows, with their weights and variances.
+
+        Returns
+        -------
+        DataFrame
+            Times by times, for a weight of one, with a block of rows for each arm. It includes `variance=` where arm
+            and time determine that. With `variance=` alone: the `variance` at each value of its columns.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> data = linmix.datasets.load("Orthodont")
+        >>> res = linmix.fit("distance ~ age * Sex", data, residual="cs(age | Subject)")
+        >>> res.residual_cov().loc[8].round(2).to_dict()
+        {8: 5.22, 10: 3.3, 12: 3.3, 14: 3.3}
+        """
+        return residual_covariance.residual_cov(self._fit, level)
+
+    def residual_params(self) -> pd.Series:
+        """The parameters of `residual=` and `variance=`: SDs, correlations or a range, and log-variance coefficients.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> data = linmix.datasets.load("Orthodont")
+        >>> linmix.fit("distance ~ age * Sex", data, residual="cs(age | Subject)").residual_params().round(2).to_dict()
+        {'sd': 2.28, 'rho': 0.63}
+        """
+        return residual_covariance.residual_params(self._fit)
+
+    # Tests and intervals
+
+    def coef_table(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> pd.DataFrame:
+        """A t test of each fixed effect: `estimate`, `se`, `df`, `t` and `p`.
+
+        Parameters
+        ----------
+        ddf : {None, "satterthwaite", "kenward-roger"}
+            "satterthwaite" is lmerTest's test. "kenward-roger" also widens the standard errors, and needs a REML fit.
+            The default is Satterthwaite's test, except for a row that has too few groups for it to hold its level,
+            which gets Kenward-Roger's standard error and lowered df. For least squares all are the exact test.
+        robust : {None, "CR2", "HC3"}
+            Errors that hold when the model's variances are wrong: within clusters, or for least squares row by row.
+        cluster : str or array, optional
+            For CR2: a grouping factor, a column that the model uses, or a label for each row of the data.
+            By default it is the outermost grouping factor or group of `residual=`, and where there is none the row.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.coef_table().round(3)
+                   estimate     se    df       t    p
+        Intercept   251.405  6.825  17.0  36.838  0.0
+        Days         10.467  1.546  17.0   6.771  0.0
+        """
+        tests = self._tester(ddf, robust, cluster).coefficients()[0]
+        return pd.DataFrame(tests, index=self._labels.view(), columns=T_COLUMNS)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided, from the default t tests of `coef_table`."""
+        return self._by_coefficient(self.coef_table()["p"].to_numpy(copy=True))
+
+    def t_test(
+        self,
+        hypothesis: Any,
+        ddf: str | None = None,
+        robust: str | None = None,
+        cluster: Any = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Test each row of a linear hypothesis: `coef_table`'s columns, and the interval `lower`, `upper`.
+
+        Parameters
+        ----------
+        hypothesis : str, list of str, matrix, frame or dict
+            Equations in the labels of `params`, between commas, such as ``"a - b = 0, 2 * c = 1"``; or multiples of
+            the coefficients, by position or by label; or a tuple of those and their values under the null.
+            `estimate` is of the terms that hold coefficients, left side less right; `t` is its distance from the null.
+        ddf, robust, cluster
+            As in `coef_table`.
+        alpha : float
+            The intervals cover 1 − α.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("distance ~ age * Sex + (age | Subject)", linmix.datasets.load("Orthodont"))
+        >>> res.t_test("age + age:Sex[T.Male] = 0.5").round(3)
+                                     estimate     se    df      t      p  lower  upper
+        age + age:Sex[T.Male] = 0.5     0.784  0.086  25.0  3.307  0.003  0.607  0.961
+        """
+        check_alpha(alpha)
+        return linear_tests.t_test(self._fit, self._tester(ddf, robust, cluster), hypothesis, alpha)
+
+    def f_test(
+        self, hypothesis: Any, ddf: str | None = None, robust: str | None = None, cluster: Any = None
+    ) -> pd.Series:
+        """Test all rows of a linear hypothesis at once: `num_df`, `den_df`, `F` and `p`.
+
+        The arguments are those of `t_test`. Rows that the others imply are not counted.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("weight ~ 0 + group", linmix.datasets.load("PlantGrowth"))
+        >>> res.f_test("group[ctrl] = group[trt1] = group[trt2]").round(3).to_dict()
+        {'num_df': 2.0, 'den_df': 27.0, 'F': 4.846, 'p': 0.016}
+        """
+        return linear_tests.f_test(self._fit, self._tester(ddf, robust, cluster), hypothesis)
+
+    def anova(self, type: int | None = None, ddf: str | None = None) -> pd.DataFrame:
+        """An F test of each fixed term: `sum_sq`, `mean_sq`, `num_df`, `den_df`, `F` and `p`.
+
+        No coding of the factors changes it. A term that adds nothing to the others has `num_df` 0 and no test.
+
+        Parameters
+        ----------
+        type : {1, 2, 3}, optional
+            Each term is tested after the earlier ones (1), after those that do not contain it (2), or after all
+            others and where the covariates that it interacts with are zero (3). The table's corner says which.
+            The default is a type II that no covariate's origin changes, as car's. On a mixed fit `type=2` is
+            lmerTest's, which differs in one thing: it too tests a term where its covariates are zero, unless they are
+            `scale`, `poly` or splines.
+        ddf
+            As in `coef_table`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth")).anova().round(3)
+        Type II   sum_sq  mean_sq  num_df  den_df      F      p
+        group      3.766    1.883       2    27.0  4.846  0.016
+        Residual  10.492    0.389      27     NaN    NaN    NaN
+        """
+        return anova.anova(self._tester(ddf), *anova.hypotheses(self._fit, self._term_spaces, type))
+
+    def conf_int(
+        self,
+        alpha: float = 0.05,
+        method: str = "wald",
+        *,
+        ddf: str | None = None,
+        robust: str | None = None,
+        cluster: Any = None,
+        n: int = 1000,
+        seed: Any = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Confidence intervals of the fixed effects.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover 1 − α.
+        method : {"wald", "profile", "bootstrap"}
+            From the t of `coef_table`; from the profile of the fit's own likelihood, REML or ML, which least squares
+            replaces by the exact t interval; or from the percentiles of a parametric bootstrap.
+        ddf, robust, cluster
+            For "wald", as in `coef_table`.
+        n, seed, executor, progress
+            As in `bootstrap`.
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`, with a row per coefficient.
+
+        References
+        ----------
+        Venzon and Moolgavkar (1988). A method for computing profile-likelihood-based confidence intervals.
+        Applied Statistics 37, 87-94.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.conf_int(method="profile").round(2)
+                    lower   upper
+        Intercept  237.24  265.57
+        Days         7.26   13.68
+        """
+        check_alpha(alpha)
+        check_choice("method", method, ("wald", "profile", "bootstrap"))
+        if method == "wald":
+            tests = self.coef_table(ddf, robust, cluster)
+            half = t_quantiles(tests["df"].to_numpy(), alpha) * tests["se"].to_numpy()
+            bounds = tests[["estimate"]].to_numpy() + np.outer(half, [-1, 1])
+        elif ddf is not None or robust is not None or cluster is not None:
+            raise InputError(f"ddf=, robust= and cluster= are for method='wald', and do not combine with {method!r}.")
+        elif method == "profile":
+            from linmix.fitting import profile
+
+            bounds = profile.coefficient_intervals(self._fit, alpha, progress)
+        else:
+            return self.bootstrap(n, seed=seed, executor=executor, progress=progress).conf_int(alpha)
+        return pd.DataFrame(bounds, index=self._labels.view(), columns=["lower", "upper"])
+
+    def varcorr_int(
+        self,
+        alpha: float = 0.05,
+        method: str = "profile",
+        *,
+        n: int = 1000,
+        seed: Any = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Confidence intervals of the SDs and correlations.
+
+        Parameters
+        ----------
+        alpha : float
+            The intervals cover 1 − α.
+        method : {"profile", "bootstrap"}
+            From the profile of the fit's own likelihood, REML or ML, which least squares replaces by the exact χ²
+            interval; or from the percentiles of a parametric bootstrap.
+        n, seed, executor, progress
+            As in `bootstrap`.
+
+        Returns
+        -------
+        DataFrame
+            The columns `group`, `term1` and `term2` of `varcorr`, with `lower` and `upper`. A profile that reaches the
+            boundary ends exactly on it.
+
+        References
+        ----------
+        Bates, Mächler, Bolker and Walker (2015). Fitting linear mixed-effects models using lme4. Journal of
+        Statistical Software 67(1).
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.varcorr_int()[["lower", "upper"]].round(2).to_numpy().tolist()
+        [[15.03, 39.52], [3.93, 9.15], [-0.5, 0.67], [22.9, 28.86]]
+        """
+        from linmix.fitting import profile
+
+        check_choice("method", method, ("profile", "bootstrap"))
+        check_alpha(alpha)
+        if method == "bootstrap":
+            return self.bootstrap(n, seed=seed, executor=executor, progress=progress).varcorr_int(alpha)
+        lower, upper = profile.component_intervals(self._fit, alpha, progress).T
+        return pd.DataFrame(components.component_keys(self._fit.spec)).assign(lower=lower, upper=upper)
+
+    def ranova(self, *, progress: bool | None = None) -> pd.DataFrame:
+        """A likelihood-ratio test of each random term, by the fit's own method, with the columns of `linmix.compare`.
+
+        A row is the model without something: a slope and its covariances, or a term that has nothing less to lose.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.ranova()[["statistic", "test"]].round(2)
+        REML                      statistic                      test
+        Days in (Days | Subject)      42.84  chi2(1), chi2(2) mixture
+        """
+        from linmix.inference.likelihood.ranova import ranova
+
+        return ranova(self._fit, progress)
+
+    # Predictions and marginal means
+
+    def predict(self, new: Any = None, re: bool | Names = True, allow_new_levels: bool = False) -> Any:
+        """Xβ + Zb and any offset: a Series on the index of `new`, which is lazy if that is a Dask frame.
+
+        A row with a missing value gets NaN. So does one that is not estimable, with a warning.
+
+        Parameters
+        ----------
+        new : frame, optional
+            It needs no response, nor the grouping columns that `re` leaves out. By default, the fitted rows.
+        re : bool or list of str
+            The grouping factors whose BLUPs count: all, none, or those named.
+        allow_new_levels : bool
+            Whether a group that the fit has not seen gets the population's mean, in place of an error.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.predict({"Days": [5, 5], "Subject": [308, 999]}, allow_new_levels=True).round(1).tolist()
+        [352.0, 303.7]
+        """
+        return predictions.values(self._fit, Predictor.of(self._fit, self._null_space, re, allow_new_levels), new)
+
+    def predict_interval(
+        self,
+        new: Any = None,
+        kind: str = "confidence",
+        se: str = "corrected",
+        *,
+        re: bool | Names = True,
+        allow_new_levels: bool = False,
+        weights: Any = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Predictions with their errors: `estimate`, `se`, `lower` and `upper`, on the index of `new`.
+
+        Parameters
+        ----------
+        new, re, allow_new_levels
+            As in `predict`. An unseen level adds its variance.
+        kind : {"confidence", "prediction"}
+            For the row's mean, or for a new observation. That adds the residual variance, and the variance of the
+            grouping factors that `re` leaves out.
+        se : {"corrected", "prediction", "conditional"}
+            As in `blups`. For least squares all three give the exact t interval.
+        weights : str, number or array, optional
+            Of the new observations, whose residual variance is σ²/w. By default, the column that the fit used.
+        alpha : float
+            The intervals cover 1 − α.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.predict_interval({"Days": [1], "Subject": [308]}, se="prediction").round(2)
+           estimate     se   lower   upper
+        0    273.33  10.54  252.67  293.99
+        """
+        check_choice("kind", kind, ("confidence", "prediction"))
+        check_choice("se", se, ("corrected", "prediction", "conditional"))
+        check_alpha(alpha)
+        predictor = Predictor.of(self._fit, self._null_space, re, allow_new_levels)
+        return predictions.intervals(self._fit, predictor, self._tester, new, kind, se, weights, alpha)
+
+    def emmeans(
+        self,
+        names: Names = None,
+        by: Names = None,
+        at: Mapping[str, Any] | None = None,
+        weights: str = "equal",
+        ddf: str | None = None,
+        robust: str | None = None,
+        alpha: float = 0.05,
+        *,
+        cluster: Any = None,
+        type: str = "link",
+    ) -> Means:
+        """Estimated marginal means: the population's predictions, averaged over the factors that are not named.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The columns whose levels get a mean each. With none there is one overall mean.
+        by : str or list of str, optional
+            Further columns, within whose levels the means are compared.
+        at : dict, optional
+            Values for covariates, which otherwise stand at their means, or some of a factor's levels.
+        weights : {"equal", "proportional"}
+            Whether the levels that are averaged over count alike, or as often as they occur in the data.
+        ddf, robust, cluster
+            As in `coef_table`.
+        alpha : float
+            The intervals cover 1 − α.
+        type : {"link", "response"}
+            "response" undoes a log or a square root around the response. Differences of logs become ratios.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Postwt ~ Prewt + Treat", linmix.datasets.load("anorexia"))
+        >>> res.emmeans("Treat").table["estimate"].round(2).to_dict()
+        {'CBT': 85.57, 'Cont': 81.48, 'FT': 90.14}
+        """
+        check_choice("type", type, ("link", "response"))
+        grid = reference_grid(self._fit.design, names, by, at, weights)
+        return marginal_means(
+            grid, None, self._null_space, self._tester(ddf, robust, cluster), alpha, type == "response"
+        )
+
+    def emtrends(
+        self,
+        names: Names = None,
+        var: str | None = None,
+        by: Names = None,
+        at: Mapping[str, Any] | None = None,
+        weights: str = "equal",
+        ddf: str | None = None,
+        robust: str | None = None,
+        alpha: float = 0.05,
+        *,
+        cluster: Any = None,
+    ) -> Means:
+        """The slopes of the marginal means along the covariate `var`. The other arguments are those of `emmeans`.
+
+        A curve's slope is taken at the covariate's mean, or where `at` says.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("distance ~ age * Sex + (age | Subject)", linmix.datasets.load("Orthodont"))
+        >>> res.emtrends("Sex", var="age").table["estimate"].round(3).to_dict()
+        {'Female': 0.48, 'Male': 0.784}
+        """
+        if not self._fit.p:
+            raise InputError(f"emtrends gives slopes of the fixed part, and {self.formula!r} has none.")
+        if var is None:
+            raise InputError("emtrends needs var=, the covariate whose slope is wanted.")
+        grid = reference_grid(self._fit.design, names, by, at, weights)
+        return marginal_means(grid, Trend.of(grid, var), self._null_space, self._tester(ddf, robust, cluster), alpha)
+
+    # Simulation
+
+    def simulate(self, n: int = 1, *, seed: Any = None) -> pd.DataFrame:
+        """New responses from the fitted model, each with new random effects and new errors.
+
+        They are on the scale of the formula's response, so those of ``log(y) ~ x`` are logarithms.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+        seed : int or numpy.random.Generator, optional
+            With the same `n` and seed, `bootstrap` fits these very responses.
+
+        Returns
+        -------
+        DataFrame
+            A column per replicate, on the input's index, with NaN where a row was dropped.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.simulate(3, seed=1).shape
+        (180, 3)
+        """
+        need_rows(self._fit.design, "simulate")
+        return simulate(self._fit, n, seed)
+
+    def refit(self, y: Any, *, progress: bool | None = None) -> Results:
+        """The same model, on the same rows, fitted to another response.
+
+        Parameters
+        ----------
+        y : Series or array
+            On the scale of the formula's response, with a value per row of the input or per row used. A Series is
+            matched by its index. Rows where it is missing are dropped too.
+        progress : bool, optional
+            As in `fit`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> data = linmix.datasets.load("sleepstudy")
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", data)
+        >>> res.refit(data.Reaction / 1000).params.round(4).to_dict()
+        {'Intercept': 0.2514, 'Days': 0.0105}
+        """
+        need_rows(self._fit.design, "refit")
+        response = read_response(self._fit.design, y)
+        observed = ~np.isnan(response)
+        return with_warnings(refit(on_rows(self._fit.problem, observed), self._fit.reml, response[observed], progress))
+
+    def bootstrap(
+        self,
+        n: int = 1000,
+        *,
+        seed: Any = None,
+        statistic: Callable[[Results], Any] | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """The parametric bootstrap: simulate `n` responses, and fit the model to each.
+
+        Parameters
+        ----------
+        n : int
+            The number of replicates.
+        seed : int or numpy.random.Generator, optional
+            A seed gives the same replicates with any executor and any number of workers.
+        statistic : callable, optional
+            Takes a replicate's result, and returns a number, or a list, dict or Series of numbers.
+        executor : concurrent.futures.Executor or distributed.Client, optional
+            Where chunks of replicates are fitted. By default, in this process.
+        progress : bool, optional
+            As in `fit`.
+
+        Returns
+        -------
+        Bootstrap
+            With `params`, `varcorr` and `statistic`; their intervals `conf_int()`, `varcorr_int()` and
+            `statistic_int()`; `is_singular` and `failures`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> boot = res.bootstrap(200, seed=1)
+        >>> boot.params.shape, list(boot.conf_int().columns)
+        ((200, 2), ['lower', 'upper'])
+        """
+        need_rows(self._fit.design, "bootstrap")
+        if statistic is not None and not callable(statistic):
+            raise InputError(f"statistic must be a function of a fit, not {statistic!r}.")
+        of_fit = None if statistic is None else partial(_on_result, statistic)
+        return Bootstrap(self._fit, n, seed, of_fit, executor, progress)
+
+    def power(
+        self,
+        design: Any,
+        *,
+        params: Any = None,
+        varcorr: Any = None,
+        sigma: float | None = None,
+        weights: Any = None,
+        cov: Any = None,
+        n: int = 1000,
+        seed: Any = None,
+        alpha: float = 0.05,
+        type: int | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """The power of each term's test in a planned study, taking this pilot's estimates as the truth.
+
+        The groups of `design` are new ones, whatever their labels. Its factors are coded, and `poly` and `scale`
+        computed, as in the pilot. `params`, `varcorr` and `sigma` replace the estimates that they name, and `weights`
+        and `cov` are those of the planned study. A pilot's `residual=` and `variance=` carry over to a design with the
+        same times and levels. For the other arguments and the table, see `linmix.power`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> design = {"Subject": [i // 10 for i in range(300)], "Days": list(range(10)) * 30}
+        >>> bool(0.6 < res.power(design, params={"Days": 3}, seed=1).power["Days"] < 0.72)
+        True
+        """
+        template = power.planned_fit(self._fit, design, weights, cov, sigma)
+        truth = power.stated_truth(template, params, varcorr, sigma, self._fit)
+        return power.power(truth, n, seed, alpha, type, executor, progress)
+
+    # Checks of the model
+
+    def r2(self) -> pd.Series:
+        """The share of the variance that the fixed effects explain (`marginal`), and with the random (`conditional`).
+
+        For least squares both are `rsquared`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.r2().round(3).to_dict()
+        {'marginal': 0.279, 'conditional': 0.799}
+        """
+        return r2_icc.r2(self._fit)
+
+    def icc(self) -> pd.Series:
+        """The random terms' share of the variance that the fixed effects leave (`adjusted`), and of all (`unadjusted`).
+
+        Then comes each grouping factor's part of `adjusted`. A slope's variance counts as its mean over the rows.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.icc().round(3).to_dict()
+        {'adjusted': 0.722, 'unadjusted': 0.521, 'Subject': 0.722}
+        """
+        return r2_icc.icc(self._fit)
+
+    def influence(self, groups: str | None = None) -> pd.DataFrame:
+        """`hat`, `student_resid` and `cooks_d` for each row, or for each level. The variances stay as estimated.
+
+        For rows they are R's `hatvalues`, `rstudent` and `cooks.distance`, on the input's index. Cook's distance is
+        per fixed effect, and NaN in a model that has none.
+
+        Parameters
+        ----------
+        groups : str, optional
+            A grouping factor, or a column that the model uses. Each level gets its rows' number `n` and summed `hat`,
+            the studentised shift of its mean, and Cook's distance of the fixed effects without its rows. The last two
+            are NaN for a level without which some fixed effect cannot be estimated.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> int(res.influence().cooks_d.idxmax())
+        59
+        """
+        from linmix.inference.checks import level_influence, row_influence
+
+        need_rows(self._fit.design, "influence")
+        return row_influence.of_rows(self._fit) if groups is None else level_influence.of_levels(self._fit, groups)
+
+    # Figures and reports
+
+    def plot_diagnostics(self, panel: str | None = None, *, ax: Axes | None = None) -> Figure:
+        """Check the assumptions: residuals against fitted values, and normal Q-Q plots.
+
+        The residuals are scaled by σ and any weights. Under `residual=` or `variance=` they are whitened.
+        Shrinkage tilts them against the fitted values even when the model is right, and a dotted line shows how far.
+
+        Parameters
+        ----------
+        panel : {"residuals", "scale", "qq", "effects"}, optional
+            One panel alone: the residuals, or the roots of their sizes, against the fitted values; or the Q-Q plot of
+            the residuals, or of the standardised BLUPs.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw that panel.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> len(res.plot_diagnostics().axes)
+        4
+        """
+        from linmix.results import plots
+
+        return plots.plot_diagnostics(self._fit, panel, ax)
+
+    def plot_blups(
+        self,
+        group: str | None = None,
+        term: str | None = None,
+        *,
+        kind: str = "deviation",
+        se: str = "corrected",
+        alpha: float = 0.05,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """The BLUPs in order, with their intervals: a panel for each term of each grouping factor.
+
+        Parameters
+        ----------
+        group, term : str, optional
+            One grouping factor, and one column of `ranef`.
+        kind, se, alpha
+            As in `blups`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, if there is one panel.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> [ax.get_title("left") for ax in res.plot_blups().axes]
+        ['Intercept', 'Days']
+        """
+        from linmix.results import plots
+
+        return plots.plot_blups(self._fit, self.blups(kind, se, alpha), group, term, kind, alpha, ax)
+
+    def plot_shrinkage(self, group: str | None = None, term: str | None = None, *, ax: Axes | None = None) -> Figure:
+        """How far each level is pulled from its own mean, or own line, to its BLUP.
+
+        A level's own estimate is by least squares on its rows, with the rest of the model held at its estimates.
+        A factor with two columns, such as an intercept and a slope, is drawn in their plane.
+
+        Parameters
+        ----------
+        group, term : str, optional
+            One grouping factor, and one column of `ranef`.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw, if there is one panel.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.plot_shrinkage().axes[0].get_ylabel()
+        'Days'
+        """
+        from linmix.results import plots
+
+        return plots.plot_shrinkage(self._fit, group, term, ax)
+
+    def plot_fit(
+        self,
+        x: str,
+        group: str | None = None,
+        *,
+        by: str | None = None,
+        levels: Any = None,
+        at: Mapping[str, Any] | None = None,
+        ax: Axes | None = None,
+    ) -> Figure:
+        """Fitted lines over the data: one for each level of a grouping factor, and one for the population.
+
+        Any other covariates are held fixed, the points are adjusted to those values, and the axis says so.
+
+        Parameters
+        ----------
+        x : str
+            A column of the data that the model uses: a number, a date or a factor.
+        group : str, optional
+            The grouping factor. By default the first with a random slope on `x`, or else the outermost.
+        by : str, optional
+            A column with up to 10 values, which get a colour and lines each. By default the first such fixed factor.
+        levels : list, optional
+            The levels to show. Up to 24 get a panel each, unless `ax` is given. Of more than 60, 60 get a line.
+        at : dict, optional
+            Where to hold other columns. By default a number is at its mean, and a factor at its commonest level.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw all the lines together.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> [ax.get_title() for ax in res.plot_fit("Days", levels=[308, 309]).axes]
+        ['Subject 308', 'Subject 309']
+        """
+        from linmix.results import plots
+
+        return plots.plot_fit(self._fit, x, group, by, levels, at, ax)
+
+    def summary(self) -> Summary:
+        """The fit as lmer or lm prints it, with `as_text`, `as_html` and `as_latex`."""
+        return summarise(self, self._fit, self._tester())
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    @property
+    def notes(self) -> list[str]:
+        """The sentences under the summary. Those that put the numbers in doubt were also issued as a `FitWarning`."""
+        return list(notes(self._fit))
+
+    # What the methods share
+
+    @cached_property
+    def _labels(self) -> pd.Index:
+        return pd.Index(self._fit.names)
+
+    def _by_coefficient(self, values: Any) -> pd.Series:
+        return pd.Series(values, index=self._labels.view())
+
+    def _plain(self, wanted: str) -> Fit:
+        if not self._fit.problem.least_squares:
+            raise _OnlyLeastSquaresError(f"Only a least-squares fit has {wanted}. See r2() and anova().")
+        return self._fit
+
+    @cached_property
+    def _testers(self) -> dict[tuple[Any, ...], Tester]:
+        return {}
+
+    def _tester(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> Tester:
+        """Each method of testing is worked out once for a fit, unless its clusters are given as values."""
+        options = ddf, robust, cluster
+        if not all(isinstance(option, str | None) for option in options):
+            return choose_tester(self._fit, *options)
+        if options not in self._testers:
+            self._testers[options] = choose_tester(self._fit, *options)
+        return self._testers[options]
+
+    @cached_property
+    def _term_spaces(self) -> TermSpaces:
+        return TermSpaces(self._fit)
+
+    @cached_property
+    def _null_space(self) -> NullSpace:
+        return NullSpace.of(self._fit)
+
+
+def with_warnings(fit: Fit) -> Results:
+    """The result of a fit that is new to the user, with a `FitWarning` if some of its numbers are in doubt."""
+    warn(*doubts(fit))
+    return Results(fit)
+
+
+def _on_result(statistic: Callable[[Results], Any], fit: Fit) -> Any:
+    return statistic(Results(fit))

@@ -1,0 +1,45 @@
+"""The values that the summary of a fit shows. `linmix.report.summary` lays them out."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from linmix.fitting import components
+from linmix.fitting.fit import Fit
+from linmix.inference.estimates import least_squares, residual_covariance
+from linmix.inference.fixed.testers import Tester
+from linmix.inference.notes import notes
+from linmix.report.summary import Summary, quantiles
+
+if TYPE_CHECKING:
+    from linmix.results import Results
+
+
+def summarise(results: Results, fit: Fit, tester: Tester) -> Summary:
+    """The summary of `results`, given its `fit` and its default `tester`."""
+    design, plain = fit.design, fit.problem.least_squares
+    unit = fit.scale**0.5 if plain else 1  # lm shows its residuals in the units of the response
+    return Summary(
+        method="least squares" if plain else "REML" if results.reml else "ML",
+        formula=results.formula,
+        settings=residual_covariance.settings(fit),
+        structures=residual_covariance.tables(fit),
+        llf=results.llf,
+        aic=results.aic,
+        bic=results.bic,
+        df_resid=results.df_resid,
+        nobs=results.nobs,
+        dropped=design.n_dropped + design.n_zero_weight,
+        residual_quantiles=quantiles(fit.scaled_residuals * unit) if design.in_memory else None,
+        weighted=design.in_memory and design.weights is not None,
+        sigma=results.sigma if fit.problem.residual is None or fit.problem.sigma is not None else None,
+        sigma_known=fit.problem.sigma is not None,
+        coefficients=results.coef_table(),
+        df_method=tester.method.describe(fit.basis.fixed[fit.basis.kept]),
+        varcorr=None if plain else results.varcorr,
+        varcorr_terms=[row.term for row in components.components(fit.spec)],
+        ngroups=results.ngroups,
+        blups=results.ranef(),
+        explained=least_squares.squares(fit) if plain else None,
+        notes=list(notes(fit)),
+    )
