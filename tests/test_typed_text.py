@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import linmix
+from linmix.covariance.forms import RESIDUAL_FORMS
 from linmix.design.functions import FUNCTIONS, RESERVED
-from linmix.design.repeated_measures import FORMS
 from tests.awkward import study
 
 DATA = study().assign(one=1.0, row=np.arange(40))
@@ -51,7 +51,10 @@ LEFT = st.sampled_from(["1", "1", "x", "0 + f", "0 + t", "one", "0 + factor(t)"]
 BARS = spelled("{}({} | {})", st.sampled_from(["", "", "diag", "cs", "ar1"]), LEFT, GROUPINGS)
 FORMULAS = spelled("y ~ {}", FIXED) | spelled("y ~ {} + {}", FIXED, BARS) | spelled("y ~ x + {} + {}", BARS, BARS)
 RESIDUALS = spelled(
-    "{}({} | {})", st.sampled_from(FORMS), st.sampled_from(["t", "t", "x", "f", "one", "t, w"]), GROUPINGS
+    "{}({} | {})",
+    st.sampled_from(list(RESIDUAL_FORMS)),
+    st.sampled_from(["t", "t", "x", "f", "one", "t, w"]),
+    GROUPINGS,
 )
 LABELS = st.sampled_from([*FIT.params.index, "I(2 * x)", "`x`", "f"])
 PRODUCTS = LABELS | CONSTANTS | spelled("{} {} {}", LABELS | CONSTANTS, st.sampled_from("*/-"), LABELS | CONSTANTS)

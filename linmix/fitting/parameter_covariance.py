@@ -13,6 +13,7 @@ from linmix.engine.objectives.protocols import in_batches
 from linmix.fitting.fits import Fits
 from linmix.linalg.roots import matrix_roots
 from linmix.linalg.threads import one_thread
+from linmix.optimize.zero_sigma import rounding_power
 
 CENTRAL_WORK = 1e7  # operations per evaluation, below which differences of second order cost little more than of first
 FLAT_CURVATURE = 1e-6  # over a large but sensible step; a direction with less is one that the data do not determine
@@ -33,7 +34,7 @@ class DeltaMethod:
 
 def difference_step(fits: Fits) -> Floats:
     """(B,): the step of a finite difference in standard errors, which is longer where rounding is magnified."""
-    return np.clip(np.cbrt(1e-16 * fits.solution.cancellation), 1e-4, 0.1)
+    return np.clip(np.cbrt(1e-16 * fits.solution.cancellation ** rounding_power(fits.problem.products)), 1e-4, 0.1)
 
 
 def covariance_root(hessian: Floats) -> Floats:

@@ -26,11 +26,10 @@ from linmix.optimize.profile_deviance import (
     LogScale,
     ProfileDeviance,
     StandardizedCoefficient,
-    max_rss_ratio,
-    rss_ratio,
 )
 from linmix.optimize.search import local_optima
 from linmix.optimize.trust_region import minimise
+from linmix.optimize.zero_sigma import max_rss_ratio, rss_ratio
 from linmix.progress import Progress
 
 SMALL_MODEL = 1e6  # operations per evaluation, below which each bound is also sought from random starts

@@ -13,20 +13,9 @@ from linmix.arrays import Floats, Ints
 from linmix.engine.objectives.gaussian import GaussianObjective
 from linmix.engine.objectives.protocols import QuadraticModel, in_batches
 from linmix.engine.pls import PLSSolution
+from linmix.optimize.zero_sigma import rss_ratio
 
 _STEP = 1e-4  # of the finite differences in t, which has no units
-
-
-def rss_ratio(solution: PLSSolution) -> Floats:
-    """(B,): the residual sum of squares without the random effects, over that with them. It is infinite at σ = 0."""
-    return solution.weighted.block.gram[:, -1, -1] / (solution.scale * solution.df)
-
-
-def max_rss_ratio(objective: GaussianObjective) -> float:
-    """The `rss_ratio` up to which rounding leaves the deviance four decimals."""
-    products = objective.products
-    # The rounding error grows as the ratio's square when several columns of random effects can fit every row.
-    return 1e6 if sum(products.layout.widths) > 1 and products.layout.size >= products.n else 1e9
 
 
 class ExtraParameter(Protocol):

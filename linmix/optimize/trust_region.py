@@ -68,7 +68,10 @@ def minimise(
 
         there = function(phi + step, members[index])
         rounding = 1e-13 * np.abs(here.value) + 1e-11
-        ratio = np.where(_is_finite(there), (here.value - there.value + rounding) / (gain + rounding), -1)
+        # When σ is tiny, rounding can hide a small fall of the value, which the gradients still show.
+        fall, by_gradients = here.value - there.value, -((here.gradient + there.gradient) * step).sum(1) / 2
+        fall = np.where((length < 0.01) & (np.abs(fall - by_gradients) < 1e-3), by_gradients, fall)
+        ratio = np.where(_is_finite(there), (fall + rounding) / (gain + rounding), -1)
         radius = np.where(ratio < 0.25, length / 3, np.where(ratio > 0.55, np.maximum(radius, 2 * length), radius))
         radius = np.minimum(radius, LARGEST_RADIUS)
         better = ratio > 0

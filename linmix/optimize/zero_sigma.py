@@ -83,6 +83,21 @@ def at_ceiling(objective: GaussianObjective, phi: Floats) -> Flags:
     return np.any(np.abs(phi) >= _ceilings_at(objective, phi), axis=1)
 
 
+def rss_ratio(solution: PLSSolution) -> Floats:
+    """(B,): the residual sum of squares without the random effects, over that with them. It is infinite at σ = 0."""
+    return solution.weighted.block.gram[:, -1, -1] / (solution.scale * solution.df)
+
+
+def rounding_power(products: CrossProducts) -> int:
+    """Rounding grows as this power of the `rss_ratio`: the square if several columns of Z can fit every row."""
+    return 2 if sum(products.layout.widths) > 1 and products.layout.size >= products.n else 1
+
+
+def max_rss_ratio(objective: GaussianObjective) -> float:
+    """The `rss_ratio` up to which rounding leaves the deviance four decimals."""
+    return 1e6 if rounding_power(objective.products) == 2 else 1e9
+
+
 def is_exact(solution: PLSSolution) -> Flags:
     """(B,): whether the residuals are no more than the rounding of the response."""
     block, ones = solution.weighted.block, solution.products.basis.ones
