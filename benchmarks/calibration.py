@@ -23,7 +23,7 @@ from linmix.fitting.fits import Fits
 from linmix.fitting.refits import fit_batch
 from linmix.inference.estimates import blups
 from linmix.inference.estimates.kackar_harville import corrected_variances
-from linmix.inference.fixed.ddf import model_tester
+from linmix.inference.fixed.choice import model_tester
 
 GROUPS = (5, 8, 15, 30)
 RATIOS = (0.1, 0.3, 1, 3)
@@ -148,7 +148,7 @@ def intervals(fits: Fits) -> list[np.ndarray]:
     """Whether each fit is singular; then for deviations and totals, the BLUPs and the half-widths of three kinds."""
     found, z = [fits.is_singular], t_quantiles(np.inf, ALPHA)
     for kind in ("deviation", "total"):
-        targets = [blups.target_of(Fit(fits), 0, kind)]
+        targets = [blups.level_effects(Fit(fits), 0, kind)]
         read = partial(blups.predictions, targets=targets)
         estimate, prediction = read(fits)
         if kind == "total":  # the engine keeps the response's level apart from the intercept

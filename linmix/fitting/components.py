@@ -64,5 +64,6 @@ def component_values(fits: Fits) -> tuple[Floats, Floats]:
 
 
 def varcorr(fit: Fit) -> pd.DataFrame:
+    """The table of `Results.varcorr`."""
     vcov, sdcor = component_values(fit.batch)
     return pd.DataFrame({**component_keys(fit.spec), "vcov": vcov[0], "sdcor": sdcor[0]})

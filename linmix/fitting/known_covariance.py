@@ -29,12 +29,13 @@ class KnownCovariance:
     root: Floats  # as in `DenseLevels`
 
     def among(self, levels: pd.Index) -> DenseLevels:
+        """The covariance among some of the levels, in their order."""
         root = self.root[match(self.labels, levels)]
         return DenseLevels(root if len(root) == len(self.root) else _root(*np.linalg.eigh(root @ root.T)))
 
 
 def _root(values: Floats, vectors: Floats) -> Floats:
-    """Of a matrix with this spectrum, without the directions that only rounding has."""
+    """A root of the matrix with these eigenvalues and eigenvectors, without directions that are only rounding."""
     kept = values > max(1e-12 * values[-1], -2 * values[0])
     return vectors[:, kept] * np.sqrt(values[kept])
 
@@ -50,6 +51,7 @@ def read_cov(cov: Any, design: Design) -> dict[str, KnownCovariance]:
 
 
 def _read(frame: Any, factor: GroupingFactor) -> KnownCovariance:
+    """One factor's matrix, checked to be a covariance that has all the factor's levels."""
     what = f"cov[{factor.name!r}]"
     if not isinstance(frame, pd.DataFrame):
         raise InputError(

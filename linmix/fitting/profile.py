@@ -19,7 +19,7 @@ from linmix.engine.pls import PLSSolution
 from linmix.exceptions import InputError, warn
 from linmix.fitting.components import Component, components
 from linmix.fitting.fit import Fit
-from linmix.fitting.profile_targets import Coefficients, Components
+from linmix.fitting.profile_targets import CoefficientTarget, ComponentTarget
 from linmix.linalg.threads import one_thread
 from linmix.optimize.profile_bounds import Bounds, Target, profile_bounds
 from linmix.optimize.profile_deviance import (
@@ -72,6 +72,7 @@ def component_intervals(fit: Fit, alpha: float, progress: bool | None) -> Floats
 @np.errstate(all="ignore")
 @one_thread()
 def _intervals(compute: Callable[[_Profile], Floats], fit: Fit, alpha: float, progress: bool | None) -> Floats:
+    """The bounds that `compute` gives. If it finds a better optimum than the fit's, it starts again from there."""
     with Progress(progress, "Profiling", "steps") as tick:
         objective, phi = fit.batch.objective, fit.batch.phi
         if fit.batch.sigma_is_zero[0]:
@@ -113,6 +114,8 @@ def _scaled(objective: GaussianObjective, phi: Floats, factors: Floats) -> Float
 
 @dataclass(frozen=True, eq=False)
 class _Profile:
+    """The profiles of one fit's criterion about `phi`. A bound is where the criterion has risen by `cutoff`."""
+
     fit: Fit
     objective: GaussianObjective
     phi: Floats  # (1, P): the best optimum known
@@ -143,12 +146,13 @@ class _Profile:
 
     @cached_property
     def max_ratio(self) -> float:
+        """The largest `rss_ratio` that the search may reach, beyond which σ counts as zero."""
         return max(max_rss_ratio(self.objective), 100 * float(rss_ratio(self.objective.at(self.interior))[0]))
 
     def of_coefficients(self) -> Floats:
         basis, solution = self.fit.basis, self.solution
         extra = StandardizedCoefficient(solution, basis.fixed[basis.kept])
-        target = Coefficients(self.fit.batch.at(self.phi, np.zeros(1, dtype=np.intp)).params[0], extra.se)
+        target = CoefficientTarget(self.fit.batch.at(self.phi, np.zeros(1, dtype=np.intp)).params[0], extra.se)
         deviance = ProfileDeviance(self.objective, solution.value[0], self.max_ratio, extra)
         return target.bounds(self._search(deviance, target))
 
@@ -161,7 +165,7 @@ class _Profile:
         def profile(chosen: list[Component]) -> None:
             if chosen:
                 lowest = np.array([[bounds[Component(t, k, k)][0] for k in (i, j)] for t, i, j in chosen])
-                target = Components(self.objective, centre, chosen, lowest)
+                target = ComponentTarget(self.objective, centre, chosen, lowest)
                 reached = self._search(deviance, target)
                 bounds.update(zip(chosen, target.bounds(reached).tolist(), strict=True))
                 if chosen[-1].term < 0 and rss_ratio(self.objective.at(reached.x[-1:, 0, :-1])) > self.max_ratio / 10:
@@ -181,9 +185,9 @@ class _Profile:
         known = np.vstack([self.interior, self.optima])
         local = deviance.of_phi(known, np.zeros(len(known), dtype=np.intp))
         other = (np.abs(local.value) > DISTINCT) & (np.arange(len(known)) > 0)
-        lobes = np.vstack([self.interior, known[other & (local.value < self.cutoff)]]).repeat(len(targets), 0)
+        within_cutoff = np.vstack([self.interior, known[other & (local.value < self.cutoff)]]).repeat(len(targets), 0)
         starts = self._further_starts(target.count, local.units[0], bool(other.any())) if small else self.phi[:0]
-        centres, others = (deviance.points(each, np.resize(targets, len(each))) for each in (lobes, starts))
+        centres, others = (deviance.points(each, np.resize(targets, len(each))) for each in (within_cutoff, starts))
         tolerance = 1e-8 if small else 3e-5
         bounds = profile_bounds(deviance, target, centres, others, self.cutoff, tolerance, self.tick)
         starts = np.vstack([starts[:: len(targets)], *bounds.x[..., :-1]]) if small else starts

@@ -18,7 +18,7 @@ UNBOUNDED = 1e12  # a variance that can grow by this factor has no upper bound
 _LINEAR = 3.0  # standard errors, beyond which the deviance of a coefficient may grow only as its logarithm
 
 
-class Coefficients:
+class CoefficientTarget:
     """asinh(t / 3), where t is a coefficient's distance from its estimate, in standard errors."""
 
     def __init__(self, estimates: Floats, se: Floats) -> None:
@@ -34,7 +34,7 @@ class Coefficients:
         return self._estimates + _LINEAR * np.sinh(transformed.value) * self._se
 
 
-class Components:
+class ComponentTarget:
     """Some `rows` of `varcorr`, either all SDs or all correlations, where t = log σ².
 
     Each is taken as the log of its distance from the boundary plus a floor, which keeps it smooth on the boundary. The
@@ -89,8 +89,8 @@ class Components:
         for term, each, span in zip(
             objective.products.layout.terms, self._selectors, objective.parameters.spans, strict=False
         ):
-            slope = np.einsum("be,beij->bij", first * self._scale(x)[:, None], each[targets])
-            hessian[:, span, span] = term.structure.curvature(x[:, span], slope)
+            derivative = np.einsum("be,beij->bij", first * self._scale(x)[:, None], each[targets])
+            hessian[:, span, span] = term.structure.curvature(x[:, span], derivative)
         if objective.known_scale is None:
             hessian[:, -1] = hessian[:, :, -1] = gradient
         return Derivatives(value, gradient, hessian + jacobian @ second @ jacobian.mT)
@@ -121,14 +121,14 @@ def _logit_correlation(entries: Floats, floors: Floats, lowest: Floats) -> tuple
     """
     given, small = entries[:, :2], entries[:, :2] < lowest
     raised = np.where(small, (lowest + given**2 / lowest) / 2, given)
-    log_slopes, log_curvatures = np.zeros(entries.shape), np.zeros(entries.shape)  # of log √(ab)
-    log_slopes[:, :2] = np.where(small, given / lowest, 1) / (2 * raised)
-    log_curvatures[:, :2] = np.where(small, 1 / lowest, 0) / (2 * raised) - 2 * log_slopes[:, :2] ** 2
+    log_gradient, log_curvatures = np.zeros(entries.shape), np.zeros(entries.shape)  # of log √(ab)
+    log_gradient[:, :2] = np.where(small, given / lowest, 1) / (2 * raised)
+    log_curvatures[:, :2] = np.where(small, 1 / lowest, 0) / (2 * raised) - 2 * log_gradient[:, :2] ** 2
     root = np.sqrt(raised[:, :1]) * np.sqrt(raised[:, 1:])
     rho, own = entries[:, 2:] / root, np.array([0, 0, 1]) / root
-    first, half = own - rho * log_slopes, (rho * log_slopes / 2 - own)[:, None] * log_slopes[:, :, None]
+    first, half = own - rho * log_gradient, (rho * log_gradient / 2 - own)[:, None] * log_gradient[:, :, None]
     second = half + half.mT - (rho * log_curvatures)[:, None] * np.eye(3)
     low, high = 1 + rho + floors[:, :1], 1 - rho + floors[:, 1:]
-    slope, curvature = 1 / low + 1 / high, 1 / high**2 - 1 / low**2
-    second = slope[..., None] * second + (curvature * first)[:, None] * first[:, :, None]
-    return np.log(low / high)[:, 0], slope * first, second
+    derivative, curvature = 1 / low + 1 / high, 1 / high**2 - 1 / low**2
+    second = derivative[..., None] * second + (curvature * first)[:, None] * first[:, :, None]
+    return np.log(low / high)[:, 0], derivative * first, second

@@ -1,4 +1,4 @@
-"""From a design to a fit, and from a fit to its tables. It joins the engine's arrays with the design's names.
+"""What is inferred from a fit: tests, intervals, predictions, checks and simulations.
 
-The modules here make the fit, or serve every topic. Each sub-package is a topic, and starts from `fitted.Fit`.
+Each sub-package is a topic. All of them start from `Fit` or `Fits` in `linmix.fitting`.
 """

@@ -18,9 +18,8 @@ from linmix.fitting.components import component_keys, component_values
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.refits import Reader, on_rows
-from linmix.inference.fixed import anova
 from linmix.inference.fixed.anova_types import TermSpaces
-from linmix.inference.fixed.ddf import check_ddf, model_tester
+from linmix.inference.fixed.choice import check_ddf, model_tester
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
 from linmix.inference.notes import unidentified
 from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
@@ -37,10 +36,10 @@ class ManyResults(PicklesWithVersion):
     full result of one response, `len` counts them, and iterating gives their names.
     """
 
-    def __init__(self, like: Fit, responses: Responses, executor: Any, progress: bool | None) -> None:
-        self._like, self._responses, self._progress = like, responses, progress
-        self._parts = fit_patterns(like, responses, _estimates, executor, progress)
-        doubts = list(unidentified(like))
+    def __init__(self, template: Fit, responses: Responses, executor: Any, progress: bool | None) -> None:
+        self._like, self._responses, self._progress = template, responses, progress
+        self._parts = fit_patterns(template, responses, _estimates, executor, progress)
+        doubts = list(unidentified(template))
         if places := sorted(i for part in self._parts for i in part.readings.fitted[~part.readings.converged]):
             doubts.append(f"The fits of {some(responses.names[places].tolist())} did not converge: see `status`.")
         warn(*doubts)
@@ -155,39 +154,39 @@ def benjamini_hochberg(p: Floats) -> Floats:
     return q
 
 
-def _estimates(like: Fit) -> tuple[list[Labels], Reader]:
+def _estimates(template: Fit) -> tuple[list[Labels], Reader]:
     """The default tables: the coefficients, `varcorr` and `status`."""
 
     def read(fits: Fits) -> list[Floats]:
         value = fits.deviance
         columns = (
-            like.design.nobs,
+            template.design.nobs,
             -value / 2,
-            like.problem.aic(value),
-            like.problem.bic(value),
+            template.problem.aic(value),
+            template.problem.bic(value),
             fits.reported_scale**0.5,
             fits.is_singular,
         )
         status = np.stack(np.broadcast_arrays(*columns), 1)[:, None]
         return [model_tester(fits).coefficients(), np.stack(component_values(fits), 2), status]
 
-    return [{"term": like.names}, component_keys(like.spec), {}], read
+    return [{"term": template.names}, component_keys(template.spec), {}], read
 
 
-def _coef_table(ddf: str, like: Fit) -> tuple[list[Labels], Reader]:
-    return [{"term": like.names}], lambda fits: [model_tester(fits, ddf).coefficients()]
+def _coef_table(ddf: str, template: Fit) -> tuple[list[Labels], Reader]:
+    return [{"term": template.names}], lambda fits: [model_tester(fits, ddf).coefficients()]
 
 
-def _anova(type: int | None, ddf: str | None, like: Fit) -> tuple[list[Labels], Reader]:
-    terms = anova.hypotheses(like, TermSpaces(like), type)[0]
+def _anova(type: int | None, ddf: str | None, template: Fit) -> tuple[list[Labels], Reader]:
+    terms = TermSpaces(template).hypotheses(type)[0]
     return [{"term": list(terms)}], lambda fits: [model_tester(fits, ddf).f_tests(list(terms.values()))]
 
 
-def _each_coef_table(options: dict[str, Any], like: Fit) -> tuple[list[Labels], Reader]:
+def _each_coef_table(options: dict[str, Any], template: Fit) -> tuple[list[Labels], Reader]:
     """Robust tests read the rows, and so are made for one fit at a time."""
 
     def read(fits: Fits) -> list[Floats]:
         tables = (Results(Fit(fits.member(i))).coef_table(**options)[T_COLUMNS] for i in range(len(fits)))
         return [np.stack([table.to_numpy() for table in tables])]
 
-    return [{"term": Results(like).coef_table(**options).index.tolist()}], read
+    return [{"term": Results(template).coef_table(**options).index.tolist()}], read

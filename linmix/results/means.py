@@ -22,7 +22,7 @@ from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError, some
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.estimable import NullSpace
-from linmix.inference.prediction.means import ADJUSTMENTS, Functions, adjusted_tests, inverse_of
+from linmix.inference.prediction.means import ADJUSTMENTS, LinearFunctions, adjusted_tests, inverse_of
 from linmix.pickling import PicklesWithVersion
 from linmix.report.render import NO_MATH
 
@@ -80,7 +80,7 @@ class Means(_Shown):
     by: tuple[str, ...]
     response: str
     alpha: float
-    _functions: Functions
+    _functions: LinearFunctions
     _tester: Tester
     _back: bool  # whether the table is back-transformed
     _basis: tuple[str, ...]  # the notes that hold for contrasts too
@@ -277,7 +277,7 @@ def _grid_notes(grid: ReferenceGrid) -> Iterator[str]:
             yield f"{name} is nested in {' and '.join(parents)}: only their observed combinations count."
 
 
-def _method_note(functions: Functions, tester: Tester, alpha: float) -> str:
+def _method_note(functions: LinearFunctions, tester: Tester, alpha: float) -> str:
     name = tester.method.describe(functions.X[functions.estimable] @ tester.fits.problem.basis.fixed)
     return f"Intervals cover {100 * (1 - alpha):g}%{name and f', with {name}'}."
 
@@ -298,7 +298,7 @@ def marginal_means(
     check_alpha(alpha)
     spec = grid.design.spec
     X, offset = averages(grid, trend)
-    functions = Functions(X, offset, null.gaps(X))
+    functions = LinearFunctions(X, offset, null.gaps(X))
     found = functions.estimates(tester)
     half = t_quantiles(found.df, alpha) * found.se
     columns = found._asdict() | {"lower": found.estimate - half, "upper": found.estimate + half}

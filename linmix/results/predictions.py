@@ -13,8 +13,8 @@ from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction import predict
-from linmix.inference.prediction.predict import Predictor, Target
-from linmix.inference.prediction.residual_variance import Noise
+from linmix.inference.prediction.predict import Predictand, Predictor
+from linmix.inference.prediction.residual_variance import ResidualVariance
 
 
 def values(fit: Fit, predictor: Predictor, new: Any) -> Any:
@@ -44,14 +44,14 @@ def intervals(
         if new is not None:
             predict.check_slopes(fit.spec, new)
         everyone = tuple(range(len(fit.spec.factors)))
-        target = Target(rows, everyone, Noise.of(fit, rows, new, weights))
-        spread = predict.model_errors(fit, target, se, alpha)
+        target = Predictand(rows, everyone, ResidualVariance(fit, rows, new, weights))
+        spread = predict.model_intervals(fit, target, se, alpha)
     elif weights is not None:
         raise InputError("weights= is for kind='prediction': the interval of a mean does not depend on them.")
     elif predictor.factors or se != "corrected":
-        spread = predict.model_errors(fit, Target(rows, predictor.factors, None), se, alpha)
+        spread = predict.model_intervals(fit, Predictand(rows, predictor.factors, None), se, alpha)
     else:
-        spread = predict.fixed_errors(tester(), rows, alpha)
+        spread = predict.population_intervals(tester(), rows, alpha)
     return predict.interval_table(rows, predictor.values(rows), *spread)
 
 

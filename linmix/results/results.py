@@ -21,7 +21,7 @@ from linmix.fitting import components
 from linmix.fitting.fit import Fit
 from linmix.fitting.refits import on_rows, refit
 from linmix.inference.estimates import blups, groups, least_squares, r2_icc, residual_covariance
-from linmix.inference.fixed import anova, linear_tests
+from linmix.inference.fixed import linear_tests
 from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import choose_tester
 from linmix.inference.fixed.testers import T_COLUMNS, Tester
@@ -30,7 +30,7 @@ from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.predict import Predictor
 from linmix.inference.simulation import power
 from linmix.inference.simulation.bootstrap import Bootstrap
-from linmix.inference.simulation.responses import simulate
+from linmix.inference.simulation.simulate import simulate
 from linmix.pickling import PicklesWithVersion
 from linmix.report.summary import Summary
 from linmix.results import predictions
@@ -391,7 +391,7 @@ class Results(PicklesWithVersion):
         group      3.766    1.883       2    27.0  4.846  0.016
         Residual  10.492    0.389      27     NaN    NaN    NaN
         """
-        return anova.anova(self._tester(ddf), *anova.hypotheses(self._fit, self._term_spaces, type))
+        return linear_tests.anova(self._tester(ddf), *self._term_spaces.hypotheses(type))
 
     def conf_int(
         self,
@@ -544,7 +544,7 @@ class Results(PicklesWithVersion):
         >>> res.predict({"Days": [5, 5], "Subject": [308, 999]}, allow_new_levels=True).round(1).tolist()
         [352.0, 303.7]
         """
-        return predictions.values(self._fit, Predictor.of(self._fit, self._null_space, re, allow_new_levels), new)
+        return predictions.values(self._fit, Predictor(self._fit, self._null_space, re, allow_new_levels), new)
 
     def predict_interval(
         self,
@@ -584,7 +584,7 @@ class Results(PicklesWithVersion):
         check_choice("kind", kind, ("confidence", "prediction"))
         check_choice("se", se, ("corrected", "prediction", "conditional"))
         check_alpha(alpha)
-        predictor = Predictor.of(self._fit, self._null_space, re, allow_new_levels)
+        predictor = Predictor(self._fit, self._null_space, re, allow_new_levels)
         return predictions.intervals(self._fit, predictor, self._tester, new, kind, se, weights, alpha)
 
     def emmeans(
@@ -1021,7 +1021,7 @@ class Results(PicklesWithVersion):
 
     @cached_property
     def _null_space(self) -> NullSpace:
-        return NullSpace.of(self._fit)
+        return NullSpace(self._fit)
 
 
 def with_warnings(fit: Fit) -> Results:

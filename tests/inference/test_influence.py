@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose
 
 import linmix
 from linmix import InputError
-from linmix.inference.checks import level_influence as deletion
-from linmix.inference.checks import row_influence as influence
+from linmix.inference.checks import level_influence, row_influence
 from tests.inference.kinds import DATA, KINDS, fitted
 from tests.oracle import Dense
 
@@ -58,8 +57,8 @@ def test_levels_are_as_if_left_out(kind, groups, monkeypatch):
             moved = without(model, out).beta - model.beta
             wanted = [shift_t(model, out), moved @ np.linalg.solve(model.cov_beta, moved) / len(moved)]
         assert_allclose(table.loc[level, ["student_resid", "cooks_d"]], wanted, rtol=1e-5, atol=1e-9)
-    for name, value in (("_NUMBERS", 600), ("WIDEST", -1)):  # several batches, and conjugate gradients
-        monkeypatch.setattr(deletion, name, value)
+    for name, value in (("_BATCH_FLOATS", 600), ("MAX_DIRECT_EFFECTS", -1)):  # several batches, and conjugate gradients
+        monkeypatch.setattr(level_influence, name, value)
         assert_allclose(res.influence(groups), table, rtol=1e-6, atol=1e-9)
 
 
@@ -83,10 +82,10 @@ def test_rows_line_up_and_an_exactly_fitted_one_has_no_residual():
 
 def test_work_past_the_limits_is_refused(monkeypatch):
     res = fitted("ar1 crossed")[0]
-    monkeypatch.setattr(deletion, "MAX_WORK", 1000)
+    monkeypatch.setattr(level_influence, "MAX_WORK", 1000)
     with pytest.raises(InputError, match=r"influence\(groups='id'\) .* 24 levels"):
         res.influence("id")
-    monkeypatch.setattr(influence, "MAX_NEIGHBOURS", 2)
+    monkeypatch.setattr(row_influence, "MAX_NEIGHBOURS", 2)
     with pytest.raises(InputError, match="influence is not available where rater crosses"):
         res.influence()
 

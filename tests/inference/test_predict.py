@@ -87,7 +87,7 @@ def test_chunks_change_nothing(monkeypatch):
     res, new = fitted("crossed")[0], pd.concat([MIXED] * 130)
     whole = res.predict_interval(MIXED, "prediction")
     monkeypatch.setattr(conditional, "SOLVED_AT_ONCE", 1)
-    monkeypatch.setattr(predict, "_NUMBERS", 115_000)
+    monkeypatch.setattr(predict, "_BATCH_FLOATS", 115_000)
     assert_allclose(res.predict_interval(new, "prediction"), pd.concat([whole] * 130), rtol=1e-6)
 
 

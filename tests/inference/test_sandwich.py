@@ -39,7 +39,7 @@ def test_cr2_on_wider_clusters_and_for_least_squares():
 
 
 def test_tall_clusters_are_read_in_parts(monkeypatch):
-    monkeypatch.setattr(sandwich, "_NUMBERS", 1)
+    monkeypatch.setattr(sandwich, "_BATCH_FLOATS", 1)
     data = study(groups=20)
     check("y ~ x + (1 | c)", data, data.c)
 
@@ -148,6 +148,6 @@ def test_too_few_clusters_or_too_many_effects_are_refused(monkeypatch):
     data = study()
     with pytest.raises(linmix.InputError, match="too few"):
         fitted("slopes").f_test(np.eye(4), robust="CR2", cluster=data.g // 3)
-    monkeypatch.setattr(sandwich, "LARGEST", 3)
+    monkeypatch.setattr(sandwich, "MAX_EFFECTS", 3)
     with pytest.raises(linmix.InputError, match="at most 3 random effects"):
         fitted("slopes").coef_table(robust="CR2", cluster=data.h)

@@ -10,7 +10,7 @@ import scipy
 from linmix.arrays import Floats, Ints
 from linmix.fitting.fit import Fit
 from linmix.inference.checks.shrinkage import random_part
-from linmix.inference.estimates.blups import predictions, target_of
+from linmix.inference.estimates.blups import level_effects, predictions
 
 MAX_BINS = 20
 _TAIL = 300  # a long Q-Q plot keeps this many points at each end, and as many between
@@ -74,12 +74,12 @@ def standardised_effects(fit: Fit) -> dict[str, Floats]:
     Raw BLUPs would not look normal even if the effects were: those of small groups are shrunk further. A BLUP that
     cannot vary, as when its variance is estimated as zero, is left out.
     """
-    found = {}
+    by_name = {}
     for f, factor in enumerate(fit.spec.factors):
-        target = target_of(fit, f, "deviation")
-        values, errors = (part.reshape(len(target.names), -1) for part in predictions(fit.batch, [target]))
-        for name, prior, value, error in zip(target.names, target.prior, values, errors, strict=True):
-            variance = prior - error
+        target = level_effects(fit, f, "deviation")
+        values, error_variances = (part.reshape(len(target.names), -1) for part in predictions(fit.batch, [target]))
+        for name, prior, value, error_variance in zip(target.names, target.prior, values, error_variances, strict=True):
+            variance = prior - error_variance
             if (varies := variance > 1e-9 * prior).any():
-                found[f"{factor.name}: {name}"] = value[varies] / np.sqrt(variance[varies])
-    return found
+                by_name[f"{factor.name}: {name}"] = value[varies] / np.sqrt(variance[varies])
+    return by_name

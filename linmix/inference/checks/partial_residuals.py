@@ -1,4 +1,4 @@
-"""Fitted lines along one column of the data, and the data as those lines see it."""
+"""Fitted lines along one column of the data, with the partial residuals about them."""
 
 from __future__ import annotations
 
@@ -24,11 +24,13 @@ from linmix.inference.prediction.estimable import NullSpace
 MAX_LINES = 60  # of the levels of a grouping factor, or of `by`
 MAX_COLOURS = 10
 _STEPS = 100  # along a line
-_MOST_TICKS = 50  # a numeric column with more values than this stays a number, whatever factor is made of it
+_MAX_TICKS = 50  # a numeric column with more values than this stays a number, whatever factor is made of it
 
 
 @dataclass(frozen=True)
 class Curve:
+    """One fitted line."""
+
     x: Floats
     y: Floats
     level: int  # its position in `Curves.levels`, or −1 for the population
@@ -92,26 +94,26 @@ def curves(fit: Fit, x: str, f: int | None, by: str | None, levels: Any, at: Map
     if len(by_levels) > MAX_COLOURS:
         raise InputError(f"by={by!r} has {len(by_levels):,} values, and a plot tells at most {MAX_COLOURS} apart.")
     codes = fit.design.rows.codes
-    around = [g for g, outer in enumerate(codes) if f is not None and enclosing_levels(codes[f], outer) is not None]
-    chosen, shown, level = _choose(fit, f, levels)
+    enclosing = [g for g, outer in enumerate(codes) if f is not None and enclosing_levels(codes[f], outer) is not None]
+    chosen, shown, level = _choose_levels(fit, f, levels)
     axis = _Axis(frame[x], x in discrete)
 
-    null = NullSpace.of(fit)
+    null = NullSpace(fit)
 
     def predict(rows: Ints, values: Any, factors: Sequence[int]) -> Floats:
-        """NaN where not estimable."""
+        """The predictions for some rows with x set to `values`, and NaN where they are not estimable."""
         new = spec.apply(frame.iloc[rows].assign(**{x: values}, **held), factors=factors, allow_new_levels=True)
         # A row stays in its own levels, even if a column that defines them is held.
         kept = rows[new.table.places]
         own = tuple(codes[g][kept] if g in factors else each for g, each in enumerate(new.encoded.codes))
         moved = replace(new, encoded=replace(new.encoded, codes=own)).rows
-        found = fit.batch.predict(moved)[0] + (0 if new.offset is None else new.offset)
-        return new.align(np.where(null.gaps(moved.X).estimable, found, np.nan)).to_numpy()
+        fitted = fit.batch.predict(moved)[0] + (0 if new.offset is None else new.offset)
+        return new.align(np.where(null.gaps(moved.X).estimable, fitted, np.nan)).to_numpy()
 
     y = fit.design.response[shown]
     if held:
-        around_lines = fit.residuals + random_part(fit, set(range(len(codes))) - set(around))
-        y = predict(shown, frame[x].array[shown], around) + around_lines[shown]
+        residuals = fit.residuals + random_part(fit, set(range(len(codes))) - set(enclosing))
+        y = predict(shown, frame[x].array[shown], enclosing) + residuals[shown]
         if np.isnan(y).any():
             raise InputError(
                 f"plot_fit holds {describe_point(held)}, and there the model has no estimate for {np.isnan(y).sum():,} "
@@ -145,7 +147,7 @@ def curves(fit: Fit, x: str, f: int | None, by: str | None, levels: Any, at: Map
         by_name=by,
         by_levels=as_text(by_levels, trim=True),
         by=by_codes[shown],
-        lines=[*lines(shown[drawn], level[shown][drawn], around), *population],
+        lines=[*lines(shown[drawn], level[shown][drawn], enclosing), *population],
         held=held,
     )
 
@@ -162,10 +164,11 @@ def _codes(column: pd.Series) -> tuple[Ints, pd.Index]:
 
 
 def _typical(column: pd.Series, discrete: bool) -> Any:
+    """The value at which a column is held: its mean, or its mode if it is not numeric."""
     return column.mode().iloc[0] if discrete or column.dtype.kind not in "iufMm" else column.mean()
 
 
-def _choose(fit: Fit, f: int | None, levels: Any) -> tuple[Ints, Ints, Ints]:
+def _choose_levels(fit: Fit, f: int | None, levels: Any) -> tuple[Ints, Ints, Ints]:
     """The levels that get a line, the rows that are shown, and each row's position among those levels or −1."""
     rows = np.arange(fit.design.nobs)
     if f is None:
@@ -198,7 +201,7 @@ class _Axis:
         self.column, self.labels = column, None
         is_number = column.dtype.kind in "iuf"
         self.is_smooth = is_number and not discrete  # whether the model has a value between any two of the data's
-        if column.dtype.kind not in "iufMm" or (discrete and column.nunique() <= _MOST_TICKS):
+        if column.dtype.kind not in "iufMm" or (discrete and column.nunique() <= _MAX_TICKS):
             codes, levels = _codes(column)
             self.places, self.labels = codes.astype(np.float64), as_text(levels, trim=True)
         else:

@@ -1,4 +1,4 @@
-"""What leaving out each row would do, with the variances held. See docs/methods/checking.md."""
+"""Leverages, studentised residuals and Cook's distances of rows. See docs/methods/checking.md."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def row_loadings(fit: Fit) -> Floats:
 
 
 def _independent(fit: Fit) -> tuple[Floats, Floats, Floats]:
-    """(n,) each: the leverages, the diagonal of R⁻¹, and R⁻¹ times the residuals."""
+    """`leverages` where R is diagonal."""
     conditional = fit.batch.conditional
     chunks = (rows for _, rows in fit.design.as_new.chunks(conditional.chunk_rows))
     hat, residuals = conditional.row_variances(chunks)[0], fit.residuals
@@ -36,7 +36,9 @@ def _independent(fit: Fit) -> tuple[Floats, Floats, Floats]:
     return hat * precision, precision, residuals * precision
 
 
-def _pieces(fit: Fit, Z: Sequence[Floats], pairs: tuple[Ints, Ints, Floats]) -> Iterator[tuple[int, Ints, Floats]]:
+def _precision_times_z(
+    fit: Fit, Z: Sequence[Floats], pairs: tuple[Ints, Ints, Floats]
+) -> Iterator[tuple[int, Ints, Floats]]:
     """R⁻¹Z as a sum of parts with one level in a row: each part's factor, its codes (n,) and its columns (k, n)."""
     model, (first, second, entries) = fit.problem.residual_model, pairs
     assert model is not None
@@ -59,20 +61,21 @@ def _pieces(fit: Fit, Z: Sequence[Floats], pairs: tuple[Ints, Ints, Floats]) -> 
 
 
 def _correlated(fit: Fit) -> tuple[Floats, Floats, Floats]:
-    """As `_independent`. A row of R⁻¹[Z X] is what is left of that row, given the others of its group."""
+    """`leverages` for any R. A row of R⁻¹[Z X] is what is left of that row, given the others of its group."""
     structure, conditional = fit.problem.residual_structure, fit.batch.conditional
     pattern, Z = structure.pattern, fit.basis.Z(fit.design.rows).columns
     order, entries = np.arange(fit.design.nobs)[pattern.order], structure.at(fit.batch.psi).precision[0]
     first, second = order[pattern.first], order[pattern.second]
     precision = np.bincount(first, entries * (first == second)).astype(np.float64)
-    taken = np.square(fit.by_precision(row_loadings(fit))).sum(0)
-    for one, other in combinations_with_replacement(list(_pieces(fit, Z, (first, second, entries))), 2):
+    explained = np.square(fit.by_precision(row_loadings(fit))).sum(0)
+    for one, other in combinations_with_replacement(list(_precision_times_z(fit, Z, (first, second, entries))), 2):
         blocks = conditional.blocks(one[0], other[0], one[1], other[1])
-        taken += (1 if one is other else 2) * bilinear(one[2], blocks, other[2])[0]
-    return taken / precision, precision, fit.by_precision(fit.residuals[None])[0]
+        explained += (1 if one is other else 2) * bilinear(one[2], blocks, other[2])[0]
+    return explained / precision, precision, fit.by_precision(fit.residuals[None])[0]
 
 
 def leverages(fit: Fit) -> tuple[Floats, Floats, Floats]:
+    """(n,) each: the leverages, the diagonal of R⁻¹, and the scores, which are R⁻¹ times the residuals."""
     hat, precision, scores = _independent(fit) if fit.problem.residual is None else _correlated(fit)
     hat[hat > 1 - EXACT] = 1
     return hat, precision, scores
@@ -88,6 +91,7 @@ def studentised(fit: Fit, z: Floats) -> Floats:
 
 
 def of_rows(fit: Fit) -> pd.DataFrame:
+    """The table of `Results.influence`: what leaving out each row would do, with the variances held fixed."""
     hat, precision, scores = leverages(fit)
     student, cooks = np.empty((2, len(hat)))
     for at in fit.spec.chunks(len(hat)):  # which stay in the cache

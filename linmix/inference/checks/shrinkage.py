@@ -1,4 +1,4 @@
-"""What each level's own rows say about it, beside its BLUP."""
+"""Each level's least-squares estimate from its own rows, beside its BLUP."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ import pandas as pd
 from linmix.arrays import Floats, Ints
 from linmix.design.levels import enclosing_levels
 from linmix.fitting.fit import Fit
-from linmix.inference.estimates.blups import ranef, target_of
-from linmix.linalg.blocks import add_at
+from linmix.inference.estimates.blups import coef, level_effects
 
 
 @dataclass(frozen=True)
@@ -38,25 +37,19 @@ def shrinkage(fit: Fit, f: int) -> Shrinkage:
 
     The effects of factors nested in this one stay in the rows, since they are part of what the level shows.
     """
-    rows, factor, target = fit.design.rows, fit.spec.factors[f], target_of(fit, f, "total")
+    rows, factor, target = fit.design.rows, fit.spec.factors[f], level_effects(fit, f, "total")
     codes, z = rows.codes[f], fit.basis.Z(rows).columns[f]
     within = [g for g, inner in enumerate(rows.codes) if enclosing_levels(inner, codes) is not None]
-    left = fit.residuals + random_part(fit, within)
-    gram, cross = np.zeros((len(z), len(z), factor.size)), np.zeros((len(z), factor.size))
-    for column, sums in zip(z, gram, strict=True):
-        add_at(sums, codes, rows.weigh(z * column))
-    add_at(cross, codes, rows.weigh(z * left))
-
-    values, vectors = np.linalg.eigh(gram.T)  # (m, k) and (m, k, k)
-    known = values > 1e-12 * values[:, -1:]
+    partial_residuals = fit.residuals + random_part(fit, within)
+    cross = np.array([np.bincount(codes, each, factor.size) for each in rows.weigh(z * partial_residuals)])
+    values, vectors = np.linalg.eigh(fit.problem.level_crossproducts(f).T)  # (m, k) and (m, k, k)
+    determined = values > 1e-12 * values[:, -1:]
     along = target.random @ vectors  # (m, names, k)
-    solved = np.einsum("mkl,km->ml", vectors, cross) / np.where(known, values, np.inf)
-    unknown = np.linalg.norm(along * ~known[:, None], axis=2) > 1e-7 * np.linalg.norm(along, axis=2)
-    own = np.where(unknown, np.nan, np.einsum("mil,ml->mi", along, solved))
+    solved = np.einsum("mkl,km->ml", vectors, cross) / np.where(determined, values, np.inf)
+    undetermined = np.linalg.norm(along * ~determined[:, None], axis=2) > 1e-7 * np.linalg.norm(along, axis=2)
+    own = np.where(undetermined, np.nan, np.einsum("mil,ml->mi", along, solved))
 
-    fixed = pd.Series(fit.params, index=fit.names)
-    centre = fixed.reindex(target.names, fill_value=0.0)
-    effects = ranef(fit)[factor.name]
-    blups = pd.DataFrame({name: effects[[name]].sum(axis=1) + centre[name] for name in target.names})
+    centre = pd.Series(fit.params, index=fit.names).reindex(target.names, fill_value=0.0)
+    blups = coef(fit)[factor.name][target.names]
     own_frame = pd.DataFrame(own, index=blups.index, columns=blups.columns) + centre
     return Shrinkage(factor.name, own_frame, blups, centre, np.bincount(codes, minlength=factor.size))

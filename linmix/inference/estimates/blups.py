@@ -1,4 +1,4 @@
-"""The predicted random effects of each level, and their errors."""
+"""The predicted random effects of each level (BLUPs), with their standard errors and intervals."""
 
 from __future__ import annotations
 
@@ -20,46 +20,49 @@ from linmix.inference.estimates.kackar_harville import corrected_variances
 
 
 def ranef(fit: Fit) -> dict[str, pd.DataFrame]:
-    found = {}
+    """By grouping factor, the BLUPs: a row per level and a column per random effect."""
+    tables = {}
     for f, factor in enumerate(fit.spec.factors):
         terms = fit.layout.terms_of(f)
         values = np.concatenate([fit.batch.blups(t)[0] for t in terms])
         names = fit.spec.effect_names(f)
-        found[factor.name] = pd.DataFrame(values.T, index=factor.levels.rename(factor.name), columns=names)
-    return found
+        tables[factor.name] = pd.DataFrame(values.T, index=factor.levels.rename(factor.name), columns=names)
+    return tables
 
 
 def coef(fit: Fit) -> dict[str, pd.DataFrame]:
-    found = {}
+    """As `ranef`, with the fixed effects added."""
+    tables = {}
     for group, effects in ranef(fit).items():
         names = list(dict.fromkeys([*fit.names, *effects.columns]))
         values = np.zeros((len(effects), len(names)))
         values[:, : fit.p] = fit.params
         for name, column in effects.items():
             values[:, names.index(name)] += column.to_numpy()
-        found[group] = pd.DataFrame(values, index=effects.index, columns=names)
-    return found
+        tables[group] = pd.DataFrame(values, index=effects.index, columns=names)
+    return tables
 
 
 def blups(fit: Fit, kind: str, se: str, alpha: float) -> pd.DataFrame:
+    """The table of `Results.blups`. `weight` is the reliability, one less the conditional over the prior variance."""
     spec = fit.spec
     if not spec.random:
         raise InputError(f"blups predicts random effects, and {spec.formula!r} has no random terms.")
     frames = coef(fit) if kind == "total" else ranef(fit)
-    targets = [target_of(fit, f, kind) for f in range(len(spec.factors))]
+    targets = [level_effects(fit, f, kind) for f in range(len(spec.factors))]
     pairs = list(zip(spec.factors, targets, strict=True))
     values = [frames[factor.name][target.names] if kind == "total" else frames[factor.name] for factor, target in pairs]
     estimate = np.concatenate([each.to_numpy().T.ravel() for each in values])
     prior = np.concatenate([target.prior.ravel() for target in targets])
     conditional = conditional_variances(fit.batch, targets)[0] * (prior > 0)
-    read = partial(predictions, targets=targets)
-    variance = conditional if se == "conditional" else read(fit.batch)[1][0] * ((prior > 0) | (kind == "total"))
+    predict = partial(predictions, targets=targets)
+    variance = conditional if se == "conditional" else predict(fit.batch)[1][0] * ((prior > 0) | (kind == "total"))
     half = t_quantiles(np.inf, alpha) * np.sqrt(variance)
     # Where a variance is estimated as zero, an interval that takes it as known would have no width.
     if (wanted := (prior == 0) | (se == "corrected")).any():
-        found, df = corrected_variances(fit.batch, read)
-        half = np.where(wanted, t_quantiles(df[0], alpha) * np.sqrt(found[0]), half)
-        variance = found[0] if se == "corrected" else variance
+        corrected, df = corrected_variances(fit.batch, predict)
+        half = np.where(wanted, t_quantiles(df[0], alpha) * np.sqrt(corrected[0]), half)
+        variance = corrected[0] if se == "corrected" else variance
     keys = [
         pd.DataFrame({"group": factor.name, "level": factor.levels, "term": name, "n": sizes})
         for (factor, target), sizes in zip(pairs, level_sizes(fit), strict=True)
@@ -67,12 +70,12 @@ def blups(fit: Fit, kind: str, se: str, alpha: float) -> pd.DataFrame:
     ]
     table = pd.concat(keys, ignore_index=True)
     n, weight = table.pop("n"), (1 - conditional / np.where(prior > 0, prior, 1)).clip(0, 1) * (prior > 0)
-    errors = {"se": np.sqrt(variance), "lower": estimate - half, "upper": estimate + half}
-    return table.assign(estimate=estimate, **errors, n=n, weight=weight)
+    uncertainty = {"se": np.sqrt(variance), "lower": estimate - half, "upper": estimate + half}
+    return table.assign(estimate=estimate, **uncertainty, n=n, weight=weight)
 
 
-class Target(NamedTuple):
-    """Sums of effects in each level of a factor: `random` @ the level's b + `fixed` @ γ, in the engine's basis."""
+class LevelEffects(NamedTuple):
+    """Sums of effects in each level of a factor: `random` @ the level's b + `fixed` @ γ, in the working columns."""
 
     factor: int
     names: list[str]
@@ -81,7 +84,8 @@ class Target(NamedTuple):
     prior: Floats  # (names, m): the variances of the random parts
 
 
-def target_of(fit: Fit, factor: int, kind: str) -> Target:
+def level_effects(fit: Fit, factor: int, kind: str) -> LevelEffects:
+    """A factor's random effects or, for the `kind` "total", their sums with the fixed effects of the same names."""
     terms = fit.layout.terms_of(factor)
     own = fit.spec.effect_names(factor)
     names = list(dict.fromkeys(own)) if kind == "total" else own
@@ -92,15 +96,15 @@ def target_of(fit: Fit, factor: int, kind: str) -> Target:
             row[:] = fit.basis.fixed[fit.basis.kept[fit.names.index(name)]]
     variances = sums @ np.concatenate([fit.covs[t].diagonal() for t in terms])
     prior = np.outer(variances, fit.layout.level_covs[factor].variances)
-    return Target(factor, names, sums @ block_diag(*(fit.basis.random[t] for t in terms)), fixed, prior)
+    return LevelEffects(factor, names, sums @ block_diag(*(fit.basis.random[t] for t in terms)), fixed, prior)
 
 
 def _joined(parts: Iterable[Floats]) -> Floats:
     return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
 
 
-def conditional_variances(fits: Fits, targets: Sequence[Target]) -> Floats:
-    """(B, rows): of the targets' errors were β and the variances known, name by name and within a name by level."""
+def conditional_variances(fits: Fits, targets: Sequence[LevelEffects]) -> Floats:
+    """(B, rows): the variances given the data, with β and the variances known; by name, and within that by level."""
     parts = (
         np.einsum("ik,il,bklm->bim", target.random, target.random, fits.conditional.within_levels[target.factor])
         for target in targets
@@ -108,8 +112,8 @@ def conditional_variances(fits: Fits, targets: Sequence[Target]) -> Floats:
     return np.maximum(_joined(parts), 0) * fits.scale[:, None]
 
 
-def predictions(fits: Fits, targets: Sequence[Target]) -> tuple[Floats, Floats]:
-    """(B, rows) each: the targets' BLUPs, up to a constant, and the variances of their errors with β estimated."""
+def predictions(fits: Fits, targets: Sequence[LevelEffects]) -> tuple[Floats, Floats]:
+    """(B, rows) each: the BLUPs, up to a constant, and their prediction error variances with β estimated."""
     layout, conditional, values, of_beta = fits.problem.layout, fits.conditional, [], []
     root = fits.gamma_root / np.sqrt(fits.scale)[:, None, None]
     for factor, _, random, fixed, _ in targets:

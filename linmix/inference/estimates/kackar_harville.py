@@ -1,4 +1,4 @@
-"""Errors of predicted effects that allow for the variances being estimated. See docs/methods/blups.md."""
+"""Kackar and Harville's prediction error variances for estimated Σ and σ. See docs/methods/blups.md."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ from linmix.inference.fixed.satterthwaite import satterthwaite_df
 HALF_NORMAL = np.pi / 2 - 1  # its variance over its squared mean
 
 
-def corrected_variances(fits: Fits, read: Callable[[Fits], Sequence[Floats]]) -> tuple[Floats, Floats]:
+def corrected_variances(fits: Fits, predict: Callable[[Fits], Sequence[Floats]]) -> tuple[Floats, Floats]:
     """The prediction error variances with Kackar and Harville's correction, and their df.
 
-    `read` gives two arrays of one shape for any batch of fits: the predictions, and their error variances were those
+    `predict` gives two arrays of one shape for any batch of fits: the predictions, and their error variances were those
     fits' variances known. It must not zero anything because a variance of the fit itself is zero.
     """
-    estimate, known = read(fits)
-    of_estimate, of_variance = (np.square(change).sum(1) for change in delta_method(fits, read).changes)
+    estimate, known = predict(fits)
+    of_estimate, of_variance = (np.square(change).sum(1) for change in delta_method(fits, predict).changes)
     variance = known
     if (inside := off_boundary(fits)) is not fits:
-        moved, raised = read(inside)
+        moved, raised = predict(inside)
         variance = np.maximum(raised, known)
-        # The derivatives vanish at a zero variance, so near one they give way to what the move off the boundary does.
+        # The derivatives vanish at a zero variance, so near one the change on moving off the boundary is used.
         share = known / np.where(variance > 0, variance, 1)
         of_estimate = share * of_estimate + (moved - estimate) ** 2
         of_variance = share * of_variance + HALF_NORMAL * (variance - known) ** 2

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from linmix.arrays import Floats, Rows, add_up
+from linmix.arrays import Floats, add_up
 from linmix.fitting.fit import Fit
 
 
@@ -38,7 +37,7 @@ class Squares(NamedTuple):
 
 
 def about_mean(fit: Fit) -> Floats:
-    """(p,): the engine's coefficients of Xβ, less its mean if X spans a constant."""
+    """(p,): the working coefficients of Xβ, less its mean if X spans a constant."""
     gamma, ones = fit.batch.gamma[0], fit.basis.ones
     return gamma if ones is None else gamma - ones * (ones @ gamma) / (ones @ ones)
 
@@ -50,12 +49,9 @@ def squares(fit: Fit) -> Squares:
     )
 
 
-def _moments(centre: float, rows: Rows) -> tuple[Floats]:
-    return (rows.weigh((rows.y - centre) ** np.arange(3)[:, None]).sum(1),)
-
-
 def centered_tss(fit: Fit) -> float:
+    """The weighted sum of squares of the response about its mean."""
     if fit.basis.ones is not None:
         return sum(squares(fit)[:2])
-    weight, total, _ = add_up(fit.design, partial(_moments, 0.0))[0]
-    return float(add_up(fit.design, partial(_moments, total / weight))[0][2])
+    weight, total = add_up(fit.design, lambda rows: (rows.weigh(rows.y ** np.arange(2)[:, None]).sum(1),))[0]
+    return float(add_up(fit.design, lambda rows: (rows.weigh((rows.y - total / weight) ** 2).sum(),))[0])

@@ -1,4 +1,4 @@
-"""How the variance of the response divides among the parts of the model. See docs/methods/checking.md."""
+"""Nakagawa's R² and the intraclass correlation, from the parts of the variance. See docs/methods/checking.md."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from linmix.fitting.fit import Fit
 from linmix.inference.estimates.least_squares import about_mean, squares
 
 
-class Parts(NamedTuple):
+class VarianceParts(NamedTuple):
     """Variances, each a mean over the rows under their weights."""
 
     fixed: float
@@ -26,33 +26,32 @@ class Parts(NamedTuple):
         return self.fixed + float(self.random.sum()) + self.residual
 
 
-def _sums(beta: Floats, terms: list[tuple[int, Floats, Floats | None]], rows: Rows) -> tuple[Floats, Floats]:
-    """Per term, `terms` holds its factor, its `Fit.roots` and, under `cov=`, its levels' relative variances."""
-    weights, fixed = np.ones(len(rows.y)) if rows.weights is None else rows.weights, rows.X @ beta
-    random = [
-        np.square(root.T @ z).sum(0) @ (weights if own is None else weights * own[rows.codes[f]])
-        for z, (f, root, own) in zip(rows.Z, terms, strict=True)
-    ]
+def _sums(beta: Floats, terms: list[tuple[int, Floats, Floats]], rows: Rows) -> tuple[Floats, Floats]:
+    """The weighted sums of 1, Xβ and (Xβ)², and per term that of the variance it gives a row.
+
+    Per term, `terms` holds its factor, its `Fit.roots` and its levels' relative variances.
+    """
+    weights, fixed = rows.weigh(np.ones(len(rows.y))), rows.X @ beta
+    pairs = zip(rows.Z, terms, strict=True)
+    random = [np.square(root.T @ z).sum(0) @ (weights * own[rows.codes[f]]) for z, (f, root, own) in pairs]
     return np.array([weights.sum(), weights @ fixed, weights @ fixed**2]), np.array(random)
 
 
-def variance_parts(fit: Fit) -> Parts:
+def variance_parts(fit: Fit) -> VarianceParts:
     layout, design = fit.layout, fit.design
     beta = fit.basis.fixed @ about_mean(fit)  # the mean would swamp the squares
     factors = np.array([term.factor for term in layout.terms], dtype=np.intp)
-    terms = [
-        (f, root, layout.level_covs[f].variances if f in layout.related else None)
-        for f, root in zip(factors.tolist(), fit.roots, strict=True)
-    ]
+    terms = [(f, root, layout.level_covs[f].variances) for f, root in zip(factors.tolist(), fit.roots, strict=True)]
     (weight, first, second), random = add_up(design, partial(_sums, beta, terms))
     fixed = max(second / weight - (first / weight) ** 2, 0) * design.nobs / max(design.nobs - 1, 1)
     residual = fit.scale * design.nobs / weight
     if fit.problem.residual_model is not None:
         residual = np.average(fit.residual_variances, weights=design.weights)
-    return Parts(float(fixed), np.bincount(factors, random) / weight, float(residual))
+    return VarianceParts(float(fixed), np.bincount(factors, random) / weight, float(residual))
 
 
 def r2(fit: Fit) -> pd.Series:
+    """The shares of the variance that the fixed effects explain (marginal), and all effects (conditional)."""
     if fit.problem.least_squares:
         return pd.Series(squares(fit).rsquared, index=["marginal", "conditional"])
     parts = variance_parts(fit)
@@ -60,6 +59,7 @@ def r2(fit: Fit) -> pd.Series:
 
 
 def icc(fit: Fit) -> pd.Series:
+    """The random effects' share of the variance: without and with the fixed part, and then by grouping factor."""
     if not fit.spec.random:
         hint = " For the correlation of its errors, see residual_params()." * (fit.problem.residual is not None)
         raise InputError(f"icc needs a random term, and {fit.spec.formula!r} has none.{hint}")

@@ -13,18 +13,18 @@ from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.residual_model import ResidualModel
 
-MOST_ROWS = 5000  # of a matrix that is handed out
-MOST_SHOWN = 12  # times in a matrix that the summary prints
+MAX_ROWS = 5000  # of a matrix that is returned to the user
+MAX_SUMMARY_TIMES = 12  # times in a matrix that the summary prints
 
 
-def _model(fit: Fit, what: str) -> ResidualModel:
+def _residual_model(fit: Fit, what: str) -> ResidualModel:
     if fit.problem.residual_model is None:
         raise InputError(f"{what} shows what residual= or variance= estimated, and this fit has neither. See sigma.")
     return fit.problem.residual_model
 
 
 def among_rows(fit: Fit, at: Ints) -> Floats:
-    """The covariance of the errors of some kept rows."""
+    """The covariance of the residuals of some of the rows used."""
     sds, matrix, model = np.sqrt(fit.residual_variances[at]), np.eye(len(at)), fit.problem.residual_model
     if model is not None and (blocks := model.blocks) is not None:
         first, second = np.nonzero(blocks.groups[at, None] == blocks.groups[at])
@@ -51,12 +51,13 @@ def _time_variances(fit: Fit, model: ResidualModel, arm: int, with_formula: bool
 
 
 def _time_matrix(fit: Fit, model: ResidualModel, arm: int, with_formula: bool = True) -> pd.DataFrame:
+    """The residual covariance among the times of one arm, with NaN where it cannot be estimated."""
     assert model.repeats is not None
     used, observed = model.arm_times[arm], model.structure.pattern.keys[arm]
-    if len(used) > MOST_ROWS:
+    if len(used) > MAX_ROWS:
         raise InputError(
             f"{model.repeats.time_name} has {len(used):,} distinct values, and residual_cov shows at most "
-            f"{MOST_ROWS:,}. Name one level of {model.repeats.group_name}, or see residual_params()."
+            f"{MAX_ROWS:,}. Name one level of {model.repeats.group_name}, or see residual_params()."
         )
     structure, r = list(model.structure.correlations(fit.batch.psi))[arm]
     keys = structure.keys(*np.broadcast_arrays(np.arange(len(used))[:, None], np.arange(len(used))))
@@ -69,7 +70,7 @@ def _time_matrix(fit: Fit, model: ResidualModel, arm: int, with_formula: bool = 
 
 
 def residual_cov(fit: Fit, level: Any) -> pd.DataFrame:
-    model = _model(fit, "residual_cov")
+    model = _residual_model(fit, "residual_cov")
     repeats = model.repeats
     if repeats is None:
         if level is not None:
@@ -81,8 +82,8 @@ def residual_cov(fit: Fit, level: Any) -> pd.DataFrame:
             example = repeats.group_cells.labels.tolist()[0]
             raise InputError(f"{level!r} is not a level of {repeats.group_name}, such as {example!r}.")
         at = repeats.order[repeats.groups[repeats.order] == code]
-        if len(at) > MOST_ROWS:
-            raise InputError(f"Level {level!r} has {len(at):,} rows, and residual_cov shows at most {MOST_ROWS:,}.")
+        if len(at) > MAX_ROWS:
+            raise InputError(f"Level {level!r} has {len(at):,} rows, and residual_cov shows at most {MAX_ROWS:,}.")
         labels = repeats.time_cells.labels[repeats.times[at]].rename(repeats.time_name)
         return pd.DataFrame(among_rows(fit, at), index=labels, columns=labels)
     if repeats.arm_cells is None:
@@ -93,6 +94,7 @@ def residual_cov(fit: Fit, level: Any) -> pd.DataFrame:
 
 
 def _by_covariates(fit: Fit, model: ResidualModel) -> pd.DataFrame:
+    """The residual variance, for a weight of one, at each distinct value of the columns of `variance=`."""
     assert model.variance is not None
     names = list(model.variance.spec.bound_formula.columns())
     variances = fit.residual_variances * (1 if fit.design.weights is None else fit.design.weights)
@@ -101,9 +103,10 @@ def _by_covariates(fit: Fit, model: ResidualModel) -> pd.DataFrame:
 
 
 def _structure_params(fit: Fit, model: ResidualModel) -> dict[str, float]:
-    found: dict[str, float] = {}
+    """The SDs and correlation parameters of `residual=`, by name."""
+    params: dict[str, float] = {}
     if model.repeats is None:
-        return found
+        return params
     arms = zip(_arm_names(model), model.structure.correlations(fit.batch.psi), strict=True)
     for arm, (arm_name, (structure, r)) in enumerate(arms):
         sds = np.sqrt(_time_variances(fit, model, arm, with_formula=False)).tolist()
@@ -112,11 +115,12 @@ def _structure_params(fit: Fit, model: ResidualModel) -> dict[str, float]:
         observed = model.structure.pattern.keys[arm]
         reported = structure.reported(structure.identified(r, observed), observed, times)
         own |= {name: float(value[0]) for name, value in reported.items()}
-        found |= {f"{arm_name}: {name}" if model.repeats.call.outer else name: value for name, value in own.items()}
-    return found
+        params |= {f"{arm_name}: {name}" if model.repeats.call.outer else name: value for name, value in own.items()}
+    return params
 
 
 def _variance_params(fit: Fit, model: ResidualModel) -> dict[str, float]:
+    """The coefficients of `variance=`, by name."""
     if model.variance is None:
         return {}
     names = [model.variance.spec.x_names[i] for i in model.kept.tolist()]
@@ -124,39 +128,39 @@ def _variance_params(fit: Fit, model: ResidualModel) -> dict[str, float]:
 
 
 def residual_params(fit: Fit) -> pd.Series:
-    model = _model(fit, "residual_params")
+    model = _residual_model(fit, "residual_params")
     logs = {f"log_variance[{name}]": value for name, value in _variance_params(fit, model).items()}
     return pd.Series((_structure_params(fit, model) or {"sd": fit.scale**0.5}) | logs)
 
 
 def tables(fit: Fit) -> dict[str, pd.DataFrame]:
-    """For the summary, by title."""
-    model, found = fit.problem.residual_model, {}
+    """The summary's tables of the residual covariance, by title."""
+    model, by_title = fit.problem.residual_model, {}
     if model is None:
         return {}
     if (repeats := model.repeats) is not None:
-        if repeats.call.form.correlation.is_general and len(repeats.time_cells) <= MOST_SHOWN:
+        if repeats.call.form.correlation.is_general and len(repeats.time_cells) <= MAX_SUMMARY_TIMES:
             for arm, name in enumerate(_arm_names(model)):
                 matrix = _time_matrix(fit, model, arm, with_formula=False)
                 title = f"Residual covariance within {repeats.call.groups[-1] if name else repeats.group_name}"
-                found[f"{title}, in {name}" if name else title] = matrix.where(np.tri(len(matrix), dtype=bool))
+                by_title[f"{title}, in {name}" if name else title] = matrix.where(np.tri(len(matrix), dtype=bool))
         else:
             params = pd.Series(_structure_params(fit, model))
             if repeats.call.form.correlation.is_general:
                 params = params[~params.index.str.contains("rho[", regex=False)]
-            found[f"Residual structure ({repeats.call.name})"] = params.to_frame("Estimate")
+            by_title[f"Residual structure ({repeats.call.name})"] = params.to_frame("Estimate")
     if logs := _variance_params(fit, model):
         ratios = pd.DataFrame({"Coefficient": pd.Series(logs)})
-        found["Log of the residual variance"] = ratios.assign(**{"SD ratio": np.exp(ratios.Coefficient / 2)})
-    return found
+        by_title["Log of the residual variance"] = ratios.assign(**{"SD ratio": np.exp(ratios.Coefficient / 2)})
+    return by_title
 
 
 def settings(fit: Fit) -> dict[str, str]:
     """The arguments beside the formula that define the model."""
     problem = fit.problem
-    found = {} if problem.weights_name is None else {"Weights": problem.weights_name}
+    texts = {} if problem.weights_name is None else {"Weights": problem.weights_name}
     if problem.residual_model is not None:
-        found |= {name.capitalize(): text for name, text in problem.residual_model.settings.items()}
+        texts |= {name.capitalize(): text for name, text in problem.residual_model.settings.items()}
     if problem.repeats is not None and problem.repeats.time_scale is not None:
-        found["Times"] = problem.repeats.time_scale
-    return found | ({"Known covariance among": ", ".join(problem.cov)} if problem.cov else {})
+        texts["Times"] = problem.repeats.time_scale
+    return texts | ({"Known covariance among": ", ".join(problem.cov)} if problem.cov else {})

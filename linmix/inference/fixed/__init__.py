@@ -1,1 +1,1 @@
-"""Tests of the fixed effects: what is tested, and by which errors and df."""
+"""Tests of the fixed effects: the hypotheses, the standard errors and the degrees of freedom."""

@@ -1,21 +1,24 @@
-"""What each row of an ANOVA table tests: a subspace of X's span, which no coding of the factors changes."""
+"""The hypotheses of type I, II and III tests: subspaces of X's span, which no coding of the factors changes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Set
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
 
+from linmix.arguments import check_choice
 from linmix.arrays import Columns, Floats, Rows, Totals
-from linmix.design import FixedTerm
+from linmix.design import FixedTerm, ModelSpec
 from linmix.fitting.fit import Fit
 
 _BLOCK = 64  # columns of Q that are formed at once
 
 
 def _coordinates(pairs: Iterable[tuple[Rows, Columns]], fixed: Floats) -> Totals:
+    """XᵀWQ, for chunks of rows that are each paired with their X under some coding."""
     total = Totals()
     for rows, other in pairs:
         blocks = (rows.X @ fixed[:, i : i + _BLOCK] for i in range(0, max(fixed.shape[1], 1), _BLOCK))
@@ -23,19 +26,20 @@ def _coordinates(pairs: Iterable[tuple[Rows, Columns]], fixed: Floats) -> Totals
     return total
 
 
-def _unweighted(chunks: Iterable[Rows], fixed: Floats) -> Totals:
-    """XᵀQ without the weights."""
-    return _coordinates(((replace(rows, weights=None), rows.X) for rows in chunks), fixed)
-
-
-def _beyond(known: Floats, vectors: Floats) -> Floats:
-    """Orthonormal rows for what `vectors` add to the orthonormal rows `known`. A length below one is rounding."""
+def _added_span(spanned: Floats, vectors: Floats) -> Floats:
+    """Orthonormal rows for what `vectors` add to the orthonormal rows `spanned`. A length below one is rounding."""
     for _ in range(2):
-        vectors = vectors - vectors @ known.T @ known
+        vectors = vectors - vectors @ spanned.T @ spanned
     if not vectors.size:
         return vectors[:0]
     _, lengths, rows = np.linalg.svd(vectors, full_matrices=False)
     return rows[lengths > 1]
+
+
+def _is_matrix(spec: ModelSpec, name: str) -> bool:
+    """Whether R holds a numeric variable as a matrix, which lmerTest's type II does not take for a covariate."""
+    calls = (node.value for node in spec.bound_formula.variables[name].node.walk() if node.kind == "call")
+    return spec.variables[name].suffixes != ("",) or "scale" in calls
 
 
 class TermSpaces:
@@ -55,10 +59,10 @@ class TermSpaces:
         self._scaled = columns / np.where(norms > 0, floors, 1)[:, None]
 
     def _span(self, terms: Iterable[FixedTerm]) -> Floats:
-        known = np.empty((0, self._p))
+        spanned = np.empty((0, self._p))
         for term in terms:
-            known = np.vstack([known, _beyond(known, self._scaled[term.columns])])
-        return known
+            spanned = np.vstack([spanned, _added_span(spanned, self._scaled[term.columns])])
+        return spanned
 
     @cached_property
     def _metric(self) -> Floats | None:
@@ -66,39 +70,59 @@ class TermSpaces:
         fit = self._fit
         if fit.problem.weights_name is None or not (fit.spec.random or fit.problem.residual):
             return None
-        return fit.basis.fixed.T @ fit.design.fold(partial(_unweighted, fixed=fit.basis.fixed)).arrays[0]
+        fixed = fit.basis.fixed
+        sums = fit.design.fold(lambda chunks: _coordinates(((replace(r, weights=None), r.X) for r in chunks), fixed))
+        return fixed.T @ sums.arrays[0]
 
-    def _after(self, term: FixedTerm, others: Iterable[FixedTerm]) -> Floats:
-        known = self._span(others)
-        own = _beyond(known, self._scaled[term.columns])
+    def _adjusted_for(self, term: FixedTerm, others: Iterable[FixedTerm]) -> Floats:
+        """Orthonormal rows for what a term adds to some `others`."""
+        spanned = self._span(others)
+        own = _added_span(spanned, self._scaled[term.columns])
         if self._metric is None or not len(own):
             return own
-        leaning = known @ self._metric
-        own = own - np.linalg.solve(leaning @ known.T, leaning @ own.T).T @ known
+        dual = spanned @ self._metric
+        own = own - np.linalg.solve(dual @ spanned.T, dual @ own.T).T @ spanned
         return np.linalg.qr(self._metric @ own.T).Q.T
 
-    def hypotheses(self, type: int, covariates: Set[str]) -> dict[str, Floats]:
-        """Per term but the intercept, (df, p): orthonormal rows L of the hypothesis Lγ = 0. There may be none.
+    def hypotheses(self, type: int | None) -> tuple[dict[str, Floats], str]:
+        """Per term but the intercept, (df, p): orthonormal rows L of the hypothesis Lγ = 0, which may be none.
 
-        In type II a term contains another only if they have the same `covariates`, as in SAS.
+        With them comes a title: the type, and any covariates at whose zero some term is tested. R's type II is car's
+        for least squares, and otherwise lmerTest's, which depends on the covariates' origins. Without a `type` it is
+        car's for every model.
         """
-        hierarchical = partial(self._hierarchical, covariates=covariates)
-        test = self._sequential if type == 1 else hierarchical if type == 2 else self._marginal
-        return {term.name: test(term) for term in self._terms if term.variables}
+        check_choice("type", type, (None, 1, 2, 3))
+        spec = self._fit.spec
+        at_zero = {name for term in spec.terms for name in term.numeric}
+        if type != 3:
+            is_lmertest = type == 2 and not self._fit.problem.least_squares
+            at_zero = {name for name in at_zero if is_lmertest and not _is_matrix(spec, name)}
+        named = dict.fromkeys(
+            name
+            for term, other in product(spec.terms, repeat=2)
+            if term.variables and set(term.variables) < set(other.variables)
+            for name in other.numeric
+            if name in at_zero and name not in term.variables
+        )
+        title = f"Type {'I' * (type or 2)}" + (f" at {' = '.join(named)} = 0" if named else "")
+        test = (self._type_1, partial(self._type_2, covariates=at_zero), self._type_3)[(type or 2) - 1]
+        return {term.name: test(term) for term in self._terms if term.variables}, title
 
-    def _sequential(self, term: FixedTerm) -> Floats:
-        return self._after(term, self._terms[: self._terms.index(term)])
+    def _type_1(self, term: FixedTerm) -> Floats:
+        """The term after those that come before it."""
+        return self._adjusted_for(term, self._terms[: self._terms.index(term)])
 
-    def _hierarchical(self, term: FixedTerm, covariates: Set[str]) -> Floats:
+    def _type_2(self, term: FixedTerm, covariates: Set[str]) -> Floats:
+        """The term after all those that do not contain it. As in SAS, those that do have the same `covariates`."""
         others = (
             other
             for other in self._terms
             if not set(term.variables) <= set(other.variables)
             or not covariates.isdisjoint(set(other.variables) - set(term.variables))
         )
-        return self._after(term, others)
+        return self._adjusted_for(term, others)
 
-    def _marginal(self, term: FixedTerm) -> Floats:
+    def _type_3(self, term: FixedTerm) -> Floats:
         """The term after all others, where those that contain it give only their interaction contrasts.
 
         This is SAS's type III, which is defined with empty cells too, and otherwise the test under sum coding.
@@ -108,12 +132,14 @@ class TermSpaces:
             for other in self._terms
             if set(term.variables) < set(other.variables) and set(term.numeric) == set(other.numeric)
         ]
-        known = self._span(other for other in self._terms if other is not term and other not in containing)
-        own = _beyond(known, self._scaled[term.columns])
+        spanned = self._span(other for other in self._terms if other is not term and other not in containing)
+        own = _added_span(spanned, self._scaled[term.columns])
         if not containing or not len(own):
             return own
         cells = np.vstack([self._columns[other.columns] for other in containing])
-        further = _beyond(np.vstack([known, own]), np.vstack([self._scaled[other.columns] for other in containing]))
+        further = _added_span(
+            np.vstack([spanned, own]), np.vstack([self._scaled[other.columns] for other in containing])
+        )
         contrasts = np.linalg.qr(cells @ further.T)[0].T @ cells
         # The hypothesis lies among `own` and `further`, at right angles to the contrasts.
         space = np.vstack([own, further])

@@ -1,4 +1,4 @@
-"""Which method tests the fixed effects of a single fit: one under the model, or a robust one."""
+"""Which method tests the fixed effects: a model-based one, by `ddf`, or a robust one."""
 
 from __future__ import annotations
 
@@ -7,10 +7,33 @@ from typing import Any
 from linmix.arguments import check_choice, need_rows
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
 from linmix.inference.fixed.clusters import clusters
-from linmix.inference.fixed.ddf import check_ddf, model_tester
+from linmix.inference.fixed.few_groups import FewGroups
+from linmix.inference.fixed.kenward_roger import KenwardRoger
 from linmix.inference.fixed.sandwich import CR2, HC3
+from linmix.inference.fixed.satterthwaite import Satterthwaite
 from linmix.inference.fixed.testers import Tester
+from linmix.inference.fixed.wald import Exact
+
+
+def check_ddf(ddf: str | None) -> None:
+    check_choice("ddf", ddf, (None, "satterthwaite", "kenward-roger"))
+
+
+def model_tester(fits: Fits, ddf: str | None = None) -> Tester:
+    """The tests that the user's `ddf` names."""
+    check_ddf(ddf)
+    if not (fits.problem.parameters.count and fits.problem.p):
+        return Tester(fits, Exact(fits.gamma_root, fits.scale_df))
+    if ddf != "kenward-roger":
+        return Tester(fits, FewGroups(fits) if ddf is None else Satterthwaite(fits))
+    if not fits.reml:
+        raise InputError(
+            "Kenward-Roger's method needs a REML fit, and this one is by maximum likelihood. "
+            "Fit with reml=True, or leave out ddf=."
+        )
+    return Tester(fits, KenwardRoger(fits))
 
 
 def choose_tester(fit: Fit, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> Tester:

@@ -35,7 +35,9 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
         if not groups:
             return np.arange(design.nobs)
         cluster = min(groups, key=lambda name: groups[name].max())
-    cluster_codes = groups[cluster] if isinstance(cluster, str) and cluster in groups else _read(design, cluster)
+    cluster_codes = (
+        groups[cluster] if isinstance(cluster, str) and cluster in groups else _given_clusters(design, cluster)
+    )
     name = cluster if isinstance(cluster, str) else "the clusters"
     for group, own in groups.items():
         if enclosing_levels(own, cluster_codes) is None:
@@ -50,7 +52,7 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
     return cluster_codes
 
 
-def _read(design: Design, cluster: Any) -> Ints:
+def _given_clusters(design: Design, cluster: Any) -> Ints:
     """(n,): codes for a column of the model, or for a label per row of the data."""
     if isinstance(cluster, str):
         if (column := design.table.columns.get(column_name(cluster, design.table.columns))) is None:

@@ -15,51 +15,51 @@ from linmix.fitting.fits import Fits
 from linmix.inference.fixed.wald import Wald
 
 
-class KenwardRoger:
-    """For REML fits. By default the variances' `errors` are pbkrtest's, or under `residual=` mmrm's."""
+class KenwardRoger(Wald):
+    """Kenward and Roger's (1997) tests, for REML fits.
+
+    The covariance of the variance parameters is by default from the expected information, as in pbkrtest, or under
+    `residual=` from the observed information, as in mmrm.
+    """
 
     def __init__(self, fits: Fits, errors: VarianceErrors | None = None) -> None:
         if errors is None:
             errors = expected_errors(fits) if fits.problem.residual is None else observed_errors(fits)
         self._derivatives, bias = covariance_derivatives(fits, errors)
-        self._adjusted = np.eye(fits.problem.p) + 2 * bias
-        self._wald = Wald(fits.gamma_root, self._adjusted)
+        super().__init__(fits.gamma_root, np.eye(fits.problem.p) + 2 * bias)
 
     def describe(self, L: Floats) -> str:
         return "Kenward-Roger's df"
 
-    def cov(self, L: Floats) -> Floats:
-        return self._wald.cov(L)
-
     def _unit_rows(self, L: Floats) -> Floats:
         """(B, c, p): each row in the coefficients whose covariance is I, scaled to a variance of one."""
-        rows = L @ self._wald.root.mT
+        rows = L @ self.root.mT
         lengths = np.linalg.norm(rows, axis=2, keepdims=True)
         return rows / np.where(lengths > 0, lengths, 1)
 
     def inflation(self, L: Floats) -> Floats:
         """(B, c): κ, each row's adjusted variance over its variance under the model."""
         rows = self._unit_rows(L)
-        return np.vecdot(rows @ self._adjusted, rows)
+        return np.vecdot(self._adjust(rows), rows)
 
     def joint_inflation(self, L: Floats) -> Floats:
         """(B,): the largest κ of any combination of the rows."""
-        rows = self._wald.orthonormal(L)
-        return np.linalg.eigvalsh(rows @ self._adjusted @ rows.mT).max(1)
+        rows = self.orthonormal(L)
+        return np.linalg.eigvalsh(self._adjust(rows) @ rows.mT).max(1)
 
     def t_test(self, L: Floats) -> tuple[Floats, Floats]:
         rows = self._unit_rows(L)[:, None]
         with np.errstate(divide="ignore"):
-            return self._wald.se(L), 2 / np.square(np.vecdot(rows @ self._derivatives, rows)).sum(1)
+            return self.se(L), 2 / np.square(np.vecdot(rows @ self._derivatives, rows)).sum(1)
 
     def f_scaling(self, L: Floats) -> tuple[Floats, Floats]:
         """The factor λ and the denominator df of the rows' joint test, (B,) each."""
-        rows = self._wald.orthonormal(L)[:, None]
+        rows = self.orthonormal(L)[:, None]
         M = rows @ self._derivatives @ rows.mT
         return scaled_f(len(L), np.square(M.trace(0, 2, 3)).sum(1), np.square(M).sum((1, 2, 3)))
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
-        wald, (scale, df) = self._wald.statistic(L, values), self.f_scaling(L)
+        wald, (scale, df) = self.statistic(L, values), self.f_scaling(L)
         return wald, scale * wald, df
 
 

@@ -15,8 +15,8 @@ from linmix.arrays import Flags, Floats
 from linmix.exceptions import InputError, some
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_LARGEST = 1e70  # the df take fourth powers
-_DEPTH = 50  # of brackets
+_MAX_NUMBER = 1e70  # the df take fourth powers
+_MAX_DEPTH = 50  # of brackets
 
 
 class Restrictions(NamedTuple):
@@ -32,11 +32,13 @@ def restrictions(hypothesis: Any, names: Sequence[str], dropped: Sequence[str]) 
     if isinstance(hypothesis, str):
         hypothesis = [hypothesis]
     if isinstance(hypothesis, list | tuple) and hypothesis and all(isinstance(each, str) for each in hypothesis):
-        labels, rows = zip(*(row for text in hypothesis for row in _Parser(text, names, dropped).rows()), strict=True)
-        found = Restrictions(list(labels), np.array(rows)[:, :-1], -np.array(rows)[:, -1])
+        labels, rows = zip(
+            *(row for text in hypothesis for row in _HypothesisParser(text, names, dropped).rows()), strict=True
+        )
+        parsed = Restrictions(list(labels), np.array(rows)[:, :-1], -np.array(rows)[:, -1])
     else:
         try:
-            found = _from_numbers(hypothesis, names, dropped)
+            parsed = _from_numbers(hypothesis, names, dropped)
         except InputError:
             raise
         except (TypeError, ValueError):
@@ -44,37 +46,38 @@ def restrictions(hypothesis: Any, names: Sequence[str], dropped: Sequence[str]) 
                 "A hypothesis is text such as 'a - b = 0', a matrix with a column for each coefficient, or a pair "
                 f"(matrix, values) with a value for each row. This {type(hypothesis).__name__} is none of them."
             ) from None
-    if not found.labels:
+    if not parsed.labels:
         raise InputError("The hypothesis has no rows.")
-    for label, row, null in zip(*found, strict=True):
+    for label, row, null in zip(*parsed, strict=True):
         if not np.isfinite(row.sum() + null):
             raise InputError(f"Row {label!r} of the hypothesis has a missing or infinite number.")
-        if not np.abs(np.r_[row, null]).max() < _LARGEST:
+        if not np.abs(np.r_[row, null]).max() < _MAX_NUMBER:
             raise InputError(
-                f"Row {label!r} of the hypothesis has a number beyond {_LARGEST:g}. Divide the row through."
+                f"Row {label!r} of the hypothesis has a number beyond {_MAX_NUMBER:g}. Divide the row through."
             )
         if not row.any():
             raise InputError(f"Row {label!r} of the hypothesis involves no coefficient.")
-    return found
+    return parsed
 
 
 def independent(L: Floats, null: Floats) -> Flags:
     """Flags for the rows of L that the earlier ones do not imply. Rows that contradict them are refused."""
     sizes = np.abs(L).max(0)
     L = L / np.where(sizes > 0, sizes, 1)  # so that no coefficient's units decide
-    known, keep = np.empty((0, L.shape[1] + 1)), np.zeros(len(L), dtype=bool)
+    spanned, keep = np.empty((0, L.shape[1] + 1)), np.zeros(len(L), dtype=bool)
     for i, row in enumerate(np.c_[L, null] / np.linalg.norm(L, axis=1, keepdims=True)):
-        size = abs(row[-1]) + np.abs(known[:, :-1] @ row[:-1]) @ np.abs(known[:, -1])
+        size = abs(row[-1]) + np.abs(spanned[:, :-1] @ row[:-1]) @ np.abs(spanned[:, -1])
         for _ in range(2):
-            row = row - (known[:, :-1] @ row[:-1]) @ known
+            row = row - (spanned[:, :-1] @ row[:-1]) @ spanned
         if (length := np.linalg.norm(row[:-1])) > 1e-12:
-            known, keep[i] = np.vstack([known, row / length]), True
+            spanned, keep[i] = np.vstack([spanned, row / length]), True
         elif abs(row[-1]) > 1e-8 * size:
             raise InputError(f"The hypothesis cannot hold: its row {i + 1} contradicts the rows before it.")
     return keep
 
 
 def _from_numbers(hypothesis: Any, names: Sequence[str], dropped: Sequence[str]) -> Restrictions:
+    """From a matrix, a frame, a dict of one row, or a pair (matrix, null values)."""
     null: Any = 0.0
     # As in statsmodels, a tuple is (matrix, values).
     if isinstance(hypothesis, tuple) and len(hypothesis) == 2 and not np.isscalar(hypothesis[0]):
@@ -86,7 +89,7 @@ def _from_numbers(hypothesis: Any, names: Sequence[str], dropped: Sequence[str])
         labels = hypothesis.index.tolist()
         if not pd.api.types.is_integer_dtype(hypothesis.columns):
             if len(unknown := hypothesis.columns.difference(list(names))):
-                raise InputError(_unknown(str(unknown[0]), names, dropped))
+                raise InputError(_not_a_coefficient(str(unknown[0]), names, dropped))
             hypothesis = hypothesis.reindex(columns=list(names), fill_value=0)
     matrix = np.atleast_2d(np.asarray(hypothesis, dtype=float))
     if matrix.shape[1:] != (len(names),):
@@ -98,7 +101,7 @@ def _from_numbers(hypothesis: Any, names: Sequence[str], dropped: Sequence[str])
     return Restrictions(labels or list(range(len(matrix))), matrix, null)
 
 
-def _unknown(name: str, names: Sequence[str], dropped: Sequence[str]) -> str:
+def _not_a_coefficient(name: str, names: Sequence[str], dropped: Sequence[str]) -> str:
     if name in dropped:
         return f"{name!r} has no estimate: it was dropped, being empty or collinear with earlier columns."
     near = [each for each in names if each.startswith(f"{name}[")] or difflib.get_close_matches(name, names, 1)
@@ -106,7 +109,7 @@ def _unknown(name: str, names: Sequence[str], dropped: Sequence[str]) -> str:
     return f"{name!r} is not a coefficient. {hint}"
 
 
-class _Parser:
+class _HypothesisParser:
     """Equations, between commas. A linear form is its multiples of the coefficients, and last a constant.
 
     Labels hold brackets, commas, spaces and signs, so the longest label that fits is taken before anything else.
@@ -119,9 +122,9 @@ class _Parser:
 
     def _take(self, pattern: str) -> re.Match[str] | None:
         self._at = len(self._text) - len(self._text[self._at :].lstrip())
-        if found := re.compile(pattern).match(self._text, self._at):
-            self._at = found.end()
-        return found
+        if token := re.compile(pattern).match(self._text, self._at):
+            self._at = token.end()
+        return token
 
     def _fail(self, message: str) -> NoReturn:
         shown = re.sub(r"\s", " ", self._text)
@@ -168,23 +171,23 @@ class _Parser:
 
     def _factor(self, depth: int) -> Floats:
         sign, form = 1, np.zeros(len(self._names) + 1)
-        while found := self._take("[-+]"):
-            sign *= -1 if found[0] == "-" else 1
-        if found := self._take(self._label):
-            if found[2] in self._dropped:
-                self._at = found.start()
-                self._fail(_unknown(found[2], self._names, self._dropped))
-            form[self._names.index(found[2])] = sign
-        elif found := self._take(_NUMBER):
-            form[-1] = sign * float(found[0])
+        while token := self._take("[-+]"):
+            sign *= -1 if token[0] == "-" else 1
+        if token := self._take(self._label):
+            if token[2] in self._dropped:
+                self._at = token.start()
+                self._fail(_not_a_coefficient(token[2], self._names, self._dropped))
+            form[self._names.index(token[2])] = sign
+        elif token := self._take(_NUMBER):
+            form[-1] = sign * float(token[0])
         elif self._take(r"\("):
-            if depth == _DEPTH:
-                self._fail(f"The hypothesis has more than {_DEPTH} brackets within each other.")
+            if depth == _MAX_DEPTH:
+                self._fail(f"The hypothesis has more than {_MAX_DEPTH} brackets within each other.")
             form = sign * self._sum(depth + 1)
             if not self._take(r"\)"):
                 self._fail("The hypothesis needs a closing bracket here.")
         elif word := re.match(r"(?:\[[^]]*]|\([^)]*\)|[^-+*/=,;()\s])+", self._text[self._at :]):
-            self._fail(_unknown(word[0], self._names, self._dropped))
+            self._fail(_not_a_coefficient(word[0], self._names, self._dropped))
         else:
             self._fail("The hypothesis needs a coefficient or a number here.")
         return form

@@ -1,6 +1,6 @@
 """Robust covariances of the fixed effects: CR2 with its df, and HC3. See docs/methods/robust.md.
 
-Rows are whitened, which for independent errors scales them by the roots of their weights and by 1/σ,
+Rows are whitened, which for independent residuals scales them by the roots of their weights and by 1/σ,
 and X is in the coefficients that have the covariance I.
 """
 
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmix.arrays import Flags, Floats, Ints
+from linmix.arrays import Floats, Ints
 from linmix.design.levels import enclosing_levels, ranks_within
 from linmix.design.model_frame import check_room
 from linmix.exceptions import InputError, warn
@@ -20,13 +20,13 @@ from linmix.fitting.fit import Fit
 from linmix.inference.fixed.wald import Wald
 from linmix.linalg.roots import matrix_roots
 
-LARGEST = 3000  # random effects in one cluster
-_NUMBERS = 2**21  # in the rows that are formed at once
+MAX_EFFECTS = 3000  # random effects in one cluster
+_BATCH_FLOATS = 2**21  # floats in the rows that are formed at once
 _EXACT = 1e-9  # a leverage this near one leaves no residual
 _NEGLIGIBLE = 0.01  # the share of an estimate's variance that a robust test may take from the model
 
 
-def _scaled_rows(fit: Fit) -> Floats:
+def _whitened_rows(fit: Fit) -> Floats:
     """(n, p + 1): X, and the residuals y − Xβ."""
     rows = fit.design.rows
     check_room(len(rows.y), 3 * fit.p)
@@ -34,7 +34,7 @@ def _scaled_rows(fit: Fit) -> Floats:
     return fit.whiten(scaled.T).T
 
 
-class Sandwich(ABC):
+class Sandwich(Wald, ABC):
     """A sandwich covariance, with no test of an estimate that rests on a single cluster.
 
     What one cluster alone determines leaves no trace in the residuals, so its variance has no robust estimate.
@@ -44,7 +44,8 @@ class Sandwich(ABC):
     _unit: str  # what a message calls a cluster
 
     def __init__(self, fit: Fit, meat: Floats, unseen: Floats) -> None:
-        self._wald, self._unseen = Wald(fit.batch.gamma_root, (meat + unseen)[None]), unseen
+        super().__init__(fit.batch.gamma_root, (meat + unseen)[None])
+        self._unseen = unseen
 
     @abstractmethod
     def _df(self, rows: Floats) -> tuple[float, float]:
@@ -52,14 +53,6 @@ class Sandwich(ABC):
 
     def describe(self, L: Floats) -> str:
         return f"{type(self).__name__} robust standard errors"
-
-    def cov(self, L: Floats) -> Floats:
-        return self._wald.cov(L)
-
-    def _is_robust(self, L: Floats) -> Flags:
-        """(c,): whether the residuals bear on all but a negligible share of each row's variance."""
-        rows = L @ self._wald.root[0].T
-        return ((rows @ self._unseen) * rows).sum(1) <= _NEGLIGIBLE * (rows * rows).sum(1)
 
     def _warn(self) -> None:
         warn(
@@ -70,17 +63,18 @@ class Sandwich(ABC):
         )
 
     def t_test(self, L: Floats) -> tuple[Floats, Floats]:
-        is_robust, rows = self._is_robust(L), L @ self._wald.root[0].T
+        rows = L @ self.root[0].T
+        is_robust = np.vecdot(rows @ self._unseen, rows) <= _NEGLIGIBLE * np.vecdot(rows, rows)
         if not is_robust.all():
             self._warn()
         df = np.where(is_robust, np.inf, np.nan)
         for i in np.flatnonzero(is_robust & rows.any(1)):
             df[i] = self._df(rows[i, None] / np.linalg.norm(rows[i]))[1]
-        return np.where(is_robust, self._wald.se(L), np.nan), df[None]
+        return np.where(is_robust, self.se(L), np.nan), df[None]
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
         """There is no test if any combination of the rows rests on a single cluster."""
-        rows, wald = self._wald.orthonormal(L)[0], self._wald.statistic(L, values)
+        rows, wald = self.orthonormal(L)[0], self.statistic(L, values)
         if (np.linalg.eigvalsh(rows @ self._unseen @ rows.T) > _NEGLIGIBLE).any():
             self._warn()
             scale = df = np.nan
@@ -95,7 +89,7 @@ class HC3(Sandwich):
     _unit = "row"
 
     def __init__(self, fit: Fit) -> None:
-        scaled = _scaled_rows(fit)
+        scaled = _whitened_rows(fit)
         X, residuals = scaled[:, :-1], scaled[:, -1]
         left = 1 - (X * X).sum(1)
         seen = left > _EXACT
@@ -107,8 +101,8 @@ class HC3(Sandwich):
         return 1.0, self._residual_df
 
 
-class _Batch(NamedTuple):
-    """Some clusters, each in r coordinates of its own in which its errors have the covariance I under the model."""
+class _Clusters(NamedTuple):
+    """Some clusters, each in r coordinates of its own in which the model gives it the covariance I."""
 
     X: Floats  # (clusters, r, p)
     adjusted: Floats  # (clusters, r, p): a cluster's share of the estimates is adjustedᵀ residuals
@@ -148,30 +142,30 @@ class CR2(Sandwich):
         for X, adjusted in self._batches:
             weights = (adjusted.reshape(-1, X.shape[2]) @ rows.T).reshape(*X.shape[:2], -1).mT
             shares.append(weights @ X)
-            total += _wishart(weights @ weights.mT - shares[-1] @ shares[-1].mT)
-        total += _between(np.concatenate(shares))
+            total += _wishart_variance(weights @ weights.mT - shares[-1] @ shares[-1].mT)
+        total += _between_clusters(np.concatenate(shares))
         return min(len(rows) * (len(rows) + 1) / total, self._count - 1.0)
 
 
-def _between(shares: Floats) -> float:
+def _between_clusters(shares: Floats) -> float:
     """The sum of tr(K²) + tr(K)² over ordered pairs of different clusters, where K = sharesⱼ sharesₖᵀ."""
     total = 0.0
     # A leverage near one makes a share so large that its pair with itself could not be taken out again.
     while np.square(shares[largest := np.square(shares).sum((1, 2)).argmax()]).sum() > 100 * shares.shape[1]:
         own, shares = shares[largest], shares * (np.arange(len(shares)) != largest)[:, None, None]
-        total += 2 * _wishart(shares @ own.T)
+        total += 2 * _wishart_variance(shares @ own.T)
     for s in range(shares.shape[1]):
         sums = np.tensordot(shares, shares[:, s], (0, 0))
         total += float(np.vdot(sums, sums + sums.mT))
-    return total - _wishart(shares @ shares.mT)
+    return total - _wishart_variance(shares @ shares.mT)
 
 
-def _wishart(matrices: Floats) -> float:
+def _wishart_variance(matrices: Floats) -> float:
     """The sum of tr(K²) + tr(K)² over `matrices`: for a covariance K, the total variance of a Wishart of one df."""
     return float(np.vdot(matrices, matrices.mT) + np.square(matrices.trace(0, -2, -1)).sum())
 
 
-def _adjust(rows: Floats, p: int) -> tuple[_Batch, Floats, Floats]:
+def _adjust(rows: Floats, p: int) -> tuple[_Clusters, Floats, Floats]:
     """From clusters' [ZΛ X e], (clusters, r, columns): their batch, their scores, and a root of the unseen variance."""
     effects, rest = rows[..., : -p - 1], rows[..., -p - 1 :]
     if effects.size:
@@ -186,14 +180,14 @@ def _adjust(rows: Floats, p: int) -> tuple[_Batch, Floats, Floats]:
         # The root of V(I − XXᵀ)V comes from a factor of it, whose condition number is not yet squared.
         _, sizes, right = np.linalg.svd(sizes[..., None] * (vectors * variances).mT)
         vectors = right.mT
-    turned = vectors.mT @ X
-    adjusted = vectors @ (turned * (seen / np.where(seen, sizes, 1))[..., None])
+    rotated = vectors.mT @ X
+    adjusted = vectors @ (rotated * (seen / np.where(seen, sizes, 1))[..., None])
     if effects.size:
         adjusted *= variances
-    return _Batch(X, adjusted), (adjusted * residuals).sum(1), turned[~seen]
+    return _Clusters(X, adjusted), (adjusted * residuals).sum(1), rotated[~seen]
 
 
-def _effects(fit: Fit, codes: Ints) -> tuple[Floats, Ints, Ints]:
+def _z_lambda(fit: Fit, codes: Ints) -> tuple[Floats, Ints, Ints]:
     """Each row's entries of ZΛ and their columns within its cluster, (n, entries); and each cluster's width."""
     rows, layout = fit.design.rows, fit.layout
     widths = np.zeros(codes.max() + 1, dtype=np.intp)
@@ -210,21 +204,21 @@ def _effects(fit: Fit, codes: Ints) -> tuple[Floats, Ints, Ints]:
 
 
 def _cluster_rows(fit: Fit, codes: Ints) -> Iterator[Floats]:
-    """Batches (clusters, r, columns) of [ZΛ X e], padded with zeros, and turned so that r is at most the columns."""
-    values, columns, widths = _effects(fit, codes)
-    if widths.max() > LARGEST:
+    """Batches (clusters, r, columns) of [ZΛ X e], padded with zeros, and rotated so that r is at most the columns."""
+    values, columns, widths = _z_lambda(fit, codes)
+    if widths.max() > MAX_EFFECTS:
         raise InputError(
-            f"CR2 takes at most {LARGEST:,} random effects in a cluster, and the largest has {widths.max():,}. "
+            f"CR2 takes at most {MAX_EFFECTS:,} random effects in a cluster, and the largest has {widths.max():,}. "
             "Leave the inner random terms out: robust standard errors allow for any correlation within a cluster."
         )
-    scaled = _scaled_rows(fit)
+    scaled = _whitened_rows(fit)
     sizes, order = np.bincount(codes), np.argsort(codes, kind="stable")
     starts = np.cumsum(sizes) - sizes
     kinds = np.ceil(3 * np.log2(sizes)) * 1000 + np.ceil(3 * np.log2(widths + 1))  # of nearly one shape
     for kind in np.unique(kinds):
         alike = np.flatnonzero(kinds == kind)
         height, width = sizes[alike].max(), widths[alike].max() + fit.p + 1
-        count, step = max(1, _NUMBERS // (height * width)), max(_NUMBERS // width, 2 * width)
+        count, step = max(1, _BATCH_FLOATS // (height * width)), max(_BATCH_FLOATS // width, 2 * width)
         for chosen in np.split(alike, range(count, len(alike), count)):
             stacked = np.empty((len(chosen), 0, width))
             for top in range(0, height, step):

@@ -19,9 +19,11 @@ def satterthwaite_df(variances: Floats, uncertainty: Floats, scale_df: float) ->
         return 1 / (uncertainty / (2 * np.where(variances > 0, variances, 1) ** 2) + 1 / scale_df)
 
 
-class Satterthwaite:
+class Satterthwaite(Wald):
+    """The df of an estimate with variance v are 2v² / Var(v), with Var(v) by the delta method, as in lmerTest."""
+
     def __init__(self, fits: Fits) -> None:
-        self._wald = Wald(fits.gamma_root)
+        super().__init__(fits.gamma_root)
         # Differences of the covariance itself would lose twice the digits of its root's when σ is tiny.
         (self._root_changes,) = delta_method(fits, lambda each: [each.gamma_root]).changes
         self._residual_df = fits.scale_df
@@ -29,19 +31,16 @@ class Satterthwaite:
     def describe(self, L: Floats) -> str:
         return "Satterthwaite's df"
 
-    def cov(self, L: Floats) -> Floats:
-        return self._wald.cov(L)
-
     def t_test(self, L: Floats) -> tuple[Floats, Floats]:
-        """L may have a batch axis."""
-        rows = L @ self._wald.root.mT
+        """The standard errors and df, (B, c) each. L is (c, p), or (B, c, p) with rows of its own for each fit."""
+        rows = L @ self.root.mT
         variances = np.vecdot(rows, rows)
         changes = 2 * np.vecdot(L[..., None, :, :] @ self._root_changes.mT, rows[:, None])
         return np.sqrt(variances), satterthwaite_df(variances, np.square(changes).sum(1), self._residual_df)
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
         """F is the mean square of the t statistics of uncorrelated rows, and its df match that mean."""
-        vectors, se, _ = np.linalg.svd(L @ self._wald.root.mT, full_matrices=False)
+        vectors, se, _ = np.linalg.svd(L @ self.root.mT, full_matrices=False)
         F = np.square((values[:, None] @ vectors)[:, 0] / se).mean(1)
         df = self.t_test(vectors.mT @ L)[1]
         with np.errstate(divide="ignore"):

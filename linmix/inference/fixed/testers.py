@@ -17,7 +17,7 @@ F_COLUMNS = ["sum_sq", "mean_sq", "num_df", "den_df", "F", "p"]
 
 
 class Method(Protocol):
-    """A way to test rows L (c, p) over the engine's coefficients γ. A row l over X's is `l @ basis.fixed`."""
+    """A way to test rows L (c, p) over the working coefficients γ. A row l over X's is `l @ basis.fixed`."""
 
     def describe(self, L: Floats) -> str:
         """What the rows' t tests use, such as "Satterthwaite's df". It is empty for the classical tests."""
@@ -31,12 +31,14 @@ class Method(Protocol):
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
         """The Wald F, the F after any scaling, and its denominator df, (B,) each.
 
-        The rows are orthonormal, and their estimates are `values` (B, c) off the null.
+        The rows are orthonormal, and `values` (B, c) are their estimates less the null values.
         """
 
 
 @dataclass(frozen=True)
 class Tester:
+    """Turns a `Method`'s standard errors and df into the rows of the tables of t and F tests."""
+
     fits: Fits
     method: Method
 

@@ -1,1 +1,1 @@
-"""Likelihood ratios: between fits, and along a profile."""
+"""Likelihood-ratio and F tests between nested models."""

@@ -15,11 +15,10 @@ import scipy
 from linmix.arrays import Floats
 from linmix.exceptions import InputError, warn
 from linmix.fitting.fit import Fit
-from linmix.fitting.fits import Fits
 from linmix.fitting.refits import fit_batch
-from linmix.inference.fixed.ddf import model_tester
-from linmix.inference.likelihood.likelihood_ratio import TIE, Test, chi_square_test, free_parameters
-from linmix.inference.likelihood.nesting import Order, nested, restriction, row_order, same_columns
+from linmix.inference.fixed.choice import model_tester
+from linmix.inference.likelihood.likelihood_ratio import TIE, Comparison, chi_square_test, free_parameters
+from linmix.inference.likelihood.nesting import RowOrder, nested, restriction, row_order, same_columns
 from linmix.inference.simulation.simulate import Draws, Truth, plan_draws
 from linmix.linalg.threads import one_thread
 from linmix.parallel import run
@@ -40,11 +39,12 @@ def _same_columns(first: Fit, other: Fit) -> bool:
 
 
 def _fingerprint(fit: Fit) -> tuple[object, ...]:
-    """Without the rows, their number, the response's name and the sum of the log weights have to do."""
-    return fit.design.nobs, fit.spec.response, f"{fit.problem.products.log_weights:.9g}"
+    """What tells data apart without the rows: their number, the response's name and the sum of the log weights."""
+    return fit.design.nobs, fit.spec.response, f"{fit.problem.log_weights:.9g}"
 
 
 def same_data(first: Fit, other: Fit) -> bool:
+    """Whether two fits have the same rows, response and weights."""
     if not (first.design.in_memory and other.design.in_memory):
         return _fingerprint(first) == _fingerprint(other)
     try:
@@ -55,6 +55,7 @@ def same_data(first: Fit, other: Fit) -> bool:
 
 
 def by_ml(fit: Fit, progress: bool | None) -> Fit:
+    """The fit itself, or its refit by maximum likelihood if its deviance is a REML criterion."""
     return _refit(fit, False, progress) if fit.restricted else fit
 
 
@@ -79,7 +80,7 @@ class Simulation:
     executor: Any
     progress: bool | None
 
-    def test(self, small: Fit, large: Fit, order: Order, observed: Test) -> Test:
+    def test(self, small: Fit, large: Fit, order: RowOrder, observed: Comparison) -> Comparison:
         """Count the ratios, among responses from the smaller fit, that are at least the observed one."""
         work = partial(_ratios, Truth.of(small), large, order)
         chunks = plan_draws(large.problem, self.n, self.seed)
@@ -91,14 +92,11 @@ class Simulation:
         return observed._replace(p=p, test=f"bootstrap of {self.n}{failed}")
 
 
-def _deviances(fits: Fits) -> list[Floats]:
-    return [fits.deviance]
-
-
-def _ratios(truth: Truth, large: Fit, order: Order, draws: Draws) -> Floats:
+def _ratios(truth: Truth, large: Fit, order: RowOrder, draws: Draws) -> Floats:
+    """The likelihood-ratio statistics of the simulated responses that both models could fit."""
     responses, deviances = truth.draw(draws), np.full((2, len(draws)), np.nan)
-    for row, like, at in zip(deviances, (truth.like, large), (slice(None), order), strict=True):
-        batch = fit_batch(like, responses[:, at], _deviances)
+    for row, template, at in zip(deviances, (truth.template, large), (slice(None), order), strict=True):
+        batch = fit_batch(template, responses[:, at], lambda fits: [fits.deviance])
         if batch.values:
             row[batch.fitted[batch.converged]] = batch.values[0][batch.converged]
     ratios = deviances[0] - deviances[1]
@@ -107,11 +105,7 @@ def _ratios(truth: Truth, large: Fit, order: Order, draws: Draws) -> Floats:
 
 @one_thread()
 def compare(
-    fits: Sequence[Fit],
-    names: Sequence[str],
-    method: str | None,
-    simulation: Simulation,
-    progress: bool | None,
+    fits: Sequence[Fit], names: Sequence[str], method: str | None, simulation: Simulation, progress: bool | None
 ) -> pd.DataFrame:
     """The table of `linmix.compare`. With a `method`, every test is a ratio of the table's likelihoods."""
     by_default = method is None
@@ -124,13 +118,13 @@ def compare(
     fits, shown = [fits[i] for i in by_size], [shown[i] for i in by_size]
     orders = [row_order(*pair) for pair in pairwise(fits)]
     losses = [nested(*pair, order) for pair, order in zip(pairwise(fits), orders, strict=True)]
-    tests = [Test()]
+    tests = [Comparison()]
     for i, (small, large) in enumerate(pairwise(shown)):
         df = free_parameters(large) - free_parameters(small)
         if (lost := losses[i]) is None:
-            test = Test(test="none: not nested")
+            test = Comparison(test="none: not nested")
         elif not df:
-            test = Test(test="none: as many parameters")
+            test = Comparison(test="none: as many parameters")
         elif by_default and small.problem.least_squares and large.problem.least_squares:
             test = _least_squares_f_test(small, large, _largest(fits[i + 1 :], losses[i + 1 :]))
         elif by_default and df == large.p - small.p:
@@ -157,7 +151,7 @@ def _with_akaike_weights(table: pd.DataFrame, nobs: int) -> pd.DataFrame:
 
 
 def tabulate(
-    names: Sequence[str], fits: Sequence[Fit], deviance: Callable[[Fit], float], tests: list[Test], heading: str
+    names: Sequence[str], fits: Sequence[Fit], deviance: Callable[[Fit], float], tests: list[Comparison], heading: str
 ) -> pd.DataFrame:
     """A row per fit. The `heading` stands in the corner, where a plain frame still prints it."""
     pairs = zip(fits, map(deviance, fits), strict=True)
@@ -178,21 +172,21 @@ def _largest(fits: Sequence[Fit], losses: Sequence[list[int] | None]) -> Fit:
     return largest
 
 
-def _least_squares_f_test(small: Fit, large: Fit, largest: Fit) -> Test:
+def _least_squares_f_test(small: Fit, large: Fit, largest: Fit) -> Comparison:
     """As in R's anova, the residual variance is that of the largest model."""
     df, den_df = large.p - small.p, int(largest.batch.scale_df)
     statistic = max(float(small.batch.rss[0] - large.batch.rss[0]), 0) / df / largest.scale
-    return Test(statistic, df, scipy.special.fdtrc(df, den_df, statistic), f"F({df}, {den_df})")
+    return Comparison(statistic, df, scipy.special.fdtrc(df, den_df, statistic), f"F({df}, {den_df})")
 
 
-def _wald_f_test(small: Fit, large: Fit, order: Order) -> Test:
+def _wald_f_test(small: Fit, large: Fit, order: RowOrder) -> Comparison:
     """The default F test, in the larger fit, of the fixed effects that `small` lacks."""
     L, null = restriction(small, large, order)
     *_, den_df, F, p = model_tester(large.batch).f_test(L, large.batch.estimates(L) - null)[0]
-    return Test(F, len(L), p, f"F({len(L)}, {np.format_float_positional(den_df, 1, trim='-')}), by REML")
+    return Comparison(F, len(L), p, f"F({len(L)}, {np.format_float_positional(den_df, 1, trim='-')}), by REML")
 
 
-def _is_chi_square_liberal(small: Fit, large: Fit, order: Order, df: int) -> bool:
+def _is_chi_square_liberal(small: Fit, large: Fit, order: RowOrder, df: int) -> bool:
     """Whether the fixed effects raise the mean of the ratio by ML by over a tenth of the SD of its χ²(`df`).
 
     In least squares, q of p fixed effects on ν residual df raise it by about q((q/2 + 1)/ν + (p − q)/n).
@@ -204,7 +198,7 @@ def _is_chi_square_liberal(small: Fit, large: Fit, order: Order, df: int) -> boo
     return bool(excess > np.sqrt(2 * df) / 10)
 
 
-def _restricted_ratio_test(small: Fit, large: Fit, lost: Sequence[int]) -> Test:
+def _restricted_ratio_test(small: Fit, large: Fit, lost: Sequence[int]) -> Comparison:
     """Test variance parameters by REML, between fits whose X have the same span.
 
     Less log|XᵀWX|, the REML criterion does not depend on the units or coding of X.

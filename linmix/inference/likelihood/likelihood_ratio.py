@@ -14,7 +14,7 @@ TIE = 1e-6  # deviances this close are one optimum, reached twice
 MISSED = 1e-3  # a larger model that is worse by this much has not reached its optimum
 
 
-class Test(NamedTuple):
+class Comparison(NamedTuple):
     """The last columns of a table of comparisons."""
 
     statistic: float = np.nan
@@ -28,23 +28,21 @@ def free_parameters(fit: Fit) -> int:
     return fit.p + fit.problem.parameters.count + (fit.problem.sigma is None) - fit.batch.flat.count
 
 
-def statistic(gain: float) -> float:
-    return gain if gain > TIE else 0.0
-
-
-def chi_square_test(small: Fit, large: Fit, gain: float, lost: Sequence[int]) -> Test:
+def chi_square_test(small: Fit, large: Fit, gain: float, lost: Sequence[int]) -> Comparison:
     """Test a `gain` in deviance. `lost` is the rank that each term of the larger model loses in the smaller."""
     df = free_parameters(large) - free_parameters(small)
     if gain < -MISSED:
-        return Test(df=df, test="none: the larger fit missed its optimum")
-    gain, on_boundary = statistic(gain), [t for t, rank in enumerate(lost) if rank]
+        return Comparison(df=df, test="none: the larger fit missed its optimum")
+    gain, on_boundary = gain if gain > TIE else 0.0, [t for t, rank in enumerate(lost) if rank]
     determined = [t for t in range(len(large.layout.terms)) if t not in large.batch.flat.terms]
     if len(on_boundary) == 1 and on_boundary[0] in determined and small.p == large.p:
         structure = large.layout.terms[on_boundary[0]].structure
         is_unstructured = 2 * structure.count == structure.size * (structure.size + 1)
         if df == 1 or (is_unstructured and sum(lost) == 1 and df == structure.size):
             fewer = scipy.special.chdtrc(df - 1, gain) if df > 1 else gain == 0
-            return Test(gain, df, (fewer + scipy.special.chdtrc(df, gain)) / 2, f"chi2({df - 1}), chi2({df}) mixture")
+            return Comparison(
+                gain, df, (fewer + scipy.special.chdtrc(df, gain)) / 2, f"chi2({df - 1}), chi2({df}) mixture"
+            )
     # A boundary makes the χ² conservative, but for fixed effects it is liberal: with both, it may be either.
     is_conservative = bool(on_boundary) and small.p == large.p
-    return Test(gain, df, scipy.special.chdtrc(df, gain), f"chi2({df})" + ", conservative" * is_conservative)
+    return Comparison(gain, df, scipy.special.chdtrc(df, gain), f"chi2({df})" + ", conservative" * is_conservative)

@@ -14,9 +14,9 @@ from linmix.arrays import Floats, Ints, probe_stream
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 
-Order = Ints | slice
+RowOrder = Ints | slice
 
-EXACT = 1e-8  # the relative error within which one covariance matrix is another
+_TOLERANCE = 1e-8  # the relative error within which one covariance matrix is another
 _BLOCK = 64  # columns of length n that are formed at once
 
 
@@ -25,7 +25,7 @@ def _alike(first: Floats, second: Floats) -> bool:
     return bool((np.abs(first - second) <= 1e-9 * np.ptp(first) + 1e-14 * np.abs(first)).all())
 
 
-def row_order(first: Fit, other: Fit, names: str = "The fits") -> Order:
+def row_order(first: Fit, other: Fit, names: str = "The fits") -> RowOrder:
     """Where `first` has each of the rows of `other`. Raises unless rows, response and weights are the same."""
     a, b = first.design, other.design
     advice = "If a column has missing values, drop those rows from the data before fitting either."
@@ -34,7 +34,7 @@ def row_order(first: Fit, other: Fit, names: str = "The fits") -> Order:
     mine, theirs = a.table.labels, b.table.labels
     if not mine.equals(theirs) and a.index.equals(b.index):
         raise InputError(f"{names} use different rows, though as many. {advice}")
-    orders: list[Order] = [slice(None)]
+    orders: list[RowOrder] = [slice(None)]
     if not mine.equals(theirs) and mine.is_unique and theirs.is_unique and mine.nlevels == theirs.nlevels:
         matched = mine.get_indexer(theirs)
         orders = [matched, *orders] if matched.min() >= 0 else orders
@@ -54,7 +54,7 @@ def _offset(fit: Fit) -> Floats:
     return np.zeros(fit.design.nobs) if fit.design.offset is None else fit.design.offset
 
 
-def same_columns(first: Fit, other: Fit, order: Order) -> bool:
+def same_columns(first: Fit, other: Fit, order: RowOrder) -> bool:
     """Whether X and the offset are the same, in any order of the columns, so that REML criteria can be compared."""
     if first.p != other.p or not _alike(_offset(first)[order], _offset(other)):
         return False
@@ -64,7 +64,8 @@ def same_columns(first: Fit, other: Fit, order: Order) -> bool:
     return np.allclose(mine, theirs, rtol=1e-9, atol=0) and _means_nested(first, other, order)
 
 
-def _means_nested(small: Fit, large: Fit, order: Order) -> bool:
+def _means_nested(small: Fit, large: Fit, order: RowOrder) -> bool:
+    """Whether `large` can have every mean Xβ + offset that `small` can."""
     rows, fixed = large.design.rows, large.basis.fixed
     typical = small.design.rows.X @ (small.basis.fixed @ probe_stream().standard_normal((small.p, 2)))
     means = np.vstack([typical[order].T, _offset(small)[order] - _offset(large)])
@@ -76,7 +77,7 @@ def _means_nested(small: Fit, large: Fit, order: Order) -> bool:
     return bool((beyond <= 1e-12 * np.r_[1, 1, large.scale] + 1e-20 * sizes).all())
 
 
-def restriction(small: Fit, large: Fit, order: Order) -> tuple[Floats, Floats]:
+def restriction(small: Fit, large: Fit, order: RowOrder) -> tuple[Floats, Floats]:
     """The hypothesis Lγ = c under which the means of `large` are those that the nested `small` can have.
 
     Returns the orthonormal rows L (large.p − small.p, large.p) and c, for the larger fit's coefficients γ.
@@ -101,7 +102,7 @@ class _Sketch:
 
     @cached_property
     def _pieces(self) -> list[Floats]:
-        """Per term, (k², c²)."""
+        """Per term, (k², c²): the linear map from its covariance to its part of U V Uᵀ."""
         layout, count = self.fit.layout, len(self.probes)
         totals = self.fit.basis.Z(self.fit.design.rows).project(self.probes)
         pairs = zip(layout.terms, layout.columns, strict=True)
@@ -116,8 +117,8 @@ class _Sketch:
         weights = self.fit.design.weights
         return (self.probes if weights is None else self.probes / weights) @ self.probes.T
 
-    def _errors(self, phi: Floats) -> Floats:
-        """(c, c)"""
+    def _residual_part(self, phi: Floats) -> Floats:
+        """(c, c): U R Uᵀ."""
         model = self.fit.problem.residual_model
         if model is None:
             return self._independent
@@ -126,13 +127,13 @@ class _Sketch:
 
     @cached_property
     def sizes(self) -> Floats:
-        """Per term, a variance at which it counts about as much as the errors do."""
+        """Per term, a variance at which it counts about as much as the residuals do."""
         layout = self.fit.layout
         return np.sqrt([layout.levels[term.factor] / self.fit.design.nobs for term in layout.terms])
 
     def __call__(self, phi: Floats) -> Floats:
         covs = self.fit.problem.parameters.term_covs(phi[None])
-        total = self._errors(phi).ravel() + sum(map(np.dot, map(np.ravel, covs), self._pieces))
+        total = self._residual_part(phi).ravel() + sum(map(np.dot, map(np.ravel, covs), self._pieces))
         return total[np.tri(len(self.probes), dtype=bool).ravel()]
 
     def typical(self, sign: int, rng: np.random.Generator) -> Floats:
@@ -156,8 +157,11 @@ class _Sketch:
         return np.concatenate(parts)
 
 
-def nested(small: Fit, large: Fit, order: Order) -> list[int] | None:
-    """None unless `large` can imitate `small`; else the rank that each of its terms, and last its errors, lose."""
+def nested(small: Fit, large: Fit, order: RowOrder) -> list[int] | None:
+    """None unless `small` is a special case of `large`.
+
+    Otherwise the rank that each term of `large` loses in `small`, and last whether its residual correlation does.
+    """
     known, wanted = large.problem.sigma, small.problem.sigma
     if small.p > large.p or (known is not None and wanted is None) or not _means_nested(small, large, order):
         return None
@@ -174,7 +178,7 @@ def nested(small: Fit, large: Fit, order: Order) -> list[int] | None:
         starts = [given] * (len(given) == large.problem.parameters.count) + [
             outer.typical(each, rng) for each in (sign, -sign)
         ]
-        phi = _imitate(inner(given), outer, scale, starts)
+        phi = _reproduce(inner(given), outer, scale, starts)
         if phi is None:
             return None
         pairs = zip(large.problem.parameters.term_covs(phi[None]), outer.sizes, strict=True)
@@ -191,7 +195,7 @@ def nested(small: Fit, large: Fit, order: Order) -> list[int] | None:
     ]
 
 
-def _imitate(target: Floats, sketch: _Sketch, scale: float | None, starts: list[Floats]) -> Floats | None:
+def _reproduce(target: Floats, sketch: _Sketch, scale: float | None, starts: list[Floats]) -> Floats | None:
     """Parameters at which the `sketch` times `scale`, or else times any number, is the `target`; None if none are."""
 
     def miss(phi: Floats) -> Floats:
@@ -199,11 +203,11 @@ def _imitate(target: Floats, sketch: _Sketch, scale: float | None, starts: list[
         return (sketched * (scale or sketched @ target / (sketched @ sketched)) - target) / np.linalg.norm(target)
 
     for phi in starts:
-        if len(phi) and np.linalg.norm(miss(phi)) > EXACT:
+        if len(phi) and np.linalg.norm(miss(phi)) > _TOLERANCE:
             from scipy.optimize import least_squares
 
             sizes = np.abs(phi) + np.abs(phi).mean()
             phi = least_squares(miss, phi, x_scale=sizes, gtol=1e-15, xtol=1e-12, ftol=1e-4, max_nfev=100).x
-        if np.linalg.norm(miss(phi)) <= EXACT:
+        if np.linalg.norm(miss(phi)) <= _TOLERANCE:
             return phi
     return None

@@ -10,7 +10,7 @@ from linmix.design.reduced import reductions, with_term
 from linmix.exceptions import InputError, some, warn
 from linmix.fitting.fit import Fit
 from linmix.inference.likelihood.compare import tabulate
-from linmix.inference.likelihood.likelihood_ratio import Test, chi_square_test, free_parameters
+from linmix.inference.likelihood.likelihood_ratio import Comparison, chi_square_test, free_parameters
 from linmix.progress import Progress
 
 
@@ -36,7 +36,7 @@ def ranova(fit: Fit, progress: bool | None) -> pd.DataFrame:
             if free_parameters(small) < free_parameters(fit):
                 tests.append(chi_square_test(small, fit, _deviance(small) - _deviance(fit), lost))
             else:
-                tests.append(Test(test="none: the data do not determine it"))
+                tests.append(Comparison(test="none: the data do not determine it"))
             fits.append(small)
             tick()
     labels = [label for _, label, _ in dropped]

@@ -1,7 +1,7 @@
 """The largest |t| of a family, which Tukey's and Dunnett's methods refer to. See docs/methods/multiplicity.md.
 
-With a known σ the largest |z| passes w with the chance 2Φ(−w) r(w), where r is smooth and between 1 and the size of the
-family. A family is its table of log r; any df then cost one short integral over the estimate of σ.
+With a known σ, P(max |z| > w) = 2Φ(−w) r(w), where r is smooth and between 1 and the size of the family. A table of
+log r describes a family, and the tail probability on any df is then one short integral over the estimate of σ.
 """
 
 from __future__ import annotations
@@ -90,22 +90,22 @@ def _sampled_ratio(w: Floats, correlation: Floats) -> Floats:
     return ratio
 
 
-class Largest:
+class MaxT:
     """The distribution of the largest of `size` statistics |t| that share one estimate of σ."""
 
     def __init__(self, ratio: Callable[[Floats], Floats], size: int, degree: int = 128) -> None:
         self.size = size
         series = Chebyshev.interpolate(lambda w: np.log(ratio(w)), degree, domain=[_W[0], _W[-1]])
         self._logs = series(_W).clip(0, np.log(size))
-        self._median = _W[(self._known(_W) > 0.5).sum()]
+        self._median = _W[(self._tail_known_sigma(_W) > 0.5).sum()]
 
-    def _known(self, w: Floats) -> Floats:
+    def _tail_known_sigma(self, w: Floats) -> Floats:
         places = np.minimum(w / _W[1], len(_W) - 1.000001)
         below = places.astype(np.intp)
         logs = self._logs[below] + (places - below) * np.diff(self._logs)[below]
         return np.minimum(2 * scipy.special.ndtr(-w) * np.exp(logs), 1)
 
-    def _mixed(self, t: Floats, df: Floats) -> Floats:
+    def _tail_estimated_sigma(self, t: Floats, df: Floats) -> Floats:
         """The integral over u = log(σ̂/σ), on nodes that crowd about the peak of the integrand."""
         t, df = t[:, None], np.minimum(df, 1e12)[:, None]
         width = 0.5 / np.sqrt(2 * df + 2)
@@ -116,15 +116,17 @@ class Largest:
             return np.exp(df * (u - np.expm1(2 * u) / 2)) * weights
 
         u = np.minimum(np.log((df + self._median**2) / (df + t * t)) / 2, 0) + distance
-        return np.minimum((density(u) * self._known(t * np.exp(u))).sum(1) / density(distance).sum(1), 1)
+        return np.minimum((density(u) * self._tail_known_sigma(t * np.exp(u))).sum(1) / density(distance).sum(1), 1)
 
     def beyond(self, t: Floats, df: Floats) -> Floats:
-        """The chance that the largest passes each |t|."""
+        """P(max |T| > |t|) for each t: the adjusted p-values."""
         t = np.minimum(np.abs(t), 1e100)
-        return np.concatenate([self._mixed(t[i : i + _ROWS], df[i : i + _ROWS]) for i in range(0, len(t), _ROWS)])
+        return np.concatenate(
+            [self._tail_estimated_sigma(t[i : i + _ROWS], df[i : i + _ROWS]) for i in range(0, len(t), _ROWS)]
+        )
 
     def quantiles(self, df: Floats, alpha: float) -> Floats:
-        """What the largest passes with the chance α: by secant steps on log chance against the log of a lone t's."""
+        """The upper α quantiles, by secant steps on the log of this tail probability against that of a single t."""
         distinct, places = np.unique(df.astype(np.float32), return_inverse=True)
         df = distinct.astype(np.float64)
         level, slope, before = np.full(len(df), np.log(alpha / self.size)), np.ones(len(df)), None
@@ -141,19 +143,19 @@ class Largest:
 
 
 @lru_cache(maxsize=64)
-def of_pairs(k: int) -> Largest:
+def of_pairs(k: int) -> MaxT:
     """All differences of k independent and equally precise means: the studentized range over √2."""
-    return Largest(partial(_range_ratio, k=k), k * (k - 1) // 2)
+    return MaxT(partial(_range_ratio, k=k), k * (k - 1) // 2)
 
 
-def of_correlated(correlation: Floats) -> Largest:
+def of_correlated(correlation: Floats) -> MaxT:
     """Two or more statistics with these correlations: the multivariate t."""
     size, loadings = len(correlation), _loadings(correlation)
     if loadings is not None:
-        return Largest(partial(_product_ratio, loadings=loadings), size)
+        return MaxT(partial(_product_ratio, loadings=loadings), size)
     if size > MAX_SIMULATED:
         raise InputError(
             f"adjust='dunnett' takes at most {MAX_SIMULATED} contrasts in a family unless the means are independent, "
             f"and this one has {size:,}. Use adjust='holm'."
         )
-    return Largest(partial(_sampled_ratio, correlation=correlation), size, degree=48)
+    return MaxT(partial(_sampled_ratio, correlation=correlation), size, degree=48)

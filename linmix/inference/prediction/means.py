@@ -20,10 +20,10 @@ from linmix.inference.prediction import max_t
 from linmix.inference.prediction.estimable import Gaps
 
 ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
-_NUMBERS = 2**17  # in the rows that are tested at once
+_BATCH_FLOATS = 2**17  # floats in the rows that are tested at once
 
 
-class Estimates(NamedTuple):
+class LinearEstimates(NamedTuple):
     """(c,) each, with NaN for what is not estimable."""
 
     estimate: Floats
@@ -32,7 +32,7 @@ class Estimates(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Functions:
+class LinearFunctions:
     """The values X @ β + offset. A row of X that holds NaN is not estimable, nor is one with `gaps`."""
 
     X: Floats  # (c, columns of X)
@@ -43,24 +43,26 @@ class Functions:
     def estimable(self) -> Flags:
         return self.gaps.estimable & ~np.isnan(self.X).any(1) & ~np.isnan(self.offset)
 
-    def combined(self, C: sparse.csr_array) -> Functions:
+    def combined(self, C: sparse.csr_array) -> LinearFunctions:
         """A contrast of means that are not estimable may be so itself."""
 
         def exactly(values: Floats) -> Floats:
             # What the means have in common must cancel, or a contrast that is zero would get a t of rounding errors.
-            found = C @ values
-            found[np.abs(found) <= 1e-14 * (abs(C) @ np.abs(values))] = 0
-            return found
+            sums = C @ values
+            sums[np.abs(sums) <= 1e-14 * (abs(C) @ np.abs(values))] = 0
+            return sums
 
-        return Functions(exactly(self.X), exactly(self.offset), Gaps(C @ self.gaps.found, abs(C) @ self.gaps.allowed))
+        return LinearFunctions(
+            exactly(self.X), exactly(self.offset), Gaps(C @ self.gaps.distance, abs(C) @ self.gaps.allowed)
+        )
 
-    def estimates(self, tester: Tester) -> Estimates:
-        fit, found = Fit(tester.fits), np.full((3, len(self.X)), np.nan)
-        rows, step = np.flatnonzero(self.estimable), max(_NUMBERS // max(fit.p, 1), fit.p)
+    def estimates(self, tester: Tester) -> LinearEstimates:
+        fit, table = Fit(tester.fits), np.full((3, len(self.X)), np.nan)
+        rows, step = np.flatnonzero(self.estimable), max(_BATCH_FLOATS // max(fit.p, 1), fit.p)
         for at in np.split(rows, range(step, len(rows), step)) if len(rows) else ():
             se, df = tester.method.t_test(self.X[at] @ fit.basis.fixed)
-            found[:, at] = self.X[at] @ fit.beta + self.offset[at], se[0], df[0]
-        return Estimates(*found)
+            table[:, at] = self.X[at] @ fit.beta + self.offset[at], se[0], df[0]
+        return LinearEstimates(*table)
 
     def correlation(self, tester: Tester, rows: Ints) -> Floats:
         cov = tester.method.cov(self.X[rows] @ tester.fits.problem.basis.fixed)[0]
@@ -68,29 +70,25 @@ class Functions:
 
 
 def holm(p: Floats) -> Floats:
+    """Holm's step-down adjustment of a family's p-values."""
     order, adjusted = np.argsort(p, kind="stable"), np.empty(len(p))
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
     return np.minimum(adjusted, 1)
 
 
 def adjusted_tests(
-    functions: Functions,
-    C: sparse.csr_array,
-    tester: Tester,
-    families: Iterable[Ints],
-    adjust: str,
-    alpha: float,
-) -> tuple[Estimates, dict[str, Floats]]:
+    functions: LinearFunctions, C: sparse.csr_array, tester: Tester, families: Iterable[Ints], adjust: str, alpha: float
+) -> tuple[LinearEstimates, dict[str, Floats]]:
     """The contrasts C of some means, and their `lower`, `upper`, `t` and `p`, adjusted within each family of rows.
 
     A contrast that is not estimable, or that the model makes exactly zero, has no test and does not count.
     """
     contrasts = functions.combined(C)
-    estimate, se, df = found = contrasts.estimates(tester)
+    estimate, se, df = estimates = contrasts.estimates(tester)
     t = estimate / np.where(se > 0, se, np.nan)
     p, quantiles = t_pvalues(t, df), t_quantiles(df, alpha)
-    shared: dict[max_t.Largest, list[Ints]] = {}  # families of one distribution are worked out together
-    correlated: dict[bytes, max_t.Largest] = {}
+    shared: dict[max_t.MaxT, list[Ints]] = {}  # families of one distribution are worked out together
+    correlated: dict[bytes, max_t.MaxT] = {}
     for family in families if adjust != "none" else ():
         rows = family[~np.isnan(p[family])]
         if len(rows) < 2:
@@ -108,10 +106,10 @@ def adjusted_tests(
     for distribution, members in shared.items():
         rows = np.concatenate(members)
         p[rows], quantiles[rows] = distribution.beyond(t[rows], df[rows]), distribution.quantiles(df[rows], alpha)
-    return found, {"lower": estimate - quantiles * se, "upper": estimate + quantiles * se, "t": t, "p": p}
+    return estimates, {"lower": estimate - quantiles * se, "upper": estimate + quantiles * se, "t": t, "p": p}
 
 
-class Inverse(NamedTuple):
+class BackTransform(NamedTuple):
     """The way back from the scale of the fit to that of the response."""
 
     response: str
@@ -120,7 +118,7 @@ class Inverse(NamedTuple):
     gives_ratios: bool
 
     def __call__(self, columns: dict[str, Floats]) -> dict[str, Floats]:
-        """The limits are transformed, and the error is the delta method's. Tests stay as they are."""
+        """The limits are transformed, and the standard error is the delta method's. Tests stay as they are."""
         with np.errstate(over="ignore"):
             back = {name: self.value(columns[name]) for name in ("estimate", "lower", "upper")}
             return columns | back | {"se": columns["se"] * self.slope(columns["estimate"])}
@@ -141,7 +139,7 @@ def _shifted(node: Node) -> tuple[str, float]:
     return node.label, 0.0
 
 
-def inverse_of(spec: ModelSpec) -> Inverse | None:
+def inverse_of(spec: ModelSpec) -> BackTransform | None:
     """None for a response that is a plain column."""
     node = spec.bound_formula.formula.response
     if node is None or node.kind == "name":
@@ -154,6 +152,6 @@ def inverse_of(spec: ModelSpec) -> Inverse | None:
         )
     response, shift = _shifted(node.args[0])
     if name == "sqrt":
-        return Inverse(response, lambda x: np.maximum(x, 0) ** 2 - shift, lambda x: 2 * np.maximum(x, 0), False)
+        return BackTransform(response, lambda x: np.maximum(x, 0) ** 2 - shift, lambda x: 2 * np.maximum(x, 0), False)
     base, shift = _BASES[name], shift + (name == "log1p")
-    return Inverse(response, lambda x: base**x - shift, lambda x: base**x * np.log(base), not shift)
+    return BackTransform(response, lambda x: base**x - shift, lambda x: base**x * np.log(base), not shift)

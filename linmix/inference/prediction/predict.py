@@ -17,16 +17,15 @@ from linmix.design.bound_formula import columns_of
 from linmix.design.frames import InputFrame
 from linmix.distributions import many_t_quantiles, t_quantiles
 from linmix.exceptions import InputError, warn
-from linmix.fitting import WorkingBasis
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.inference.estimates.kackar_harville import corrected_variances
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.estimable import NullSpace
-from linmix.inference.prediction.residual_variance import Noise
+from linmix.inference.prediction.residual_variance import ResidualVariance
 
 _ROWS = 2**14  # predicted at once, so that they stay in the cache
-_NUMBERS = 2**22  # in what is read from all the neighbouring states at once
+_BATCH_FLOATS = 2**22  # floats in the predictions at all the perturbed parameters of the delta method
 
 
 def chosen_factors(spec: ModelSpec, re: Any) -> tuple[int, ...]:
@@ -38,23 +37,14 @@ def chosen_factors(spec: ModelSpec, re: Any) -> tuple[int, ...]:
     return tuple(sorted({factor_named(spec, name) for name in ([re] if isinstance(re, str) else re)}))
 
 
-@dataclass(frozen=True, eq=False)
 class Predictor:
     """All that a prediction needs of a fit. It holds none of the fitted rows, so it is cheap to send to a worker."""
 
-    spec: ModelSpec
-    basis: WorkingBasis
-    beta: Floats
-    b: Floats  # (1, q)
-    null: NullSpace
-    factors: tuple[int, ...]  # those whose BLUPs count
-    allow_new_levels: bool
-
-    @classmethod
-    def of(cls, fit: Fit, null: NullSpace, re: Any, allow_new_levels: bool) -> Predictor:
+    def __init__(self, fit: Fit, null: NullSpace, re: Any, allow_new_levels: bool) -> None:
         check_flag("allow_new_levels", allow_new_levels)
-        factors = chosen_factors(fit.spec, re)
-        return cls(fit.spec, fit.basis, fit.beta, fit.batch.working_blups, null, factors, allow_new_levels)
+        self.factors = chosen_factors(fit.spec, re)  # those whose BLUPs count
+        self.spec, self.basis, self.beta, self.b = fit.spec, fit.basis, fit.beta, fit.batch.working_blups
+        self.null, self.allow_new_levels = null, allow_new_levels
 
     def read(self, data: Any) -> NewRows:
         return self.spec.apply(data, factors=self.factors, allow_new_levels=self.allow_new_levels)
@@ -104,12 +94,12 @@ def check_slopes(spec: ModelSpec, data: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Target:
-    """What is predicted: the rows' means or, with `noise`, new observations on them."""
+class Predictand:
+    """What is predicted: the rows' means or, with `residual`, new observations on them."""
 
     new: NewRows
-    drawn: tuple[int, ...]  # the factors for which a code of −1 is a new level, whose effect is part of the target
-    noise: Noise | None
+    drawn: tuple[int, ...]  # the factors for which a code of −1 is a new level, whose effect is part of the predictand
+    residual: ResidualVariance | None
 
     def predictions(self, fits: Fits, span: slice, beta_known: bool = False) -> tuple[Floats, Floats]:
         """(B, rows of `span`) each: the predictions up to a constant, and their error variances at known variances."""
@@ -128,7 +118,7 @@ class Target:
 
     def _unseen_variance(self, fits: Fits, at: slice, rows: Rows, Z: Sequence[Floats]) -> Floats | float:
         """The variance, over σ², of what the fitted rows say nothing about: new levels, and the residual."""
-        total, layout = 0.0 if self.noise is None else self.noise.variances(fits, at), fits.problem.layout
+        total, layout = 0.0 if self.residual is None else self.residual.variances(fits, at), fits.problem.layout
         for f in self.drawn:
             if (is_new := rows.codes[f] < 0).any():
                 typical = layout.level_covs[f].variances.mean()  # one, except under cov=
@@ -136,38 +126,41 @@ class Target:
         return total
 
     def spans(self, fit: Fit) -> Iterator[slice]:
-        step = _NUMBERS // (2 * fit.problem.parameters.count + 1)
+        step = _BATCH_FLOATS // (2 * fit.problem.parameters.count + 1)
         return (slice(start, start + step) for start in range(0, self.new.encoded.size, step))
 
 
-def model_errors(fit: Fit, target: Target, se: str, alpha: float) -> tuple[Floats, Floats]:
+def model_intervals(fit: Fit, predictand: Predictand, se: str, alpha: float) -> tuple[Floats, Floats]:
     """(n,) each: the standard errors, and the half-widths of the intervals."""
-    errors, halves = np.empty((2, target.new.encoded.size))
-    for span in target.spans(fit):
-        read = partial(target.predictions, span=span)
+    ses, half_widths = np.empty((2, predictand.new.encoded.size))
+    for span in predictand.spans(fit):
+        predict = partial(predictand.predictions, span=span)
         wanted: Flags | bool = True
         if se != "corrected":
-            errors[span] = np.sqrt(read(fit.batch, beta_known=se == "conditional")[1][0])
-            halves[span] = t_quantiles(np.inf, alpha) * errors[span]
+            ses[span] = np.sqrt(predict(fit.batch, beta_known=se == "conditional")[1][0])
+            half_widths[span] = t_quantiles(np.inf, alpha) * ses[span]
             # An interval that takes β and a zero variance as known would have no width.
-            wanted = errors[span] <= 1e-9 * fit.scale**0.5
+            wanted = ses[span] <= 1e-9 * fit.scale**0.5
         if np.any(wanted):
-            variance, df = corrected_variances(fit.batch, read)
-            halves[span] = np.where(wanted, many_t_quantiles(df[0], alpha) * np.sqrt(variance[0]), halves[span])
+            variance, df = corrected_variances(fit.batch, predict)
+            half_widths[span] = np.where(
+                wanted, many_t_quantiles(df[0], alpha) * np.sqrt(variance[0]), half_widths[span]
+            )
             if se == "corrected":
-                errors[span] = np.sqrt(variance[0])
-    return errors, halves
+                ses[span] = np.sqrt(variance[0])
+    return ses, half_widths
 
 
-def fixed_errors(tester: Tester, new: NewRows, alpha: float) -> tuple[Floats, Floats]:
+def population_intervals(tester: Tester, new: NewRows, alpha: float) -> tuple[Floats, Floats]:
     """The same for the population's mean, whose interval is that of a t test."""
-    errors, df = np.empty((2, new.encoded.size))
+    ses, df = np.empty((2, new.encoded.size))
     for at, rows in new.chunks(tester.fits.conditional.chunk_rows):
-        errors[at], df[at] = np.vstack(tester.method.t_test(rows.X @ tester.fits.problem.basis.fixed))
-    return errors, many_t_quantiles(df, alpha) * errors
+        ses[at], df[at] = np.vstack(tester.method.t_test(rows.X @ tester.fits.problem.basis.fixed))
+    return ses, many_t_quantiles(df, alpha) * ses
 
 
-def interval_table(new: NewRows, estimate: Floats, errors: Floats, halves: Floats) -> pd.DataFrame:
-    errors = np.where(np.isnan(estimate), np.nan, errors)
-    columns = {"estimate": estimate, "se": errors, "lower": estimate - halves, "upper": estimate + halves}
+def interval_table(new: NewRows, estimate: Floats, ses: Floats, half_widths: Floats) -> pd.DataFrame:
+    """The table of `Results.predict_interval`, on the index of the new data."""
+    ses = np.where(np.isnan(estimate), np.nan, ses)
+    columns = {"estimate": estimate, "se": ses, "lower": estimate - half_widths, "upper": estimate + half_widths}
     return new.table.align_all(columns)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +20,7 @@ from linmix.fitting.fits import Fits
 from linmix.fitting.residual_model import ResidualModel
 
 
-def _on(new: NewRows, table: ModelFrame, values: Any) -> Floats:
+def _on_new_rows(new: NewRows, table: ModelFrame, values: Any) -> Floats:
     """Values of a table's rows, on the rows of `new`, with NaN for those that the table lacks."""
     return table.align(values).to_numpy()[new.table.places]
 
@@ -45,11 +44,7 @@ def _weights(fit: Fit, new: NewRows, data: Any, weights: Any) -> Floats:
         weights = np.full(len(new.index), weights)
     table = read_model_frame({}, new.index, frame.weights(weights))
     # A row whose weight is missing or zero has no interval.
-    return _on(new, table, table.weights)
-
-
-def _need(frame: InputFrame, columns: Iterable[str], model: ResidualModel) -> None:
-    frame.require(columns, "The new data", f"The variance under {model.text} needs it.")
+    return _on_new_rows(new, table, table.weights)
 
 
 def _cells(fit: Fit, model: ResidualModel, new: NewRows, frame: InputFrame) -> Floats:
@@ -59,7 +54,7 @@ def _cells(fit: Fit, model: ResidualModel, new: NewRows, frame: InputFrame) -> F
         return np.zeros(new.encoded.size)
     call = repeats.call
     names = [*call.outer, *(call.variables if model.by_time else ())]
-    _need(frame, names, model)
+    frame.require(names, "The new data", f"The variance under {model.text} needs it.")
     table = read_model_frame({name: frame[name] for name in names}, frame.index)
     fit.spec.check_value_kinds(table)
 
@@ -78,41 +73,35 @@ def _cells(fit: Fit, model: ResidualModel, new: NewRows, frame: InputFrame) -> F
             f"{model.text} estimated no variance for the {' and '.join(names)} of {table.where(unseen)} of the new "
             "data, so there is no prediction interval. Use kind='confidence' for the mean."
         )
-    return _on(new, table, cells[arms, times])
+    return _on_new_rows(new, table, cells[arms, times])
 
 
-@dataclass(frozen=True)
-class Noise:
-    """The log variance, over σ², is ψ @ (`by_cell` at a row's cell, and under it `by_row`), less the log weight."""
+class ResidualVariance:
+    """The residual variances of the rows `new`, which were read from `data`, or with None are the fitted rows.
 
-    weights: Floats  # (n,), with NaN for a row that lacks what its variance needs
-    cells: Ints | None = None  # (n,); None without `residual=` and `variance=`
-    by_cell: Floats | None = None  # (d, cells)
-    by_row: Floats | None = None  # (columns of `variance`, n)
+    A row's log variance, over σ², is ψ times its cell's column of `_by_cell` and its own of `_by_row`, less the log of
+    its weight. The weight is NaN for a row that lacks what its variance needs.
+    """
 
-    @classmethod
-    def of(cls, fit: Fit, new: NewRows, data: Any, weights: Any) -> Self:
-        """`data` is what `new` was read from, or None for the fitted rows."""
-        model, weights = fit.problem.residual_model, _weights(fit, new, data, weights)
-        if model is None:
-            return cls(weights)
-        if data is None:
-            return cls(weights, model.structure.cells, model.structure.variance_columns)
-        cells, by_row = _cells(fit, model, new, InputFrame(data)), None
-        if model.variance is not None:
-            _need(InputFrame(data), model.variance.spec.bound_formula.columns(), model)
-            own = model.variance.spec.apply(data)
-            columns = (own.rows.X.toarray() - model.centres).T[model.kept]
-            by_row = np.array([_on(new, own.table, each) for each in columns]).reshape(len(columns), len(cells))
-        lost = np.isnan(cells)
-        weights = np.where(lost, np.nan, weights)
-        return cls(weights, np.where(lost, 0, cells).astype(np.intp), model.cell_columns, by_row)
+    def __init__(self, fit: Fit, new: NewRows, data: Any, weights: Any) -> None:
+        model, self._weights = fit.problem.residual_model, _weights(fit, new, data, weights)
+        self._by_row = np.empty((0, new.encoded.size))
+        if model is not None and data is None:
+            self._cells, self._by_cell = model.structure.cells, model.structure.variance_columns
+        elif model is not None:
+            cells = _cells(fit, model, new, InputFrame(data))
+            if model.variance is not None:
+                needed = model.variance.spec.bound_formula.columns()
+                InputFrame(data).require(needed, "The new data", f"The variance under {model.text} needs it.")
+                own = model.variance.spec.apply(data)
+                columns = (own.rows.X.toarray() - model.centres).T[model.kept]
+                self._by_row = np.vstack([self._by_row, *(_on_new_rows(new, own.table, each) for each in columns)])
+            self._weights = np.where(np.isnan(cells), np.nan, self._weights)
+            self._cells, self._by_cell = np.nan_to_num(cells).astype(np.intp), model.cell_columns
 
     def variances(self, fits: Fits, at: slice) -> Floats:
-        """(B, rows of `at`), or without the batch axis."""
-        if self.cells is None or self.by_cell is None:
-            return 1 / self.weights[at]
-        columns = self.by_cell[:, self.cells[at]]
-        if self.by_row is not None:
-            columns = np.vstack([columns, self.by_row[:, at]])
-        return np.exp(fits.psi[:, fits.psi.shape[1] - len(columns) :] @ columns) / self.weights[at]
+        """The residual variances over σ² of the rows `at`: (B, rows), or (rows,) if all fits share them."""
+        if fits.problem.residual_model is None:
+            return 1 / self._weights[at]
+        columns = np.vstack([self._by_cell[:, self._cells[at]], self._by_row[:, at]])
+        return np.exp(fits.psi[:, fits.psi.shape[1] - len(columns) :] @ columns) / self._weights[at]

@@ -1,1 +1,1 @@
-"""Many responses for one model: simulated or given, and fitted as a batch."""
+"""Responses simulated from a model, for the parametric bootstrap and for power."""

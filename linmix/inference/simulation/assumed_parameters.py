@@ -36,8 +36,8 @@ def _check_labels(labels: Sequence[Any], names: Sequence[str], what: str) -> Non
             )
 
 
-def stated_beta(params: Any, names: Sequence[str], needed: Sequence[str], known: Mapping[str, float]) -> Floats:
-    """(columns of X,): `params` laid over the `known` values. Together they must cover the `needed` columns."""
+def stated_beta(params: Any, names: Sequence[str], needed: Sequence[str], defaults: Mapping[str, float]) -> Floats:
+    """(columns of X,): `params` laid over the `defaults` values. Together they must cover the `needed` columns."""
     if not isinstance(params, Mapping | pd.Series):
         if (values := _numbers(params, "params")).shape != (len(needed),):
             raise InputError(f"params must be a dict by label, or have a value for each of {some(needed, 12)}.")
@@ -46,7 +46,7 @@ def stated_beta(params: Any, names: Sequence[str], needed: Sequence[str], known:
     _check_labels(labels, names, "params")
     if len(set(labels)) < len(labels):
         raise InputError("params gives a coefficient twice.")
-    given = {**known, **params}
+    given = {**defaults, **params}
     if missing := [name for name in needed if name not in given]:
         raise InputError(f"params has no value for {some(missing, 12)}. Give 0 for no effect.")
     beta = [_numbers(given.get(name, 0), f"params[{name!r}]") for name in names]
@@ -55,8 +55,8 @@ def stated_beta(params: Any, names: Sequence[str], needed: Sequence[str], known:
     return np.array(beta)
 
 
-def stated_roots(varcorr: Any, spec: ModelSpec, known: Sequence[Floats]) -> tuple[list[Floats], float | None]:
-    """Per term a root of its covariance, from `varcorr` or else the `known` ones; and any residual variance in it."""
+def stated_roots(varcorr: Any, spec: ModelSpec, defaults: Sequence[Floats]) -> tuple[list[Floats], float | None]:
+    """Per term a root of its covariance, from `varcorr` or else the `defaults`; and any residual variance in it."""
     groups = _from_table(varcorr) if isinstance(varcorr, pd.DataFrame) else varcorr
     if not isinstance(groups, Mapping):
         raise InputError("varcorr must be a frame like a fit's varcorr, or a dict such as {'subject': variance}.")
@@ -68,7 +68,7 @@ def stated_roots(varcorr: Any, spec: ModelSpec, known: Sequence[Floats]) -> tupl
         if residual.ndim or not residual > 0:
             raise InputError(f"The residual variance must be one positive number, not {residual}.")
         scale = float(residual)
-    roots = dict(enumerate(known))
+    roots = dict(enumerate(defaults))
     for group, value in groups.items():
         f = factor_named(spec, group)
         terms = [t for t, term in enumerate(spec.random) if term.factor == f]
@@ -112,6 +112,7 @@ def _entries(value: Any, names: list[str], what: str) -> Entries:
 
 
 def _root(entries: Entries, names: Sequence[str], text: str) -> Floats:
+    """A square root of one term's covariance, which must be positive semi-definite."""
     if missing := [name for name in names if (name, name) not in entries]:
         raise InputError(f"varcorr has no variance for {some(missing, 12)} in {text}.")
     cov = np.array([[entries.get((a, b), 0.0) for b in names] for a in names])

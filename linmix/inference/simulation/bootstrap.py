@@ -35,17 +35,11 @@ class Bootstrap(PicklesWithVersion):
         self, fit: Fit, n: int, seed: Any, statistic: Statistic | None, executor: Any, progress: bool | None
     ) -> None:
         self._names, self._keys = fit.names, pd.DataFrame(component_keys(fit.spec))
-        self._labels = None if statistic is None else _numbers(statistic(fit)).index
-        read = partial(_read, statistic=statistic, labels=self._labels)
-        found = replicate(Truth.of(fit), read, n, seed, executor, progress, "Bootstrap")
-        unsettled = found.fitted[~found.converged].tolist()
-        self._failures = found.refused | dict.fromkeys(unsettled, "The fit did not converge.")
-        if not found.converged.any():
-            raise InputError(f"No replicate could be fitted. {next(iter(self._failures.values()))}")
-        self._replicates = pd.Index(found.fitted[found.converged], name="replicate")
-        self._beta, self._vcov, self._sdcor, self._singular, self._statistic = (
-            values[found.converged] for values in found.values
-        )
+        self._labels = None if statistic is None else _as_series(statistic(fit)).index
+        read = partial(_estimates, statistic=statistic, labels=self._labels)
+        readings = replicate(Truth.of(fit), read, n, seed, executor, progress, "Bootstrap")
+        self._replicates, self._failures = pd.Index(readings.fitted, name="replicate"), readings.refused
+        self._beta, self._vcov, self._sdcor, self._singular, self._statistic = readings.values
         # ML variances are too small, and the replicates of an ML fit are so twice over. REML's give the intervals.
         restricted = self
         if not fit.reml:
@@ -84,18 +78,83 @@ class Bootstrap(PicklesWithVersion):
         return pd.Series(self._failures, dtype=object, name="reason").sort_index().rename_axis("replicate")
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals of the fixed effects: `lower`, `upper`."""
+        """Percentile intervals of the fixed effects.
+
+        Parameters
+        ----------
+        alpha
+            One less the coverage.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per coefficient, with `lower` and `upper`.
+
+        References
+        ----------
+        Davison and Hinkley (1997), Bootstrap Methods and their Application, section 5.3.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> fit = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> fit.bootstrap(100, seed=1).conf_int().index.tolist()
+        ['Intercept', 'Days']
+        """
         return _percentiles(self._reml_beta, alpha, self._names)
 
     def varcorr_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals of the SDs and correlations: the keys of `varcorr` with `lower`, `upper`.
+        """Percentile intervals of the SDs and correlations.
 
         A correlation has no value in a replicate where one of its variances is zero, and is taken from the others.
+
+        Parameters
+        ----------
+        alpha
+            One less the coverage.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The keys of `varcorr`, with `lower` and `upper`.
+
+        References
+        ----------
+        Davison and Hinkley (1997), Bootstrap Methods and their Application, section 5.3.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> fit = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> fit.bootstrap(100, seed=1).varcorr_int().group.tolist()
+        ['Subject', 'Residual']
         """
         return self._keys.join(_percentiles(self._reml_sdcor, alpha, self._keys.index))
 
     def statistic_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals of the values of `statistic=`: `lower`, `upper`."""
+        """Percentile intervals of the values of `statistic=`.
+
+        Parameters
+        ----------
+        alpha
+            One less the coverage.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row per value, with `lower` and `upper`.
+
+        References
+        ----------
+        Davison and Hinkley (1997), Bootstrap Methods and their Application, section 5.3.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> fit = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> fit.bootstrap(20, seed=1, statistic=lambda each: each.sigma).statistic_int().shape
+        (1, 2)
+        """
         if self._labels is None:
             raise InputError("This bootstrap has no statistic. Pass one, as in bootstrap(1000, statistic=function).")
         return _percentiles(self._statistic, alpha, self._labels.view())
@@ -108,20 +167,20 @@ class Bootstrap(PicklesWithVersion):
         )
 
 
-def _read(fits: Fits, statistic: Statistic | None, labels: pd.Index | None) -> list[Any]:
+def _estimates(fits: Fits, statistic: Statistic | None, labels: pd.Index | None) -> list[Any]:
     values = np.empty((len(fits), 0 if labels is None else len(labels)))
     if statistic is not None and labels is not None:
         for i in range(len(values)):
-            found = _numbers(statistic(Fit(fits.member(i))))
-            if not found.index.equals(labels):
+            numbers = _as_series(statistic(Fit(fits.member(i))))
+            if not numbers.index.equals(labels):
                 raise InputError(
                     "statistic must return the same number of values, with the same labels, for every fit."
                 )
-            values[i] = found
+            values[i] = numbers
     return [fits.params, *component_values(fits), fits.is_singular, values]
 
 
-def _numbers(value: Any) -> pd.Series:
+def _as_series(value: Any) -> pd.Series:
     if isinstance(value, Real | np.bool_) or getattr(value, "ndim", None) == 0:
         value = {"statistic": value}
     try:

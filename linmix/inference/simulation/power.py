@@ -20,27 +20,26 @@ from linmix.fitting.fits import Fits
 from linmix.fitting.known_covariance import read_cov
 from linmix.fitting.refits import fit_to_noise
 from linmix.fitting.residual_model import ResidualModel
-from linmix.inference.fixed import anova
 from linmix.inference.fixed.anova_types import TermSpaces
-from linmix.inference.fixed.ddf import model_tester
+from linmix.inference.fixed.choice import model_tester
 from linmix.inference.simulation.assumed_parameters import stated_beta, stated_roots
 from linmix.inference.simulation.simulate import Truth, replicate
 
 
-def stated_truth(like: Fit, params: Any, varcorr: Any, sigma: float | None, pilot: Fit | None = None) -> Truth:
-    """The model on the rows of `like`, with the stated parameters and for the rest those of any `pilot`."""
+def stated_truth(template: Fit, params: Any, varcorr: Any, sigma: float | None, pilot: Fit | None = None) -> Truth:
+    """The model on the rows of `template`, with the stated parameters and for the rest those of any `pilot`."""
     check_sigma(sigma)
-    spec = like.spec
+    spec = template.spec
     known = {"Intercept": 0.0} if pilot is None else dict(zip(pilot.names, pilot.params, strict=True))
-    beta = stated_beta({} if params is None else params, spec.x_names, like.names, known)
+    beta = stated_beta({} if params is None else params, spec.x_names, template.names, known)
     roots, scale = stated_roots({} if varcorr is None else varcorr, spec, pilot.roots if pilot else [])
     scale = sigma**2 if sigma is not None else scale or (pilot.scale if pilot else None)
     if not scale:
         raise InputError("power needs the residual SD, as sigma=.")
     if pilot is None or pilot.problem.residual_model is None:
-        return Truth(like, beta, roots, like.problem.residual_structure, np.empty((1, 0)), scale)
-    structure, shift = _pilots_structure(pilot, like)
-    return Truth(like, beta, roots, structure, pilot.batch.psi, scale * np.exp(shift))
+        return Truth(template, beta, roots, template.problem.residual_structure, np.empty((1, 0)), scale)
+    structure, shift = _pilots_structure(pilot, template)
+    return Truth(template, beta, roots, structure, pilot.batch.psi, scale * np.exp(shift))
 
 
 def planned_fit(pilot: Fit, data: Any, weights: Any, cov: Any, sigma: float | None) -> Fit:
@@ -64,9 +63,9 @@ def planned_fit(pilot: Fit, data: Any, weights: Any, cov: Any, sigma: float | No
     return fit_to_noise(problem, pilot.reml)
 
 
-def _pilots_structure(pilot: Fit, like: Fit) -> tuple[ResidualStructure, float]:
+def _pilots_structure(pilot: Fit, template: Fit) -> tuple[ResidualStructure, float]:
     """The planned rows' residual structure, in which the pilot's ψ keeps its meaning; and the shift of log σ²."""
-    old, new = pilot.problem.residual_model, like.problem.residual_model
+    old, new = pilot.problem.residual_model, template.problem.residual_model
     assert old is not None and new is not None
     if _scope(old) != _scope(new):
         raise InputError(
@@ -94,14 +93,12 @@ def _scope(model: ResidualModel) -> list[Any]:
 def power(
     truth: Truth, n: int, seed: Any, alpha: float, type: int | None, executor: Any, progress: bool | None
 ) -> pd.DataFrame:
+    """The table of `linmix.power`. A study that could not be fitted counts as one that did not reject."""
     check_alpha(alpha)
-    hypotheses = anova.hypotheses(truth.like, TermSpaces(truth.like), type)[0]
+    hypotheses = TermSpaces(truth.template).hypotheses(type)[0]
     if not hypotheses:
         raise InputError("power has no fixed term to test. For the intercept, write it as a column of ones.")
-    studies = replicate(truth, partial(_read, hypotheses=hypotheses), n, seed, executor, progress, "Power")
-    if not studies.converged.any():
-        raise InputError(f"No simulated study could be fitted. {next(iter(studies.refused.values()), '')}".strip())
-    p, singular = (values[studies.converged] for values in studies.values)
+    p, singular = replicate(truth, partial(_p_values, hypotheses), n, seed, executor, progress, "Power").values
     rejected = np.where([len(L) for L in hypotheses.values()], (p < alpha).sum(0), np.nan)
     # Clopper and Pearson's interval, which keeps its coverage at a power near one.
     lower = np.where(rejected == 0, 0, scipy.special.betaincinv(rejected, n - rejected + 1, 0.025))
@@ -111,5 +108,6 @@ def power(
     return pd.DataFrame(columns | counts, index=pd.Index(list(hypotheses), name="term"))
 
 
-def _read(fits: Fits, hypotheses: dict[str, Floats]) -> list[Any]:
+def _p_values(hypotheses: dict[str, Floats], fits: Fits) -> list[Any]:
+    """(B, terms): the p-values of the default F tests; and (B,): whether each fit is singular."""
     return [model_tester(fits).f_tests(list(hypotheses.values()))[..., -1], fits.is_singular]

@@ -9,9 +9,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.covariance.residual import ResidualCovariance, ResidualStructure
+from linmix.design.model_frame import check_room
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.problem import Problem
@@ -50,7 +52,7 @@ def plan_draws(problem: Problem, n: Any, seed: Any) -> list[Draws]:
 class Truth:
     """The distribution of the response, on the rows of a fit."""
 
-    like: Fit
+    template: Fit  # it gives the design and the model, and its estimates play no part
     beta: Floats  # (columns of X,)
     roots: Sequence[Floats]  # per term, (k, k): T, where TTᵀ is the covariance of a level's effects
     residual: ResidualStructure
@@ -59,12 +61,12 @@ class Truth:
 
     @classmethod
     def of(cls, fit: Fit) -> Truth:
-        """At the estimates."""
+        """The distribution at a fit's estimates."""
         return cls(fit, fit.beta, fit.roots, fit.problem.residual_structure, fit.batch.psi, fit.scale)
 
     def draw(self, draws: Draws) -> Floats:
         """(B, n): responses on the rows used, with new random effects and residuals, and with any offset."""
-        rng, design, layout = np.random.default_rng(draws.seed), self.like.design, self.like.layout
+        rng, design, layout = np.random.default_rng(draws.seed), self.template.design, self.template.layout
         noise = rng.standard_normal((len(draws), design.nobs))
         responses = self.residual.apply(ResidualCovariance.unwhiten, self.psi, noise) * self.scale**0.5
         effects = np.empty((len(draws), layout.size))
@@ -72,18 +74,33 @@ class Truth:
             level_cov = layout.level_covs[term.factor]
             independent = root @ rng.standard_normal((len(draws), len(root), level_cov.rank))
             layout.part(effects, term.factor)[:, columns] = level_cov.root_times(independent)
-        responses += self.like.problem.Z.times(effects)
+        responses += self.template.problem.Z.times(effects)
         responses += design.rows.X @ self.beta + (0 if design.offset is None else design.offset)
         return responses
+
+
+def simulate(fit: Fit, n: int, seed: Any) -> pd.DataFrame:
+    """A column for each of `n` replicates, on the input's index."""
+    design, truth, chunks = fit.design, Truth.of(fit), plan_draws(fit.problem, n, seed)
+    check_room(len(design.index), n)
+    values = np.full((n, len(design.index)), np.nan)
+    for draws in chunks:
+        values[draws.places.start : draws.places.stop, design.table.places] = truth.draw(draws)
+    return pd.DataFrame(values.T, design.index.view(), pd.RangeIndex(n, name="replicate"), copy=False)
 
 
 def replicate(
     truth: Truth, read: Reader, n: Any, seed: Any, executor: Any, progress: bool | None, title: str
 ) -> Readings:
-    """Draw `n` responses, fit the model to each, and read the fits."""
-    chunks = plan_draws(truth.like.problem, n, seed)
-    return Readings.join(run(partial(_fit_draws, truth, read), chunks, executor, progress, title))
+    """Draw `n` responses, fit the model to each, and read the fits. One that does not converge counts as refused."""
+    chunks = plan_draws(truth.template.problem, n, seed)
+    work = partial(_fit_draws, truth, read)
+    fitted, converged, values, refused = Readings.join(run(work, chunks, executor, progress, title))
+    refused |= dict.fromkeys(fitted[~converged].tolist(), "The fit did not converge.")
+    if not converged.any():
+        raise InputError(f"No replicate could be fitted. {next(iter(refused.values()))}")
+    return Readings(fitted[converged], converged[converged], [each[converged] for each in values], refused)
 
 
 def _fit_draws(truth: Truth, read: Reader, draws: Draws) -> Readings:
-    return fit_batch(truth.like, truth.draw(draws), read, np.array(draws.places))
+    return fit_batch(truth.template, truth.draw(draws), read, np.array(draws.places))
