@@ -47,8 +47,9 @@ def compare(
 
     References
     ----------
-    Stram and Lee (1994), Biometrics 50, 1171–1177, for the mixtures.
-    Hurvich and Tsai (1989), Biometrika 76, 297–307, for AICc.
+    Stram and Lee (1994). Variance components testing in the longitudinal mixed effects model. Biometrics 50, 1171-1177.
+
+    Hurvich and Tsai (1989). Regression and time series model selection in small samples. Biometrika 76, 297-307.
 
     Examples
     --------

@@ -68,9 +68,7 @@ def fit_many(
     check_at_hand(data, "fit_many")
     if (response := parse_formula(formula, ["x"]).response) is not None:
         raise response.error("The responses of fit_many are the columns of Y. Start the formula at the ~.")
-    predictors = data
-    if lists_names(Y):
-        predictors = without_responses(data, set(map(str, Y)), formula)
+    predictors = without_responses(data, set(map(str, Y)), formula) if lists_names(Y) else data
     problem = Model(formula, predictors, **options)._problem
     responses = read_responses(problem.design, data, Y)
     return ManyResults(fit_to_noise(problem, bool(reml)), responses, executor, progress)

@@ -32,7 +32,29 @@ def callers_names() -> Mapping[str, Any]:
 
 
 class Model(PicklesWithVersion):
-    """A formula applied to data, not yet fitted. The arguments are those of `fit`."""
+    """A formula applied to data, not yet fitted.
+
+    Parameters
+    ----------
+    formula, data, weights, contrasts, residual, variance, cov, sigma
+        As in `linmix.fit`.
+
+    Attributes
+    ----------
+    X : ndarray
+        The matrix of the fixed effects.
+    Z : scipy.sparse.csr_array
+        The matrix of the random effects.
+    y : ndarray
+        The response.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> model = linmix.Model("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+    >>> model.X.shape, model.Z.shape
+    ((180, 2), (180, 36))
+    """
 
     def __init__(
         self,
@@ -81,7 +103,27 @@ class Model(PicklesWithVersion):
         return self._problem.design.response.copy()
 
     def fit(self, reml: bool = True, *, progress: bool | None = None) -> Results:
-        """Fit the model. It can be fitted again, and by the other method."""
+        """Fit the model. It can be fitted again, and by the other method.
+
+        Parameters
+        ----------
+        reml : bool
+            Restricted maximum likelihood, or with False maximum likelihood.
+        progress : bool, optional
+            As in `linmix.fit`.
+
+        Returns
+        -------
+        Results
+            The fitted model.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> model = linmix.Model("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> round(model.fit().deviance, 1), round(model.fit(reml=False).deviance, 1)
+        (1743.6, 1751.9)
+        """
         check_flag("reml", reml)
         if self._problem.design.spec.response is None:
             raise InputError(f"The formula {self._problem.design.spec.formula!r} needs a response, left of the ~.")
@@ -116,16 +158,21 @@ def fit(
     contrasts : dict, optional
         Per factor, a name such as ``"sum"``, a formulaic contrast or a matrix.
     residual : str, optional
-        The errors' covariance within groups, such as ``"ar1(time | subject)"``. The forms are us, cs, csh, ar1, ar1h,
-        toep, toeph, ad, adh and sp_exp. With ``"us(visit | arm/subject)"`` each arm has its own.
+        The residuals' covariance within groups, such as ``"ar1(time | subject)"``. The forms are us, cs, csh, ar1,
+        ar1h, toep, toeph, ad, adh and sp_exp. With ``"us(visit | arm/subject)"`` each arm has its own.
     variance : str, optional
-        A log-linear model of the errors' variance, such as ``"~ sex"`` or ``"~ log(dose)"``.
+        A log-linear model of the residual variance, such as ``"~ sex"`` or ``"~ log(dose)"``.
     cov : dict, optional
         Per grouping factor, the known covariance among its levels, as a frame labelled by them.
     sigma : float, optional
         A known residual SD. With ``sigma=1, weights=1/v`` the fit is a meta-analysis.
     progress : bool, optional
         Whether to show a progress bar. By default one appears after two seconds in a terminal or a notebook.
+
+    Returns
+    -------
+    Results
+        The fitted model. Print it for its summary.
 
     Raises
     ------
@@ -136,6 +183,14 @@ def fit(
     -----
     FitWarning
         If some of the numbers are in doubt, as when the fit did not converge.
+
+    References
+    ----------
+    Patterson and Thompson (1971). Recovery of inter-block information when block sizes are unequal. Biometrika 58,
+    545-554.
+
+    Bates, Mächler, Bolker and Walker (2015). Fitting linear mixed-effects models using lme4. Journal of Statistical
+    Software 67(1).
 
     Examples
     --------

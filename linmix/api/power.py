@@ -68,6 +68,11 @@ def power(
         A row per term: `power`; its 95% Monte Carlo interval `lower`, `upper`; and the numbers of studies `n`, of
         `singular` fits, and of those that `failed`, which count as finding nothing.
 
+    References
+    ----------
+    Clopper and Pearson (1934). The use of confidence or fiducial limits illustrated in the case of the binomial.
+    Biometrika 26, 404-413.
+
     Examples
     --------
     >>> import linmix

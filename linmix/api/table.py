@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from linmix.api.compare import fit_names
-from linmix.report.side_by_side import Criteria, SideBySide, side_by_side
+from linmix.report.side_by_side import SideBySide
 from linmix.results import Results
 
 
@@ -60,5 +60,5 @@ def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | N
         )
     if len(groups) > 1:
         notes.append("Between fits whose rows, responses or weights differ, logLik, AIC and BIC cannot be compared.")
-    criteria = {name: Criteria("ML", fit.llf, fit.aic, fit.bic) for name, fit in by_ml.items()}
-    return side_by_side([fit.summary() for fit in fits], labels, notes, criteria)
+    criteria = {name: (fit.llf, fit.aic, fit.bic) for name, fit in by_ml.items()}
+    return SideBySide([fit.summary() for fit in fits], labels, notes, criteria)

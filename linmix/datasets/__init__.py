@@ -41,6 +41,11 @@ def load(name: str) -> pd.DataFrame:
             bicyclists*, so a model of ``passing distance`` by ``kerb`` has the estimates of the real data, though
             not its residuals. Every row is invented, as are ``helmet``, ``speed`` (km/h) and their effects.
 
+    Returns
+    -------
+    DataFrame
+        The data set.
+
     Examples
     --------
     >>> from linmix import datasets

@@ -42,39 +42,43 @@ class _Chunk:
 
 
 def fit_patterns(
-    like: Fit, responses: Responses, tabulate: Tabulate, executor: Any, progress: bool | None
+    template: Fit, responses: Responses, tabulate: Tabulate, executor: Any, progress: bool | None
 ) -> list[Part]:
-    """Fit every response. `like` is a fit on all the rows."""
+    """Fit every response. `template` is a fit on all the rows."""
     numbers: dict[bytes, int] = {}
     gaps = np.packbits(np.isnan(responses.values), axis=1)
     patterns = np.array([numbers.setdefault(each.tobytes(), len(numbers)) for each in gaps])
     order = patterns.argsort(kind="stable")
     values = responses.values if (order[1:] > order[:-1]).all() else responses.values[order]
     costs = np.r_[0, 1 + PATTERN_COST * np.diff(patterns[order])].cumsum()
-    cuts = np.flatnonzero(np.diff(costs // chunk_width(like.problem))) + 1
+    cuts = np.flatnonzero(np.diff(costs // chunk_width(template.problem))) + 1
     chunks = list(map(_Chunk, *(np.split(each, cuts) for each in (order, patterns[order], values))))
-    done = run(partial(_fit_chunk, like, tabulate), chunks, executor, progress, "Fitting")
+    done = run(partial(_fit_chunk, template, tabulate), chunks, executor, progress, "Fitting")
     return [part for parts in done for part in parts]
 
 
-def _fit_chunk(like: Fit, tabulate: Tabulate, chunk: _Chunk) -> list[Part]:
+def _fit_chunk(template: Fit, tabulate: Tabulate, chunk: _Chunk) -> list[Part]:
     cuts = np.flatnonzero(np.diff(chunk.patterns)) + 1
-    return list(map(partial(_fit_pattern, like, tabulate), np.split(chunk.places, cuts), np.split(chunk.values, cuts)))
+    return list(
+        map(partial(_fit_pattern, template, tabulate), np.split(chunk.places, cuts), np.split(chunk.values, cuts))
+    )
 
 
 def _fit_pattern(whole: Fit, tabulate: Tabulate, places: Ints, values: Floats) -> Part:
-    like, observed = whole, ~np.isnan(values[0])
+    template, observed = whole, ~np.isnan(values[0])
     alone = len(places) == 1 and not observed.all()
     if not observed.all():
         values = values[:, observed]
         try:
             problem = on_rows(whole.problem, observed)
-            like = refit(problem, whole.reml, values[0]) if alone else fit_to_noise(problem, whole.reml)
+            template = refit(problem, whole.reml, values[0]) if alone else fit_to_noise(problem, whole.reml)
         except InputError as error:
             return Part(Readings.refusing(places.tolist(), error), [], None)
-    labels, read = tabulate(like)
-    readings = Readings.of(int(places[0]), lambda: like, read) if alone else fit_batch(like, values, read, places)
-    return Part(readings, labels, " ".join(_differences(whole, like)) or None)
+    labels, read = tabulate(template)
+    readings = (
+        Readings.of(int(places[0]), lambda: template, read) if alone else fit_batch(template, values, read, places)
+    )
+    return Part(readings, labels, " ".join(_differences(whole, template)) or None)
 
 
 def _differences(whole: Fit, part: Fit) -> Iterator[str]:

@@ -19,14 +19,14 @@ from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.refits import Reader, on_rows
 from linmix.inference.fixed.anova_types import TermSpaces
-from linmix.inference.fixed.choice import check_ddf, model_tester
+from linmix.inference.fixed.choice import check_ddf, choose_tester, model_tester
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
 from linmix.inference.notes import unidentified
 from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
 from linmix.pickling import PicklesWithVersion
 from linmix.results.results import Results, with_warnings
 
-STATUS = ("nobs", "llf", "aic", "bic", "sigma", "is_singular")
+STATUS = ("llf", "aic", "bic", "sigma", "is_singular")
 
 
 class ManyResults(PicklesWithVersion):
@@ -34,11 +34,29 @@ class ManyResults(PicklesWithVersion):
 
     A response that could not be fitted has NaN in every table, and the reason in the column `note`. `[name]` gives the
     full result of one response, `len` counts them, and iterating gives their names.
+
+    Attributes
+    ----------
+    status : DataFrame
+        A row per response, with its criteria and whether it converged.
+    varcorr : DataFrame
+        The variance components of every response.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> data = linmix.datasets.load("sleepstudy").eval("Speed = 1000 / Reaction")
+    >>> many = linmix.fit_many("~ Days + (Days | Subject)", data, ["Reaction", "Speed"])
+    >>> list(many), many["Speed"].formula
+    (['Reaction', 'Speed'], 'Speed ~ Days + (Days | Subject)')
     """
 
     def __init__(self, template: Fit, responses: Responses, executor: Any, progress: bool | None) -> None:
-        self._like, self._responses, self._progress = template, responses, progress
-        self._parts = fit_patterns(template, responses, _estimates, executor, progress)
+        self._template, self._responses, self._progress = template, responses, progress
+        self._labels, self._parts = (
+            _estimates(template)[0],
+            fit_patterns(template, responses, _estimates, executor, progress),
+        )
         doubts = list(unidentified(template))
         if places := sorted(i for part in self._parts for i in part.readings.fitted[~part.readings.converged]):
             doubts.append(f"The fits of {some(responses.names[places].tolist())} did not converge: see `status`.")
@@ -52,7 +70,7 @@ class ManyResults(PicklesWithVersion):
 
     def __getitem__(self, name: Any) -> Results:
         """The result that `fit` gives for this response. One that could not be fitted raises its reason."""
-        responses, problem = self._responses, self._like.problem
+        responses, problem = self._responses, self._template.problem
         if not pd.api.types.is_hashable(name) or not isinstance(place := responses.names.get_loc(name), int):
             raise KeyError(name)
         if place in responses.unreadable:
@@ -61,54 +79,107 @@ class ManyResults(PicklesWithVersion):
         observed = ~np.isnan(y)
         problem = on_rows(problem, observed)
         design = with_named_response(problem.design.with_response(y[observed]), str(name))
-        return with_warnings(Fit.of(replace(problem, design=design), self._like.reml, self._progress))
+        return with_warnings(Fit.of(replace(problem, design=design), self._template.reml, self._progress))
 
     def coef_table(self, *, executor: Any = None, ddf: str | None = None, **robust: Any) -> pd.DataFrame:
-        """`response`, `term`, the columns of a fit's `coef_table`, `q` and `note`.
+        """A t test of each fixed effect of each response. Any test but the default takes new fits.
 
-        `q` is Benjamini and Hochberg's adjustment of `p` among the responses, for each term apart. `ddf`, `robust` and
-        `cluster` are as in a fit's `coef_table`. Any but their defaults take new fits, by the `executor`.
+        Parameters
+        ----------
+        executor : concurrent.futures.Executor or distributed.Client, optional
+            Where chunks of responses are fitted. By default, in this process.
+        ddf : {None, "satterthwaite", "kenward-roger"}
+            As in `Results.coef_table`.
+        **robust
+            `robust` and `cluster`, as in `Results.coef_table`.
+
+        Returns
+        -------
+        DataFrame
+            `response`, `term`, the columns of a fit's `coef_table`, `q` and `note`. `q` is Benjamini and Hochberg's
+            adjustment of `p` among the responses, for each term apart.
+
+        References
+        ----------
+        Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and powerful approach to
+        multiple testing. Journal of the Royal Statistical Society B 57, 289-300.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> data = linmix.datasets.load("sleepstudy").eval("Speed = 1000 / Reaction")
+        >>> many = linmix.fit_many("~ Days + (Days | Subject)", data, ["Reaction", "Speed"])
+        >>> many.coef_table().query("term == 'Days'")[["response", "t"]].round(2)
+           response     t
+        1  Reaction  6.77
+        3     Speed -7.16
         """
         check_ddf(ddf)
-        if robust:
-            return self._again(partial(_each_coef_table, {"ddf": ddf, **robust}), T_COLUMNS, executor)
-        if ddf is not None:
-            return self._again(partial(_coef_table, ddf), T_COLUMNS, executor)
-        return _with_q(self._table(self._parts, _estimates(self._like)[0], 0, T_COLUMNS))
+        if robust or ddf is not None:
+            tabulate = partial(_robust_tests, ddf, robust) if robust else partial(_t_tests, ddf)
+            return self._refitted(tabulate, T_COLUMNS, executor)
+        return _with_q(self._table(self._parts, self._labels, 0, T_COLUMNS))
 
     def anova(self, type: int | None = None, *, executor: Any = None, ddf: str | None = None) -> pd.DataFrame:
-        """`response`, `term`, the columns of a fit's `anova`, `q` and `note`. It takes new fits, by the `executor`."""
+        """An F test of each fixed term of each response. It takes new fits.
+
+        Parameters
+        ----------
+        type, ddf
+            As in `Results.anova`.
+        executor : concurrent.futures.Executor or distributed.Client, optional
+            Where chunks of responses are fitted. By default, in this process.
+
+        Returns
+        -------
+        DataFrame
+            `response`, `term`, the columns of a fit's `anova`, and `q` and `note` as in `coef_table`.
+
+        References
+        ----------
+        Benjamini and Hochberg (1995). Controlling the false discovery rate: a practical and powerful approach to
+        multiple testing. Journal of the Royal Statistical Society B 57, 289-300.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> data = linmix.datasets.load("sleepstudy").eval("Speed = 1000 / Reaction")
+        >>> many = linmix.fit_many("~ Days + (Days | Subject)", data, ["Reaction", "Speed"])
+        >>> many.anova()[["response", "term", "F"]].round(2)
+           response  term      F
+        0  Reaction  Days  45.85
+        1     Speed  Days  51.27
+        """
         check_ddf(ddf)
-        return self._again(partial(_anova, type, ddf), F_COLUMNS, executor)
+        return self._refitted(partial(_f_tests, type, ddf), F_COLUMNS, executor)
 
     @property
     def varcorr(self) -> pd.DataFrame:
         """`response`, the columns of a fit's `varcorr`, and `note`."""
-        return self._table(self._parts, _estimates(self._like)[0], 1, ("vcov", "sdcor"))
+        return self._table(self._parts, self._labels, 1, ("vcov", "sdcor"))
 
     @property
     def status(self) -> pd.DataFrame:
         """A row per response: `nobs`, `llf`, `aic`, `bic`, `sigma`, `is_singular`, `converged` and `note`."""
-        table = self._table(self._parts, _estimates(self._like)[0], 2, STATUS).set_index("response")
+        table = self._table(self._parts, self._labels, 2, STATUS).set_index("response")
+        table.insert(0, "nobs", np.count_nonzero(~np.isnan(self._responses.values), axis=1))
         converged = np.zeros(len(self), dtype=bool)
         for part in self._parts:
             converged[part.readings.fitted] = part.readings.converged
-        table.insert(len(STATUS), "converged", converged)
-        return table.assign(
-            nobs=[np.count_nonzero(y == y) for y in self._responses.values], is_singular=table.is_singular == 1
-        )
+        table.insert(len(table.columns) - 1, "converged", converged)
+        return table.assign(is_singular=table.is_singular == 1)
 
     def __repr__(self) -> str:
         status = self.status
         return (
-            f"{len(self):,} responses {self._like.spec.formula.strip()}\n"
+            f"{len(self):,} responses {self._template.spec.formula.strip()}\n"
             f"{status.converged.sum():,} fitted, of which {(status.converged & status.is_singular).sum():,} singular; "
             f"{(~status.converged).sum():,} failed"
         )
 
-    def _again(self, tabulate: Tabulate, columns: Sequence[str], executor: Any) -> pd.DataFrame:
-        labels = tabulate(self._like)[0]
-        parts = fit_patterns(self._like, self._responses, tabulate, executor, self._progress)
+    def _refitted(self, tabulate: Tabulate, columns: Sequence[str], executor: Any) -> pd.DataFrame:
+        labels = tabulate(self._template)[0]  # first, since it checks the options
+        parts = fit_patterns(self._template, self._responses, tabulate, executor, self._progress)
         return _with_q(self._table(parts, labels, 0, columns))
 
     def _table(self, parts: list[Part], usual: list[Labels], which: int, columns: Sequence[str]) -> pd.DataFrame:
@@ -158,35 +229,28 @@ def _estimates(template: Fit) -> tuple[list[Labels], Reader]:
     """The default tables: the coefficients, `varcorr` and `status`."""
 
     def read(fits: Fits) -> list[Floats]:
-        value = fits.deviance
-        columns = (
-            template.design.nobs,
-            -value / 2,
-            template.problem.aic(value),
-            template.problem.bic(value),
-            fits.reported_scale**0.5,
-            fits.is_singular,
-        )
-        status = np.stack(np.broadcast_arrays(*columns), 1)[:, None]
+        problem, deviance, sigma = fits.problem, fits.deviance, fits.reported_scale**0.5
+        columns = -deviance / 2, problem.aic(deviance), problem.bic(deviance), sigma, fits.is_singular
+        status = np.stack(columns, 1)[:, None]
         return [model_tester(fits).coefficients(), np.stack(component_values(fits), 2), status]
 
     return [{"term": template.names}, component_keys(template.spec), {}], read
 
 
-def _coef_table(ddf: str, template: Fit) -> tuple[list[Labels], Reader]:
+def _t_tests(ddf: str | None, template: Fit) -> tuple[list[Labels], Reader]:
     return [{"term": template.names}], lambda fits: [model_tester(fits, ddf).coefficients()]
 
 
-def _anova(type: int | None, ddf: str | None, template: Fit) -> tuple[list[Labels], Reader]:
+def _f_tests(type: int | None, ddf: str | None, template: Fit) -> tuple[list[Labels], Reader]:
     terms = TermSpaces(template).hypotheses(type)[0]
     return [{"term": list(terms)}], lambda fits: [model_tester(fits, ddf).f_tests(list(terms.values()))]
 
 
-def _each_coef_table(options: dict[str, Any], template: Fit) -> tuple[list[Labels], Reader]:
+def _robust_tests(ddf: str | None, robust: dict[str, Any], template: Fit) -> tuple[list[Labels], Reader]:
     """Robust tests read the rows, and so are made for one fit at a time."""
+    choose_tester(template, ddf, **robust)  # which refuses options that this model cannot have
 
     def read(fits: Fits) -> list[Floats]:
-        tables = (Results(Fit(fits.member(i))).coef_table(**options)[T_COLUMNS] for i in range(len(fits)))
-        return [np.stack([table.to_numpy() for table in tables])]
+        return [np.vstack([choose_tester(Fit(fits.member(i)), ddf, **robust).coefficients() for i in range(len(fits))])]
 
-    return [{"term": Results(template).coef_table(**options).index.tolist()}], read
+    return [{"term": template.names}], read

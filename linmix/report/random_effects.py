@@ -36,8 +36,13 @@ class RandomTerm:
         return "" if value is None else digits.rounded(value, 2)
 
 
-def random_terms(varcorr: pd.DataFrame, term_numbers: Sequence[int] | None) -> list[RandomTerm]:
-    """Gather the rows of `varcorr` that share a group and a term number, in their order."""
+def random_terms(varcorr: pd.DataFrame | None, term_numbers: Sequence[int] | None) -> list[RandomTerm]:
+    """Gather the rows of `varcorr` that share a group and a term number, in their order.
+
+    The residual comes last. A model with nothing else has no table of random effects, and gets an empty list.
+    """
+    if varcorr is None or varcorr["term1"].isna().all():
+        return []
     terms: dict[Hashable, RandomTerm] = {}
     rows = zip(*(varcorr[name].tolist() for name in ("group", "term1", "term2", "vcov", "sdcor")), strict=True)
     for i, (group, first, second, vcov, sdcor) in enumerate(rows):

@@ -4,76 +4,69 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple
 
 from linmix.report import digits
 from linmix.report.document import Line, Row, Section, Table
+from linmix.report.random_effects import random_terms
 from linmix.report.render import Report
 from linmix.report.summary import Summary
 
 
-class Criteria(NamedTuple):
-    """A log-likelihood with its information criteria, and whether it is "ML" or "REML"."""
-
-    likelihood: str
-    llf: float
-    aic: float
-    bic: float
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class SideBySide(Report):
-    """Fits side by side: print it, or call `as_text`, `as_html` or `as_latex`."""
+    """Fits side by side, as `linmix.table` returns them: print it, or call `as_text`, `as_html` or `as_latex`.
+
+    Attributes
+    ----------
+    summaries : sequence of Summary
+        One for each column.
+    names : sequence of str
+        The titles of the columns.
+    notes : sequence of str
+        The sentences under the table.
+    refitted : dict
+        By name, the log-likelihood, AIC and BIC of a refit by ML, which are shown in place of a summary's own.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
+    >>> linmix.table(res, names=["plants"]).as_text().split()[:2]
+    ['plants', 'Intercept']
+    """
 
     summaries: Sequence[Summary]
     names: Sequence[str]
     notes: Sequence[str]
-    refitted: Mapping[str, Criteria]
+    refitted: Mapping[str, tuple[float, float, float]]
 
     def _sections(self) -> list[Section]:
+        columns = list(zip(self.names, self.summaries, strict=True))
         groups = [
             list(_fixed_rows(self.summaries)),
             _aligned([_numbered(_variation(summary)) for summary in self.summaries]),
             _aligned([_counts(summary) for summary in self.summaries])
-            + _aligned([self._criteria(*pair) for pair in zip(self.names, self.summaries, strict=True)]),
+            + _aligned([self._criteria(*pair) for pair in columns]),
         ]
-        header = _row("", self.names)
-        table = Table(header, [rows for rows in groups if rows], "l" + "rm" * len(self.names))
+        table = Table(_row("", self.names), [rows for rows in groups if rows], "l" + "rm" * len(self.names))
         lines = [
             Line(f"{name}:", "; ".join([summary.formula, *(f"{k.lower()}: {v}" for k, v in summary.settings.items())]))
-            for name, summary in zip(self.names, self.summaries, strict=True)
+            for name, summary in columns
         ]
-        lines.append(Line("Standard errors are in parentheses."))
-        if any("p" in summary.coefficients for summary in self.summaries):
-            lines.append(Line(digits.STARS_LEGEND))
+        lines += [Line("Standard errors are in parentheses."), Line(digits.STARS_LEGEND)]
+        lines += [Line(f"{name}: {note}") for name, summary in columns for note in summary.notes]
         return [Section("", [table, *lines, *map(Line, self.notes)])]
 
     def _criteria(self, name: str, summary: Summary) -> dict[str, str]:
-        own = Criteria("REML" if summary.method == "REML" else "ML", summary.llf, summary.aic, summary.bic)
-        criteria = self.refitted.get(name, own)
-        cells = {"Fit by": summary.method} | ({"Criteria by": criteria.likelihood} if self.refitted else {})
-        cells |= {
-            label: digits.rounded(value, 1) for label, value in zip(("logLik", "AIC", "BIC"), criteria[1:], strict=True)
-        }
-        if (fit := summary.explained) and fit.df_model:
-            cells["R-squared"] = digits.rounded(fit.rsquared, 3)
-            cells["Adjusted R-squared"] = digits.rounded(fit.rsquared_adj, 3)
+        cells: dict[str, str] = {"Fit by": summary.method}
+        if self.refitted:
+            cells["Criteria by"] = "REML" if summary.method == "REML" and name not in self.refitted else "ML"
+        values = self.refitted.get(name, (summary.llf, summary.aic, summary.bic))
+        cells |= {key: digits.rounded(value, 1) for key, value in zip(("logLik", "AIC", "BIC"), values, strict=True)}
+        if (squares := summary.explained) and squares.df_model:
+            cells["R-squared"] = digits.rounded(squares.rsquared, 3)
+            cells["Adjusted R-squared"] = digits.rounded(squares.rsquared_adj, 3)
         return cells
-
-
-def side_by_side(
-    summaries: Sequence[Summary],
-    names: Sequence[str],
-    notes: Sequence[str] = (),
-    refitted: Mapping[str, Criteria] | None = None,
-) -> SideBySide:
-    """Put the summaries in one table, under `names`.
-
-    Under the table come the formulas, each fit's own notes after its name, and then `notes`.
-    `refitted` holds, by name, the criteria to show in place of a summary's own.
-    """
-    own = [f"{name}: {note}" for name, summary in zip(names, summaries, strict=True) for note in summary.notes]
-    return SideBySide(tuple(summaries), tuple(map(str, names)), (*own, *notes), refitted or {})
 
 
 def _row(label: str, cells: Sequence[str], marks: Sequence[str] = ()) -> Row:
@@ -94,14 +87,14 @@ def _fixed_rows(summaries: Sequence[Summary]) -> Iterator[Row]:
     for label in dict.fromkeys(label for model in models for label in model):
         rows = [model.get(label, {}) for model in models]
         pairs = digits.estimates(*([row["estimate"], row["se"]] if row else [] for row in rows))
-        marks = [digits.stars(row["p"]) if "p" in row else "" for row in rows]
+        marks = [digits.stars(row["p"]) if row else "" for row in rows]
         yield _row(str(label), [pair[0] if pair else "" for pair in pairs], marks)
         yield _row("", [f"({pair[1]})" if pair else "" for pair in pairs])
 
 
 def _variation(summary: Summary) -> Iterator[tuple[str, str]]:
     """SDs, correlations and the parameters of structures. Of a whole matrix, only the diagonal fits in one column."""
-    for term in summary.random_terms():
+    for term in random_terms(summary.varcorr, summary.varcorr_terms):
         if term.is_residual:
             continue
         for name in term.shown:

@@ -22,7 +22,7 @@ from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError, some
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.estimable import NullSpace
-from linmix.inference.prediction.means import ADJUSTMENTS, LinearFunctions, adjusted_tests, inverse_of
+from linmix.inference.prediction.means import ADJUSTMENTS, BackTransform, LinearFunctions, adjusted_tests, inverse_of
 from linmix.pickling import PicklesWithVersion
 from linmix.report.render import NO_MATH
 
@@ -57,23 +57,47 @@ class _Shown(PicklesWithVersion):
 
 
 class Contrasts(_Shown):
-    """Contrasts of means. `table` has `estimate`, `se`, `df`, `lower`, `upper`, `t` and `p`; `notes` say how."""
+    """Contrasts of marginal means, as `Means.pairs` and `Means.contrast` return them.
+
+    Attributes
+    ----------
+    table : DataFrame
+        A row per contrast: `estimate`, `se`, `df`, `lower`, `upper`, `t` and `p`.
+    notes : tuple of str
+        How the contrasts were estimated, tested and adjusted.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
+    >>> res.emmeans("group").pairs().table["estimate"].round(3).to_dict()
+    {'ctrl - trt1': 0.371, 'ctrl - trt2': -0.494, 'trt1 - trt2': -0.865}
+    """
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Means(_Shown):
-    """Marginal means or slopes. `table` has `estimate`, `se`, `df`, `lower` and `upper`.
+    """Marginal means or slopes, as `Results.emmeans` and `Results.emtrends` return them.
 
     Attributes
     ----------
-    names, by
+    table : DataFrame
+        A row per mean: `estimate`, `se`, `df`, `lower` and `upper`.
+    names, by : tuple of str
         The levels of the table's index, in that order. Contrasts compare `names` within each level of `by`.
-    response
+    response : str
         What the estimates are of, as a label.
-    alpha
+    alpha : float
         The intervals cover 1 − α.
-    notes
+    notes : tuple of str
         What was averaged over, and where the covariates stand.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
+    >>> res.emmeans("group").table["estimate"].round(3).to_dict()
+    {'ctrl': 5.032, 'trt1': 4.661, 'trt2': 5.526}
     """
 
     names: tuple[str, ...]
@@ -83,7 +107,7 @@ class Means(_Shown):
     _functions: LinearFunctions
     _tester: Tester
     _back: bool  # whether the table is back-transformed
-    _basis: tuple[str, ...]  # the notes that hold for contrasts too
+    _grid_notes: tuple[str, ...]  # the notes that hold for contrasts too
 
     def pairs(self, adjust: str = "tukey", reverse: bool = False) -> Contrasts:
         """Every difference of two means, within each level of `by`.
@@ -94,6 +118,19 @@ class Means(_Shown):
             For the p-values and the intervals alike. Each level of `by` is a family of its own.
         reverse : bool
             Later levels less earlier ones, in place of earlier less later.
+
+        Returns
+        -------
+        Contrasts
+            A row for each pair.
+
+        References
+        ----------
+        Kramer (1956). Extension of multiple range tests to group means with unequal numbers of replications. Biometrics
+        12, 307-310.
+
+        Holm (1979). A simple sequentially rejective multiple test procedure. Scandinavian Journal of Statistics 6,
+        65-70.
 
         Examples
         --------
@@ -123,6 +160,16 @@ class Means(_Shown):
             The control's level, which is a tuple if there are several `names`. By default it is the first.
         adjust : {"dunnett", "holm", "bonferroni", "none"}, optional
             By default Dunnett's against a control, and none for your own.
+
+        Returns
+        -------
+        Contrasts
+            A row for each contrast.
+
+        References
+        ----------
+        Dunnett (1955). A multiple comparison procedure for comparing several treatments with a control. Journal of the
+        American Statistical Association 50, 1096-1121.
 
         Examples
         --------
@@ -155,6 +202,16 @@ class Means(_Shown):
     def plot(self, *, ax: Axes | None = None) -> Figure:
         """The means and their intervals along the first of `names`, with a colour for the other names and `by`.
 
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A new figure, or that of `ax`.
+
         Examples
         --------
         >>> import linmix
@@ -181,13 +238,13 @@ class Means(_Shown):
     def _position(self, rows: Ints, level: Any) -> int:
         """Where a level of `names` stands among a family's rows."""
         parts = level if isinstance(level, tuple) else (level,)
-        found = np.full(len(rows), len(parts) == len(self.names) and all(map(pd.api.types.is_scalar, parts)))
-        for name, part in zip(self.names, parts, strict=True) if found.any() else ():
-            found &= match(pd.Index([part]), self._table.index.get_level_values(name)[rows]) == 0
-        if not found.any():
+        matches = np.full(len(rows), len(parts) == len(self.names) and all(map(pd.api.types.is_scalar, parts)))
+        for name, part in zip(self.names, parts, strict=True) if matches.any() else ():
+            matches &= match(pd.Index([part]), self._table.index.get_level_values(name)[rows]) == 0
+        if not matches.any():
             known = self._table.index[rows].droplevel(list[Any](self.by)).tolist()
             raise InputError(f"{level!r} is not among the levels of {' and '.join(self.names)}: {some(known, 10)}.")
-        return int(found.argmax())
+        return int(matches.argmax())
 
     def _coefficients(self, rows: Ints, name: Any, given: Any) -> Floats:
         if isinstance(given, Mapping | pd.Series):
@@ -212,16 +269,16 @@ class Means(_Shown):
         for label in map(" ".join, zip(*words, strict=True)):
             yield f"({label})" if " - " in label or " / " in label else label
 
-    def _gives_ratios(self) -> bool:
-        inverse = inverse_of(self._tester.fits.problem.spec) if self._back else None
-        return inverse is not None and inverse.gives_ratios
+    @property
+    def _inverse(self) -> BackTransform | None:
+        return inverse_of(self._tester.fits.problem.spec) if self._back else None
 
     def _differences(self, ends: Sequence[Ints], adjust: str) -> Contrasts:
         """From each family's (2, contrasts): the rows to subtract from, and those to subtract."""
         pairs = np.hstack(ends).T
         shape = len(pairs), len(self._table)
         C = sparse.csr_array((np.tile([1.0, -1.0], len(pairs)), pairs.flatten(), 2 * np.arange(len(pairs) + 1)), shape)
-        words, sign = list(self._labels()), "/" if self._gives_ratios() else "-"
+        words, sign = list(self._labels()), "/" if self._inverse and self._inverse.gives_ratios else "-"
         labels = [f"{words[first]} {sign} {words[second]}" for first, second in pairs.tolist()]
         return self._contrasts(C, labels, pairs[:, 0], [each.shape[1] for each in ends], adjust)
 
@@ -231,23 +288,18 @@ class Means(_Shown):
         """`beside` holds, for each contrast, a row of the means in its level of `by`."""
         C.eliminate_zeros()
         families = np.split(np.arange(len(labels)), np.cumsum(sizes)[:-1])
-        found, tests = adjusted_tests(self._functions, C, self._tester, families, adjust, self.alpha)
-        columns, notes = (
-            found._asdict() | tests,
-            [*self._basis, _method_note(self._functions.combined(C), self._tester, self.alpha)],
-        )
-        spec = self._tester.fits.problem.spec
-        if self._back and (inverse := inverse_of(spec)):
+        estimates, tests = adjusted_tests(self._functions, C, self._tester, families, adjust, self.alpha)
+        columns = estimates._asdict() | tests
+        notes = [*self._grid_notes, _method_note(self._functions.combined(C), self._tester, self.alpha)]
+        if inverse := self._inverse:
             columns = inverse(columns) if inverse.gives_ratios else columns
-            scale = f"on the scale of {spec.response}"
-            notes.append(
-                f"Estimates are ratios, tested {scale}." if inverse.gives_ratios else f"Contrasts are {scale}."
-            )
+            subject = "Estimates are ratios, tested" if inverse.gives_ratios else "Contrasts are"
+            notes.append(f"{subject} on the scale of {self._tester.fits.problem.spec.response}.")
         if max(sizes) > 1:
             within = f" within each level of {' and '.join(self.by)}" * bool(self.by)
             notes.append(f"{_ADJUSTED[adjust]}{within}." if adjust != "none" else "Not adjusted for multiplicity.")
-        if (found.se == 0).any():
-            notes.append("A contrast that the form of the model fixes has no error and no test.")
+        if (estimates.se == 0).any():
+            notes.append("A contrast that the form of the model fixes has no standard error and no test.")
         levels = [self._table.index.get_level_values(name)[beside] for name in self.by]
         return Contrasts(*_marked(columns, _index(["contrast", *self.by], [labels, *levels]), notes))
 
@@ -299,11 +351,11 @@ def marginal_means(
     spec = grid.design.spec
     X, offset = averages(grid, trend)
     functions = LinearFunctions(X, offset, null.gaps(X))
-    found = functions.estimates(tester)
-    half = t_quantiles(found.df, alpha) * found.se
-    columns = found._asdict() | {"lower": found.estimate - half, "upper": found.estimate + half}
-    basis = list(_grid_notes(grid))
-    response, notes = str(spec.response), [*basis, _method_note(functions, tester, alpha)]
+    means = functions.estimates(tester)
+    half = t_quantiles(means.df, alpha) * means.se
+    columns = means._asdict() | {"lower": means.estimate - half, "upper": means.estimate + half}
+    about = tuple(_grid_notes(grid))
+    response, notes = str(spec.response), [*about, _method_note(functions, tester, alpha)]
     if back and (inverse := inverse_of(spec)):
         notes = [*notes, f"Back-transformed from {response} to {inverse.response}."]
         columns, response = inverse(columns), inverse.response
@@ -311,4 +363,4 @@ def marginal_means(
         response = f"slope of {response} on {trend.name}"
     index = _index(grid.targets, [grid.axes[name].labels[grid.rows[name]] for name in grid.targets])
     names, within = tuple(grid.names), tuple(grid.by)
-    return Means(*_marked(columns, index, notes), names, within, response, alpha, functions, tester, back, tuple(basis))
+    return Means(*_marked(columns, index, notes), names, within, response, alpha, functions, tester, back, about)

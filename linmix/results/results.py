@@ -27,13 +27,12 @@ from linmix.inference.fixed.choice import choose_tester
 from linmix.inference.fixed.testers import T_COLUMNS, Tester
 from linmix.inference.notes import doubts, notes
 from linmix.inference.prediction.estimable import NullSpace
-from linmix.inference.prediction.predict import Predictor
+from linmix.inference.prediction.predict import Predictor, predict_interval
 from linmix.inference.simulation import power
 from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.inference.simulation.simulate import simulate
 from linmix.pickling import PicklesWithVersion
 from linmix.report.summary import Summary
-from linmix.results import predictions
 from linmix.results.means import Means, marginal_means, reference_grid
 from linmix.results.summary import summarise
 
@@ -49,7 +48,48 @@ class _OnlyLeastSquaresError(InputError, AttributeError):
 
 
 class Results(PicklesWithVersion):
-    """A fitted model, as `linmix.fit` returns it. It is immutable, and computes each table when it is asked for."""
+    """A fitted model, as `linmix.fit` returns it.
+
+    It is immutable, and computes each table when it is asked for. Every pandas object that it returns is your own
+    copy.
+
+    Attributes
+    ----------
+    params, bse, tvalues, pvalues : Series
+        The fixed effects, their standard errors under the model, the ratios of the two, and the p-values of
+        `coef_table`.
+    varcorr : DataFrame
+        The variances and covariances of the random effects, and the residual variance.
+    sigma, scale : float
+        The residual standard deviation and variance.
+    llf, deviance, aic, bic : float
+        The log-likelihood, −2 times it, and Akaike's and Schwarz's criteria.
+    formula : str
+        The formula, as it was typed.
+    reml : bool
+        Whether `llf` is a restricted likelihood.
+    converged, is_singular : bool
+        Whether the search ended at an optimum, and whether that is on the boundary.
+    notes : list of str
+        The sentences under the summary.
+    nobs, df_resid : int
+        The number of rows used, and the residual degrees of freedom.
+    ngroups : dict
+        The number of levels of each grouping factor.
+    fittedvalues, resid : Series
+        Xβ + Zb with any offset, and the response less that, on the input's index.
+    rsquared, rsquared_adj, fvalue, f_pvalue : float
+        For least squares only: R², adjusted R², and the F test of all terms.
+    ess, ssr, centered_tss : float
+        For least squares only: the explained, residual and total sums of squares.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+    >>> res.nobs, res.ngroups, round(res.sigma, 2)
+    (180, {'Subject': 18}, 25.59)
+    """
 
     _fit: Fit
 
@@ -87,7 +127,22 @@ class Results(PicklesWithVersion):
         return self.params / self.bse
 
     def cov_params(self) -> pd.DataFrame:
-        """The covariance matrix of the fixed effects."""
+        """The covariance matrix of the fixed effects.
+
+        Returns
+        -------
+        DataFrame
+            A row and a column for each of `params`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.cov_params().round(2)
+                   Intercept  Days
+        Intercept      46.57 -1.45
+        Days           -1.45  2.39
+        """
         root = self._fit.params_root
         return pd.DataFrame(root @ root.T, index=self._labels.view(), columns=self._labels.view())
 
@@ -159,7 +214,29 @@ class Results(PicklesWithVersion):
         return components.varcorr(self._fit)
 
     def marginal_cov(self, level: Any, group: str | None = None) -> pd.DataFrame:
-        """Var(y) among the rows of one level. Name the `group` if several factors have that level."""
+        """The covariance matrix of the response among the rows of one level.
+
+        Parameters
+        ----------
+        level : scalar
+            A level of a grouping factor.
+        group : str, optional
+            The grouping factor, which is needed if several have that level.
+
+        Returns
+        -------
+        DataFrame
+            A row and a column for each row of the level.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.marginal_cov(308).iloc[:2, :2].round(1)
+                0       1
+        0  1267.0   621.7
+        1   621.7  1321.3
+        """
         need_rows(self._fit.design, "marginal_cov")
         return groups.marginal_cov(self._fit, level, group)
 
@@ -173,32 +250,91 @@ class Results(PicklesWithVersion):
 
         The rule of thumb is "fixed" with fewer levels than any has rows, "random" with more levels than any has rows,
         and otherwise "either". It is "random" whenever fixing the levels would absorb a predictor.
+
+        Returns
+        -------
+        DataFrame
+            A row per grouping factor, with the columns `levels`, `smallest`, `largest` and `rule`.
+
+        References
+        ----------
+        Demidenko (2013). Mixed Models: Theory and Applications with R, 2nd edition. Wiley.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.group_sizes().loc["Subject"].to_dict()
+        {'levels': 18, 'smallest': 10, 'largest': 10, 'rule': 'random'}
         """
         return groups.group_sizes(self._fit)
 
     def ranef(self) -> dict[str, pd.DataFrame]:
-        """The BLUPs: for each grouping factor a frame of levels by terms."""
+        """The best linear unbiased predictions (BLUPs) of the random effects.
+
+        Returns
+        -------
+        dict of DataFrame
+            For each grouping factor, a frame of levels by terms.
+
+        References
+        ----------
+        Henderson (1975). Best linear unbiased estimation and prediction under a selection model. Biometrics 31,
+        423-447.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.ranef()["Subject"].loc[308].round(2).to_dict()
+        {'Intercept': 2.26, 'Days': 9.2}
+        """
         return blups.ranef(self._fit)
 
     def coef(self) -> dict[str, pd.DataFrame]:
-        """Each level's own coefficients, fixed plus random: for each grouping factor a frame of levels by terms."""
+        """Each level's own coefficients: the fixed effects plus its BLUPs.
+
+        Returns
+        -------
+        dict of DataFrame
+            For each grouping factor, a frame of levels by terms.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.coef()["Subject"].loc[308].round(2).to_dict()
+        {'Intercept': 253.66, 'Days': 19.67}
+        """
         return blups.coef(self._fit)
 
     def blups(self, kind: str = "deviation", se: str = "corrected", alpha: float = 0.05) -> pd.DataFrame:
-        """A row per random effect: `group`, `level`, `term`, `estimate`, `se`, `lower`, `upper`, `n` and `weight`.
-
-        `n` counts the level's rows. `weight` is how far its own data count: 1 − conditional / prior variance.
+        """The BLUPs, with their standard errors and intervals.
 
         Parameters
         ----------
         kind : {"deviation", "total"}
             The values of `ranef`, or those of `coef`, which have the fixed effect of the same name in them.
         se : {"corrected", "prediction", "conditional"}
-            "conditional" is lme4's, which takes β and the variances as known. "prediction" allows for the error of β,
-            and "corrected" for that of the variances too, with a t interval. An effect whose variance is estimated
+            "conditional" is lme4's, which takes β and the variances as known. "prediction" allows for estimating β,
+            and "corrected" for estimating the variances too, with a t interval. An effect whose variance is estimated
             as zero always gets the corrected interval, since the others would call it exact.
         alpha : float
             The intervals cover 1 − α.
+
+        Returns
+        -------
+        DataFrame
+            A row per random effect: `group`, `level`, `term`, `estimate`, `se`, `lower`, `upper`, `n` and `weight`. `n`
+            counts the level's rows. `weight` is how far its own data count: 1 − conditional / prior variance.
+
+        References
+        ----------
+        Henderson (1975). Best linear unbiased estimation and prediction under a selection model. Biometrics 31,
+        423-447.
+
+        Kackar and Harville (1984). Approximations for standard errors of estimators of fixed and random effects in
+        mixed linear models. Journal of the American Statistical Association 79, 853-862.
 
         Examples
         --------
@@ -250,7 +386,7 @@ class Results(PicklesWithVersion):
         return least_squares.centered_tss(self._plain("centered_tss"))
 
     def residual_cov(self, level: Any = None) -> pd.DataFrame:
-        """The covariance of the errors, as `residual=` and `variance=` estimated it.
+        """The covariance of the residuals, as `residual=` and `variance=` estimated it.
 
         Parameters
         ----------
@@ -276,6 +412,11 @@ class Results(PicklesWithVersion):
     def residual_params(self) -> pd.Series:
         """The parameters of `residual=` and `variance=`: SDs, correlations or a range, and log-variance coefficients.
 
+        Returns
+        -------
+        Series
+            The estimates, by name.
+
         Examples
         --------
         >>> import linmix
@@ -288,7 +429,7 @@ class Results(PicklesWithVersion):
     # Tests and intervals
 
     def coef_table(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> pd.DataFrame:
-        """A t test of each fixed effect: `estimate`, `se`, `df`, `t` and `p`.
+        """A t test of each fixed effect.
 
         Parameters
         ----------
@@ -297,10 +438,30 @@ class Results(PicklesWithVersion):
             The default is Satterthwaite's test, except for a row that has too few groups for it to hold its level,
             which gets Kenward-Roger's standard error and lowered df. For least squares all are the exact test.
         robust : {None, "CR2", "HC3"}
-            Errors that hold when the model's variances are wrong: within clusters, or for least squares row by row.
+            Standard errors that hold when the model's variances are wrong: within clusters, or for least squares
+            row by row.
         cluster : str or array, optional
             For CR2: a grouping factor, a column that the model uses, or a label for each row of the data.
             By default it is the outermost grouping factor or group of `residual=`, and where there is none the row.
+
+        Returns
+        -------
+        DataFrame
+            A row per coefficient: `estimate`, `se`, `df`, `t` and `p`.
+
+        References
+        ----------
+        Satterthwaite (1946). An approximate distribution of estimates of variance components. Biometrics Bulletin 2,
+        110-114.
+
+        Kenward and Roger (1997). Small sample inference for fixed effects from restricted maximum likelihood.
+        Biometrics 53, 983-997.
+
+        Bell and McCaffrey (2002). Bias reduction in standard errors for linear regression with multi-stage samples.
+        Survey Methodology 28, 169-181.
+
+        MacKinnon and White (1985). Some heteroskedasticity-consistent covariance matrix estimators with improved finite
+        sample properties. Journal of Econometrics 29, 305-325.
 
         Examples
         --------
@@ -327,7 +488,7 @@ class Results(PicklesWithVersion):
         cluster: Any = None,
         alpha: float = 0.05,
     ) -> pd.DataFrame:
-        """Test each row of a linear hypothesis: `coef_table`'s columns, and the interval `lower`, `upper`.
+        """A t test of each row of a linear hypothesis.
 
         Parameters
         ----------
@@ -339,6 +500,19 @@ class Results(PicklesWithVersion):
             As in `coef_table`.
         alpha : float
             The intervals cover 1 − α.
+
+        Returns
+        -------
+        DataFrame
+            A row per equation: the columns of `coef_table`, and the interval `lower`, `upper`.
+
+        References
+        ----------
+        Satterthwaite (1946). An approximate distribution of estimates of variance components. Biometrics Bulletin 2,
+        110-114.
+
+        Kenward and Roger (1997). Small sample inference for fixed effects from restricted maximum likelihood.
+        Biometrics 53, 983-997.
 
         Examples
         --------
@@ -354,9 +528,28 @@ class Results(PicklesWithVersion):
     def f_test(
         self, hypothesis: Any, ddf: str | None = None, robust: str | None = None, cluster: Any = None
     ) -> pd.Series:
-        """Test all rows of a linear hypothesis at once: `num_df`, `den_df`, `F` and `p`.
+        """One F test of all the rows of a linear hypothesis.
 
-        The arguments are those of `t_test`. Rows that the others imply are not counted.
+        Parameters
+        ----------
+        hypothesis : str, list of str, matrix, frame or dict
+            As in `t_test`. Rows that the others imply are not counted.
+        ddf, robust, cluster
+            As in `coef_table`.
+
+        Returns
+        -------
+        Series
+            `num_df`, `den_df`, `F` and `p`.
+
+        References
+        ----------
+        Fai and Cornelius (1996). Approximate F-tests of multiple degree of freedom hypotheses in generalized least
+        squares analyses of unbalanced split-plot experiments. Journal of Statistical Computation and Simulation 54,
+        363-378.
+
+        Kenward and Roger (1997). Small sample inference for fixed effects from restricted maximum likelihood.
+        Biometrics 53, 983-997.
 
         Examples
         --------
@@ -368,7 +561,7 @@ class Results(PicklesWithVersion):
         return linear_tests.f_test(self._fit, self._tester(ddf, robust, cluster), hypothesis)
 
     def anova(self, type: int | None = None, ddf: str | None = None) -> pd.DataFrame:
-        """An F test of each fixed term: `sum_sq`, `mean_sq`, `num_df`, `den_df`, `F` and `p`.
+        """An F test of each fixed term.
 
         No coding of the factors changes it. A term that adds nothing to the others has `num_df` 0 and no test.
 
@@ -382,6 +575,20 @@ class Results(PicklesWithVersion):
             `scale`, `poly` or splines.
         ddf
             As in `coef_table`.
+
+        Returns
+        -------
+        DataFrame
+            A row per term: `sum_sq`, `mean_sq`, `num_df`, `den_df`, `F` and `p`. Least squares adds the row `Residual`.
+
+        References
+        ----------
+        Fai and Cornelius (1996). Approximate F-tests of multiple degree of freedom hypotheses in generalized least
+        squares analyses of unbalanced split-plot experiments. Journal of Statistical Computation and Simulation 54,
+        363-378.
+
+        Kuznetsova, Brockhoff and Christensen (2017). lmerTest package: tests in linear mixed effects models. Journal of
+        Statistical Software 82(13).
 
         Examples
         --------
@@ -505,9 +712,23 @@ class Results(PicklesWithVersion):
         return pd.DataFrame(components.component_keys(self._fit.spec)).assign(lower=lower, upper=upper)
 
     def ranova(self, *, progress: bool | None = None) -> pd.DataFrame:
-        """A likelihood-ratio test of each random term, by the fit's own method, with the columns of `linmix.compare`.
+        """A likelihood-ratio test of each random term, by the fit's own method.
 
-        A row is the model without something: a slope and its covariances, or a term that has nothing less to lose.
+        Parameters
+        ----------
+        progress : bool, optional
+            As in `linmix.fit`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each model without something: a slope and its covariances, or a term that has nothing less to
+            lose. The columns are those of `linmix.compare`, up to `test`.
+
+        References
+        ----------
+        Stram and Lee (1994). Variance components testing in the longitudinal mixed effects model. Biometrics 50,
+        1171-1177.
 
         Examples
         --------
@@ -524,7 +745,7 @@ class Results(PicklesWithVersion):
     # Predictions and marginal means
 
     def predict(self, new: Any = None, re: bool | Names = True, allow_new_levels: bool = False) -> Any:
-        """Xβ + Zb and any offset: a Series on the index of `new`, which is lazy if that is a Dask frame.
+        """Predict the response: Xβ + Zb and any offset.
 
         A row with a missing value gets NaN. So does one that is not estimable, with a warning.
 
@@ -537,6 +758,11 @@ class Results(PicklesWithVersion):
         allow_new_levels : bool
             Whether a group that the fit has not seen gets the population's mean, in place of an error.
 
+        Returns
+        -------
+        Series
+            The predictions, on the index of `new`. It is lazy if `new` is a Dask frame.
+
         Examples
         --------
         >>> import linmix
@@ -544,7 +770,7 @@ class Results(PicklesWithVersion):
         >>> res.predict({"Days": [5, 5], "Subject": [308, 999]}, allow_new_levels=True).round(1).tolist()
         [352.0, 303.7]
         """
-        return predictions.values(self._fit, Predictor(self._fit, self._null_space, re, allow_new_levels), new)
+        return Predictor(self._fit, self._null_space, re, allow_new_levels).predict(self._fit, new)
 
     def predict_interval(
         self,
@@ -557,7 +783,7 @@ class Results(PicklesWithVersion):
         weights: Any = None,
         alpha: float = 0.05,
     ) -> pd.DataFrame:
-        """Predictions with their errors: `estimate`, `se`, `lower` and `upper`, on the index of `new`.
+        """Predictions with their standard errors and intervals.
 
         Parameters
         ----------
@@ -573,6 +799,19 @@ class Results(PicklesWithVersion):
         alpha : float
             The intervals cover 1 − α.
 
+        Returns
+        -------
+        DataFrame
+            `estimate`, `se`, `lower` and `upper`, on the index of `new`.
+
+        References
+        ----------
+        Henderson (1975). Best linear unbiased estimation and prediction under a selection model. Biometrics 31,
+        423-447.
+
+        Kackar and Harville (1984). Approximations for standard errors of estimators of fixed and random effects in
+        mixed linear models. Journal of the American Statistical Association 79, 853-862.
+
         Examples
         --------
         >>> import linmix
@@ -585,7 +824,7 @@ class Results(PicklesWithVersion):
         check_choice("se", se, ("corrected", "prediction", "conditional"))
         check_alpha(alpha)
         predictor = Predictor(self._fit, self._null_space, re, allow_new_levels)
-        return predictions.intervals(self._fit, predictor, self._tester, new, kind, se, weights, alpha)
+        return predict_interval(self._fit, predictor, new, kind, se, weights, alpha, self._tester)
 
     def emmeans(
         self,
@@ -619,6 +858,16 @@ class Results(PicklesWithVersion):
         type : {"link", "response"}
             "response" undoes a log or a square root around the response. Differences of logs become ratios.
 
+        Returns
+        -------
+        Means
+            The means in `table`, and their contrasts by `pairs` and `contrast`.
+
+        References
+        ----------
+        Searle, Speed and Milliken (1980). Population marginal means in the linear model: an alternative to least
+        squares means. The American Statistician 34, 216-221.
+
         Examples
         --------
         >>> import linmix
@@ -645,9 +894,28 @@ class Results(PicklesWithVersion):
         *,
         cluster: Any = None,
     ) -> Means:
-        """The slopes of the marginal means along the covariate `var`. The other arguments are those of `emmeans`.
+        """The slopes of the marginal means along a covariate.
 
         A curve's slope is taken at the covariate's mean, or where `at` says.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The columns whose levels get a slope each. With none there is one overall slope.
+        var : str
+            The covariate whose slope is wanted.
+        by, at, weights, ddf, robust, alpha, cluster
+            As in `emmeans`.
+
+        Returns
+        -------
+        Means
+            The slopes in `table`, and their contrasts by `pairs` and `contrast`.
+
+        References
+        ----------
+        Searle, Speed and Milliken (1980). Population marginal means in the linear model: an alternative to least
+        squares means. The American Statistician 34, 216-221.
 
         Examples
         --------
@@ -666,7 +934,7 @@ class Results(PicklesWithVersion):
     # Simulation
 
     def simulate(self, n: int = 1, *, seed: Any = None) -> pd.DataFrame:
-        """New responses from the fitted model, each with new random effects and new errors.
+        """New responses from the fitted model, each with new random effects and new residuals.
 
         They are on the scale of the formula's response, so those of ``log(y) ~ x`` are logarithms.
 
@@ -702,6 +970,11 @@ class Results(PicklesWithVersion):
             matched by its index. Rows where it is missing are dropped too.
         progress : bool, optional
             As in `fit`.
+
+        Returns
+        -------
+        Results
+            The new fit.
 
         Examples
         --------
@@ -746,6 +1019,10 @@ class Results(PicklesWithVersion):
             With `params`, `varcorr` and `statistic`; their intervals `conf_int()`, `varcorr_int()` and
             `statistic_int()`; `is_singular` and `failures`.
 
+        References
+        ----------
+        Efron and Tibshirani (1993). An Introduction to the Bootstrap. Chapman and Hall.
+
         Examples
         --------
         >>> import linmix
@@ -779,9 +1056,29 @@ class Results(PicklesWithVersion):
         """The power of each term's test in a planned study, taking this pilot's estimates as the truth.
 
         The groups of `design` are new ones, whatever their labels. Its factors are coded, and `poly` and `scale`
-        computed, as in the pilot. `params`, `varcorr` and `sigma` replace the estimates that they name, and `weights`
-        and `cov` are those of the planned study. A pilot's `residual=` and `variance=` carry over to a design with the
-        same times and levels. For the other arguments and the table, see `linmix.power`.
+        computed, as in the pilot. A pilot's `residual=` and `variance=` carry over to a design with the same times
+        and levels.
+
+        Parameters
+        ----------
+        design : frame
+            The planned rows, with every column that the formula uses but the response.
+        params, varcorr, sigma
+            True values, given as to `linmix.power`. They replace the estimates that they name.
+        weights, cov
+            Those of the planned study, given as to `linmix.fit`.
+        n, seed, alpha, type, executor, progress
+            As in `linmix.power`.
+
+        Returns
+        -------
+        DataFrame
+            A row per term, with the columns of `linmix.power`.
+
+        References
+        ----------
+        Clopper and Pearson (1934). The use of confidence or fiducial limits illustrated in the case of the binomial.
+        Biometrika 26, 404-413.
 
         Examples
         --------
@@ -798,9 +1095,21 @@ class Results(PicklesWithVersion):
     # Checks of the model
 
     def r2(self) -> pd.Series:
-        """The share of the variance that the fixed effects explain (`marginal`), and with the random (`conditional`).
+        """The share of the variance that the model explains.
 
-        For least squares both are `rsquared`.
+        Returns
+        -------
+        Series
+            `marginal` is the share of the fixed effects, and `conditional` that of the fixed and random effects
+            together. For least squares both are `rsquared`.
+
+        References
+        ----------
+        Nakagawa and Schielzeth (2013). A general and simple method for obtaining R² from generalized linear
+        mixed-effects models. Methods in Ecology and Evolution 4, 133-142.
+
+        Johnson (2014). Extension of Nakagawa & Schielzeth's R²GLMM to random slopes models. Methods in Ecology and
+        Evolution 5, 944-946.
 
         Examples
         --------
@@ -812,9 +1121,20 @@ class Results(PicklesWithVersion):
         return r2_icc.r2(self._fit)
 
     def icc(self) -> pd.Series:
-        """The random terms' share of the variance that the fixed effects leave (`adjusted`), and of all (`unadjusted`).
+        """The intraclass correlation: the random terms' share of the variance.
 
-        Then comes each grouping factor's part of `adjusted`. A slope's variance counts as its mean over the rows.
+        A slope's variance counts as its mean over the rows.
+
+        Returns
+        -------
+        Series
+            `adjusted` is the share of the variance that the fixed effects leave, and `unadjusted` that of all the
+            variance. Then comes each grouping factor's part of `adjusted`.
+
+        References
+        ----------
+        Johnson (2014). Extension of Nakagawa & Schielzeth's R²GLMM to random slopes models. Methods in Ecology and
+        Evolution 5, 944-946.
 
         Examples
         --------
@@ -837,6 +1157,16 @@ class Results(PicklesWithVersion):
             A grouping factor, or a column that the model uses. Each level gets its rows' number `n` and summed `hat`,
             the studentised shift of its mean, and Cook's distance of the fixed effects without its rows. The last two
             are NaN for a level without which some fixed effect cannot be estimated.
+
+        Returns
+        -------
+        DataFrame
+            `hat`, `student_resid` and `cooks_d`, on the input's index. With `groups` there is a row per level, and the
+            column `n` too.
+
+        References
+        ----------
+        Cook (1977). Detection of influential observation in linear regression. Technometrics 19, 15-18.
 
         Examples
         --------
@@ -866,6 +1196,11 @@ class Results(PicklesWithVersion):
         ax : matplotlib.axes.Axes, optional
             Where to draw that panel.
 
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A new figure, or that of `ax`.
+
         Examples
         --------
         >>> import linmix
@@ -873,9 +1208,9 @@ class Results(PicklesWithVersion):
         >>> len(res.plot_diagnostics().axes)
         4
         """
-        from linmix.results import plots
+        from linmix.report.plots import diagnostics
 
-        return plots.plot_diagnostics(self._fit, panel, ax)
+        return diagnostics.plot_diagnostics(self._fit, panel, ax)
 
     def plot_blups(
         self,
@@ -898,6 +1233,11 @@ class Results(PicklesWithVersion):
         ax : matplotlib.axes.Axes, optional
             Where to draw, if there is one panel.
 
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A new figure, or that of `ax`.
+
         Examples
         --------
         >>> import linmix
@@ -905,9 +1245,9 @@ class Results(PicklesWithVersion):
         >>> [ax.get_title("left") for ax in res.plot_blups().axes]
         ['Intercept', 'Days']
         """
-        from linmix.results import plots
+        from linmix.report.plots import effects
 
-        return plots.plot_blups(self._fit, self.blups(kind, se, alpha), group, term, kind, alpha, ax)
+        return effects.plot_blups(self._fit, self.blups(kind, se, alpha), group, term, kind, alpha, ax)
 
     def plot_shrinkage(self, group: str | None = None, term: str | None = None, *, ax: Axes | None = None) -> Figure:
         """How far each level is pulled from its own mean, or own line, to its BLUP.
@@ -922,6 +1262,11 @@ class Results(PicklesWithVersion):
         ax : matplotlib.axes.Axes, optional
             Where to draw, if there is one panel.
 
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A new figure, or that of `ax`.
+
         Examples
         --------
         >>> import linmix
@@ -929,9 +1274,9 @@ class Results(PicklesWithVersion):
         >>> res.plot_shrinkage().axes[0].get_ylabel()
         'Days'
         """
-        from linmix.results import plots
+        from linmix.report.plots import effects
 
-        return plots.plot_shrinkage(self._fit, group, term, ax)
+        return effects.plot_shrinkage(self._fit, group, term, ax)
 
     def plot_fit(
         self,
@@ -962,6 +1307,11 @@ class Results(PicklesWithVersion):
         ax : matplotlib.axes.Axes, optional
             Where to draw all the lines together.
 
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A new figure, or that of `ax`.
+
         Examples
         --------
         >>> import linmix
@@ -969,12 +1319,25 @@ class Results(PicklesWithVersion):
         >>> [ax.get_title() for ax in res.plot_fit("Days", levels=[308, 309]).axes]
         ['Subject 308', 'Subject 309']
         """
-        from linmix.results import plots
+        from linmix.report.plots import curves
 
-        return plots.plot_fit(self._fit, x, group, by, levels, at, ax)
+        return curves.plot_fit(self._fit, x, group, by, levels, at, ax)
 
     def summary(self) -> Summary:
-        """The fit as lmer or lm prints it, with `as_text`, `as_html` and `as_latex`."""
+        """The fit as lmer or lm prints it.
+
+        Returns
+        -------
+        Summary
+            A report to print, with `as_text`, `as_html` and `as_latex`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.summary().as_text().splitlines()[0]
+        'Linear mixed model fit by REML'
+        """
         return summarise(self, self._fit, self._tester())
 
     def __repr__(self) -> str:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 
+from linmix.inference.fixed.testers import T_COLUMNS
 from linmix.report.summary import Summary
 
 PRINTED = json.loads(Path(__file__).with_name("printed.json").read_text(encoding="utf-8"))
@@ -15,7 +16,7 @@ PLANTS = "weight ~ group"
 
 def from_r(model, **changes):
     values = {name: value for name, value in model.items() if name != "printed"}
-    values["coefficients"] = pd.DataFrame(model["coefficients"]).set_index("_row")
+    values["coefficients"] = pd.DataFrame(model["coefficients"]).set_index("_row").reindex(columns=T_COLUMNS)
     if "varcorr" in model:
         values["varcorr"] = pd.DataFrame(model["varcorr"])
     else:

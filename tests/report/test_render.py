@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from linmix.report.latex_characters import escape_latex
-from linmix.report.side_by_side import side_by_side
+from linmix.report.side_by_side import SideBySide
 from tests.report.examples import PLANTS, SLOPES, example, varcorr
 
 AWKWARD = r"""[*<script>alert("x")</script> & $a_1^2$ 50% #1 {\input} ~`'|-- σ² é"""
@@ -28,7 +28,7 @@ def reports(text):
         structures={text: labelled},
         notes=[text],
     )
-    return summary, side_by_side([summary, example(PLANTS)], [text, "plants"], [text])
+    return summary, SideBySide([summary, example(PLANTS)], [text, "plants"], [text], {})
 
 
 def words(html):

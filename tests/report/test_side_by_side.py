@@ -1,6 +1,6 @@
 import pandas as pd
 
-from linmix.report.side_by_side import side_by_side
+from linmix.report.side_by_side import SideBySide
 from tests.report.examples import SLOPES, example, lines, varcorr
 
 
@@ -8,7 +8,7 @@ def test_rows_are_matched_by_name_and_gaps_stay_blank():
     mixed = example(SLOPES, notes=["Its own note."])
     intercept = example("Reaction ~ Days").coefficients.iloc[:1]
     plain = example("Reaction ~ Days", coefficients=intercept)
-    table = side_by_side([plain, mixed], ["plain", "mixed"], ["A shared note."])
+    table = SideBySide([plain, mixed], ["plain", "mixed"], ["A shared note."], {})
     expected = """\
                                           plain        mixed
  (Intercept)                            251.405 ***  251.405 ***
@@ -45,4 +45,4 @@ def test_no_variance_is_lost_to_another_of_the_same_name():
         SLOPES, varcorr=table, varcorr_terms=[0, 1, 2], structures=structures, sigma=1.0, sigma_known=True
     )
     expected = {"SD g: a 2", "SD g: a (2) 3", "AR(1): rho 0.5", "SD Residual (known) 1"}
-    assert expected <= set(lines(side_by_side([summary], ["one"])))
+    assert expected <= set(lines(SideBySide([summary], ["one"], [], {})))

@@ -148,9 +148,8 @@ def test_structures_without_random_terms():
     assert not {"Random effects:", "Scaled residuals:"} & set(text)
 
 
-def test_coefficients_may_lack_tests_or_rows():
+def test_coefficients_may_have_no_rows():
     table = example(SLOPES).coefficients
-    assert "Days 10.467 1.546 6.771" in lines(example(SLOPES, coefficients=table[["estimate", "se", "t"]]))
     assert lines(example(SLOPES, coefficients=table.iloc[:0]))[-2:] == ["Fixed effects:", "None"]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.arguments import check_flag, factor_named
+from linmix.arguments import check_flag, factor_named, need_rows
 from linmix.arrays import Flags, Floats, Rows
-from linmix.design import ModelSpec, NewRows
+from linmix.design import ModelSpec, NewRows, is_partitioned
 from linmix.design.bound_formula import columns_of
 from linmix.design.frames import InputFrame
 from linmix.distributions import many_t_quantiles, t_quantiles
@@ -50,6 +50,7 @@ class Predictor:
         return self.spec.apply(data, factors=self.factors, allow_new_levels=self.allow_new_levels)
 
     def fitted_rows(self, fit: Fit) -> NewRows:
+        need_rows(fit.design, "Predicting without new rows")
         own = fit.design.as_new
         codes = tuple(each if f in self.factors else np.full_like(each, -1) for f, each in enumerate(own.encoded.codes))
         return replace(own, encoded=replace(own.encoded, codes=codes))
@@ -69,6 +70,13 @@ class Predictor:
                 "on a column that was dropped as empty or collinear. The summary names those columns."
             )
         return values if new.offset is None else values + new.offset
+
+    def predict(self, fit: Fit, data: Any) -> Any:
+        """The predictions for `data`, or if that is None for the rows of `fit`."""
+        if data is None:
+            rows = self.fitted_rows(fit)
+            return rows.align(self.values(rows))
+        return self.lazily(data) if is_partitioned(data) else self(data)
 
     def __call__(self, data: Any) -> pd.Series:
         new = self.read(data)
@@ -159,8 +167,32 @@ def population_intervals(tester: Tester, new: NewRows, alpha: float) -> tuple[Fl
     return ses, many_t_quantiles(df, alpha) * ses
 
 
-def interval_table(new: NewRows, estimate: Floats, ses: Floats, half_widths: Floats) -> pd.DataFrame:
-    """The table of `Results.predict_interval`, on the index of the new data."""
-    ses = np.where(np.isnan(estimate), np.nan, ses)
-    columns = {"estimate": estimate, "se": ses, "lower": estimate - half_widths, "upper": estimate + half_widths}
-    return new.table.align_all(columns)
+def predict_interval(
+    fit: Fit,
+    predictor: Predictor,
+    new: Any,
+    kind: str,
+    se: str,
+    weights: Any,
+    alpha: float,
+    tester: Callable[[], Tester],
+) -> pd.DataFrame:
+    """The table of `Results.predict_interval`. Only the population's mean needs the default tests of `tester`."""
+    if is_partitioned(new):
+        raise InputError("predict_interval needs the new rows at hand. Compute the Dask frame first.")
+    rows = predictor.fitted_rows(fit) if new is None else predictor.read(new)
+    se = "corrected" if not fit.problem.parameters.count else se
+    if kind == "prediction":
+        if new is not None:
+            check_slopes(fit.spec, new)
+        predictand = Predictand(rows, tuple(range(len(fit.spec.factors))), ResidualVariance(fit, rows, new, weights))
+        ses, half_widths = model_intervals(fit, predictand, se, alpha)
+    elif weights is not None:
+        raise InputError("weights= is for kind='prediction': the interval of a mean does not depend on them.")
+    elif predictor.factors or se != "corrected":
+        ses, half_widths = model_intervals(fit, Predictand(rows, predictor.factors, None), se, alpha)
+    else:
+        ses, half_widths = population_intervals(tester(), rows, alpha)
+    estimate = predictor.values(rows)
+    columns = {"estimate": estimate, "se": np.where(np.isnan(estimate), np.nan, ses)}
+    return rows.table.align_all(columns | {"lower": estimate - half_widths, "upper": estimate + half_widths})

@@ -29,6 +29,27 @@ class Bootstrap(PicklesWithVersion):
     not be fitted have no row in the tables, and are listed in `failures`.
 
     For an ML fit, `conf_int` and `varcorr_int` come from as many further replicates of the same model fitted by REML.
+
+    Attributes
+    ----------
+    params, varcorr, statistic : DataFrame
+        The fixed effects, the variance components and the values of `statistic=` of each replicate.
+    is_singular : Series
+        Whether each replicate is singular.
+    failures : Series
+        The reason for each replicate that could not be fitted.
+
+    References
+    ----------
+    Efron and Tibshirani (1993). An Introduction to the Bootstrap. Chapman and Hall.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+    >>> boot = res.bootstrap(200, seed=1)
+    >>> boot.params.shape
+    (200, 2)
     """
 
     def __init__(
@@ -82,24 +103,26 @@ class Bootstrap(PicklesWithVersion):
 
         Parameters
         ----------
-        alpha
-            One less the coverage.
+        alpha : float
+            The intervals cover 1 − α.
 
         Returns
         -------
-        pandas.DataFrame
-            A row per coefficient, with `lower` and `upper`.
+        DataFrame
+            `lower` and `upper`, with a row per coefficient.
 
         References
         ----------
-        Davison and Hinkley (1997), Bootstrap Methods and their Application, section 5.3.
+        Efron and Tibshirani (1993). An Introduction to the Bootstrap. Chapman and Hall.
 
         Examples
         --------
         >>> import linmix
-        >>> fit = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
-        >>> fit.bootstrap(100, seed=1).conf_int().index.tolist()
-        ['Intercept', 'Days']
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> boot = res.bootstrap(200, seed=1)
+        >>> lower, upper = boot.conf_int().loc["Days"]
+        >>> 6 < lower < 9 and 12 < upper < 15
+        True
         """
         return _percentiles(self._reml_beta, alpha, self._names)
 
@@ -110,24 +133,25 @@ class Bootstrap(PicklesWithVersion):
 
         Parameters
         ----------
-        alpha
-            One less the coverage.
+        alpha : float
+            The intervals cover 1 − α.
 
         Returns
         -------
-        pandas.DataFrame
-            The keys of `varcorr`, with `lower` and `upper`.
+        DataFrame
+            The columns `group`, `term1` and `term2` of `varcorr`, with `lower` and `upper`.
 
         References
         ----------
-        Davison and Hinkley (1997), Bootstrap Methods and their Application, section 5.3.
+        Efron and Tibshirani (1993). An Introduction to the Bootstrap. Chapman and Hall.
 
         Examples
         --------
         >>> import linmix
-        >>> fit = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
-        >>> fit.bootstrap(100, seed=1).varcorr_int().group.tolist()
-        ['Subject', 'Residual']
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> boot = res.bootstrap(200, seed=1)
+        >>> list(boot.varcorr_int().columns)
+        ['group', 'term1', 'term2', 'lower', 'upper']
         """
         return self._keys.join(_percentiles(self._reml_sdcor, alpha, self._keys.index))
 
@@ -136,24 +160,25 @@ class Bootstrap(PicklesWithVersion):
 
         Parameters
         ----------
-        alpha
-            One less the coverage.
+        alpha : float
+            The intervals cover 1 − α.
 
         Returns
         -------
-        pandas.DataFrame
-            A row per value, with `lower` and `upper`.
+        DataFrame
+            `lower` and `upper`, with a row for each value of the statistic.
 
         References
         ----------
-        Davison and Hinkley (1997), Bootstrap Methods and their Application, section 5.3.
+        Efron and Tibshirani (1993). An Introduction to the Bootstrap. Chapman and Hall.
 
         Examples
         --------
         >>> import linmix
-        >>> fit = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
-        >>> fit.bootstrap(20, seed=1, statistic=lambda each: each.sigma).statistic_int().shape
-        (1, 2)
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> boot = res.bootstrap(20, seed=1, statistic=lambda fit: fit.r2())
+        >>> list(boot.statistic_int().index)
+        ['marginal', 'conditional']
         """
         if self._labels is None:
             raise InputError("This bootstrap has no statistic. Pass one, as in bootstrap(1000, statistic=function).")

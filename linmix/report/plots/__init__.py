@@ -1,4 +1,4 @@
-"""Figures, on matplotlib. They draw the numbers that they are given, and nothing imports them until one is wanted."""
+"""Figures, on matplotlib. Nothing imports them until one is wanted."""
 
 try:
     import matplotlib  # noqa: F401

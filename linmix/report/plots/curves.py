@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import dates, patheffects, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from linmix.arguments import factor_named, need_rows
 from linmix.arrays import Flags, Floats
 from linmix.design.levels import describe_point
-from linmix.inference.checks.partial_residuals import Curve, Curves
+from linmix.exceptions import InputError
+from linmix.fitting.fit import Fit
+from linmix.inference.checks import partial_residuals
+from linmix.inference.checks.partial_residuals import Curve, Curves, default_group
 from linmix.report.plots.canvas import (
     GREY,
     MAX_PANELS,
@@ -29,8 +35,17 @@ from linmix.report.plots.canvas import (
 )
 
 
-def draw(curves: Curves, ax: Axes | None) -> Figure:
+def plot_fit(fit: Fit, x: str, group: str | None, by: str | None, levels: Any, at: Any, ax: Axes | None) -> Figure:
     """Draw a panel for each level of the grouping factor, or one panel for all if there are many."""
+    need_rows(fit.design, "plot_fit")
+    if not (fit.spec.variables or fit.spec.random):
+        raise InputError(f"plot_fit draws the fit along a predictor, and {fit.spec.formula!r} has none.")
+    if not isinstance(x, str):
+        raise InputError(f"x must be the name of a column that the model uses, not this {type(x).__name__}.")
+    if not isinstance(at, Mapping | None) or not all(map(_is_value, (at or {}).values())):
+        raise InputError(f"at must be a dict with one value for each column that it names, not {at!r}.")
+    f = default_group(fit.spec, x) if group is None else factor_named(fit.spec, group)
+    curves = partial_residuals.curves(fit, x, f, by, levels, at or {})
     count = len(curves.levels)
     panel_per_level = ax is None and 1 < count <= MAX_PANELS and curves.x_name != curves.group
     y_name = curves.y_name + (f"\nadjusted to {describe_point(curves.held)}" if curves.held else "")
@@ -136,3 +151,7 @@ def _add_legend(owner: Axes | Figure, curves: Curves, styles: list[tuple[str, di
         entries.append((name, Line2D([], [], **{"color": colour, **marker, **style})))
     if entries:
         legend(owner, entries, **options)
+
+
+def _is_value(value: Any) -> bool:
+    return pd.api.types.is_scalar(value) and not pd.isna(value)

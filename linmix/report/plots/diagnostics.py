@@ -2,52 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from linmix.arguments import check_choice, need_rows
 from linmix.arrays import Floats
-from linmix.inference.checks.diagnostics import quantiles, trend
+from linmix.exceptions import InputError
+from linmix.fitting.fit import Fit
+from linmix.inference.checks.diagnostics import quantiles, standardised_effects, tilt, trend
 from linmix.report.plots.canvas import GUIDE, label, legend, panels, points
 
 MAX_EFFECTS = 10
 
 
-def draw(
-    names: Sequence[str],
-    fitted: Floats,
-    residuals: Floats,
-    tilt: float,
-    kind: str,
-    effects: Mapping[str, Floats],
-    ax: Axes | None,
-) -> Figure:
-    """Draw the named panels. `tilt` is the slope of residuals on fitted values that shrinkage alone would give.
-
-    `kind` names the type of residual, and `effects` holds the standardised BLUPs of each random effect.
-    """
+def plot_diagnostics(fit: Fit, panel: str | None, ax: Axes | None) -> Figure:
+    """Draw the named `panel`, or all that apply."""
+    check_choice("panel", panel, (None, "residuals", "scale", "qq", "effects"))
+    need_rows(fit.design, "plot_diagnostics")
+    blups = standardised_effects(fit) if panel in (None, "effects") else {}
+    if panel == "effects" and not blups:
+        raise InputError(f"panel='effects' shows random effects, and {fit.spec.formula!r} has none that vary.")
+    names = [panel] if panel else ["residuals", "scale", "qq", "effects"][: 3 + bool(blups)]
+    kind = "scaled" if fit.problem.residual_model is None else "whitened"
+    fitted, residuals = fit.design.response - fit.residuals, fit.scaled_residuals
     size = (3.7, 3.0) if len(names) > 1 else (4.8, 3.6)
     figure, axes = panels(len(names), ax, size, "Choose one with panel=.")
-    for name, panel in zip(names, axes, strict=True):
+    for name, subplot in zip(names, axes, strict=True):
         if name == "residuals":
-            panel.axhline(0, **GUIDE)
-            _against_fitted(panel, fitted, residuals)
-            if abs(tilt) * np.ptp(fitted) > 0.05 * np.ptp(residuals):  # a smaller one cannot be seen
-                _shrinkage_slope(panel, fitted, residuals, tilt)
-            label(panel, "Fitted value", f"{kind.capitalize()} residual", "Residuals against fitted values")
+            subplot.axhline(0, **GUIDE)
+            _against_fitted(subplot, fitted, residuals)
+            slope = tilt(fit, fitted)  # that shrinkage alone would give
+            if abs(slope) * np.ptp(fitted) > 0.05 * np.ptp(residuals):  # a smaller one cannot be seen
+                _shrinkage_slope(subplot, fitted, residuals, slope)
+            label(subplot, "Fitted value", f"{kind.capitalize()} residual", "Residuals against fitted values")
         elif name == "scale":
-            _against_fitted(panel, fitted, np.sqrt(np.abs(residuals)))
-            label(panel, "Fitted value", f"√|{kind} residual|", "Spread against fitted values")
+            _against_fitted(subplot, fitted, np.sqrt(np.abs(residuals)))
+            label(subplot, "Fitted value", f"√|{kind} residual|", "Spread against fitted values")
         elif name == "qq":
             qq = quantiles(residuals)
-            panel.plot(qq.normal, qq.observed, "o", color="C0", markersize=3.5, markeredgewidth=0, alpha=0.8)
-            panel.axline((0, qq.line[0]), slope=qq.line[1], **GUIDE)
-            label(panel, "Normal quantile", f"{kind.capitalize()} residual", "Normal Q-Q of residuals")
+            subplot.plot(qq.normal, qq.observed, "o", color="C0", markersize=3.5, markeredgewidth=0, alpha=0.8)
+            subplot.axline((0, qq.line[0]), slope=qq.line[1], **GUIDE)
+            label(subplot, "Normal quantile", f"{kind.capitalize()} residual", "Normal Q-Q of residuals")
         else:
-            _random_effects_qq(panel, effects)
+            _random_effects_qq(subplot, blups)
     return figure
 
 

@@ -10,10 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
+from linmix.arguments import check_choice, factor_named, need_rows
 from linmix.arrays import Flags, Floats, Ints
+from linmix.design import ModelSpec
 from linmix.design.levels import as_text
+from linmix.exceptions import InputError
+from linmix.fitting.fit import Fit
 from linmix.inference.checks.diagnostics import evenly
-from linmix.inference.checks.shrinkage import Shrinkage
+from linmix.inference.checks.shrinkage import Shrinkage, shrinkage
 from linmix.report.plots.canvas import (
     GREY,
     GUIDE,
@@ -42,12 +46,20 @@ def _left_out(far: int, unknown: int) -> str:
     return f"\n(not shown: {', '.join(parts)})" if parts else ""
 
 
-def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], quantity: str, ax: Axes | None) -> Figure:
-    """A panel per table, which holds one term's rows of `Results.blups`."""
+def plot_blups(
+    fit: Fit, blups: pd.DataFrame, group: str | None, term: str | None, kind: str, alpha: float, ax: Axes | None
+) -> Figure:
+    """A panel per term. `blups` is the table of `Results.blups`, for the same `kind` and `alpha`."""
+    chosen = _chosen(fit.spec, "plot_blups", group, term)
+    repeat = blups.groupby(["group", "term", "level"], sort=False).cumcount()  # two terms may share a column
+    blocks = blups.groupby(["group", "term", repeat], sort=False)
+    tables = [rows for (name, column, _), rows in blocks if column in chosen.get(str(name), ())]
+    centres = dict(zip(fit.names, fit.params, strict=True)) if kind == "total" else {}
+    quantity = f"{'Deviation' if kind == 'deviation' else 'Fixed + random'}, with {100 * (1 - alpha):g}% interval"
     size = 3.7 if len(tables) > 1 else 4.8, _height([len(table) for table in tables])
     figure, axes = panels(len(tables), ax, size, _HINT)
     orders: dict[str, Ints] = {}
-    for table, centre, panel in zip(tables, centres, axes, strict=True):
+    for table, panel in zip(tables, axes, strict=True):
         group, term, count = table["group"].iloc[0], table["term"].iloc[0], len(table)
         order, named = table["estimate"].to_numpy().argsort(kind="stable"), count <= MAX_LABELS
         if named:  # a factor's panels have one order, so that a level can be followed across them
@@ -58,7 +70,7 @@ def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], quantity: st
             panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         estimate, lower, upper = table[["estimate", "lower", "upper"]].to_numpy()[order].T
         places, shown = np.arange(count) + (not named), evenly(count, MAX_INTERVALS)
-        panel.axvline(centre, **GUIDE)
+        panel.axvline(centres.get(term, 0.0), **GUIDE)
         bars = panel.hlines(places[shown], lower[shown], upper[shown], color="C0")
         bars.set(linewidth=1.3 if named else 0.7, alpha=1 if named else 0.4)
         (dots,) = panel.plot(estimate, places, color="C0", marker="o", linestyle="", markeredgewidth=0)
@@ -68,8 +80,20 @@ def blups(tables: Sequence[pd.DataFrame], centres: Sequence[float], quantity: st
     return figure
 
 
-def shrinkage(parts: Sequence[tuple[Shrinkage, Sequence[str]]], ax: Axes | None) -> Figure:
+def plot_shrinkage(fit: Fit, group: str | None, term: str | None, ax: Axes | None) -> Figure:
     """A panel for each term, or pair of terms, of a grouping factor."""
+    need_rows(fit.design, "plot_shrinkage")
+    parts: list[tuple[Shrinkage, list[str]]] = []
+    for name, terms in _chosen(fit.spec, "plot_shrinkage", group, term).items():
+        levels = shrinkage(fit, factor_named(fit.spec, name))
+        known = [each for each in terms if levels.own[each].notna().any()]
+        paired = len(known) == 2 and levels.own[known].notna().all(axis=1).any()
+        parts += [(levels, known)] if paired else [(levels, [each]) for each in known]
+    if not parts:
+        raise InputError(
+            "plot_shrinkage starts from each level's own estimates, and no level has rows enough, or varied "
+            "enough, to give them. See plot_blups()."
+        )
     height = max(_height([len(part.own)]) if len(terms) == 1 else 4.2 for part, terms in parts)
     figure, axes = panels(len(parts), ax, (4.2 if len(parts) > 1 else 5.2, height + 0.3), _HINT, columns=2)
     for (part, terms), panel in zip(parts, axes, strict=True):
@@ -80,6 +104,18 @@ def shrinkage(parts: Sequence[tuple[Shrinkage, Sequence[str]]], ax: Axes | None)
         else:
             _one_term_scatter(panel, part, terms[0])
     return figure
+
+
+def _chosen(spec: ModelSpec, caller: str, group: str | None, term: str | None) -> dict[str, list[str]]:
+    """The columns of `ranef` that `group` and `term` select, by grouping factor."""
+    if not spec.random:
+        raise InputError(f"{caller} shows random effects, and {spec.formula!r} has no random terms.")
+    wanted = range(len(spec.factors)) if group is None else [factor_named(spec, group)]
+    columns = {spec.factors[f].name: list(dict.fromkeys(spec.effect_names(f))) for f in wanted}
+    if term is None:
+        return columns
+    check_choice("term", term, (None, *dict.fromkeys(name for names in columns.values() for name in names)))
+    return {name: [term] for name, names in columns.items() if term in names}
 
 
 def _ranges(own: pd.DataFrame, blups: pd.DataFrame) -> Floats:
