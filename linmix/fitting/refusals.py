@@ -38,7 +38,7 @@ def in_users_words(design: Design, model: ResidualModel | None = None) -> Iterat
         raise InputError(
             f"No residual variance is left: {design.spec.response or 'the response'} is constant, or the model's "
             "terms reproduce it exactly, or too nearly to tell. Check that no predictor is the response in disguise, "
-            "and that rows are not blocks copies of one measurement."
+            "and that rows are not repeated copies of one measurement."
         ) from None
 
 

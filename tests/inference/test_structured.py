@@ -114,7 +114,7 @@ def test_robust_errors_take_modelled_variances_as_weights(robust):
     ("name", "options", "message"),
     [
         ("us", {"robust": "HC3"}, "has residual="),
-        ("us", {"robust": "CR2", "cluster": "t"}, "correlated errors of id cross t"),
+        ("us", {"robust": "CR2", "cluster": "t"}, "correlated residuals of id cross t"),
         ("crossed", {"robust": "CR2"}, "different levels of rater"),
         ("related", {"robust": "CR2"}, "not available with cov="),
     ],

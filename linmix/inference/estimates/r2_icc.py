@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,18 +11,6 @@ from linmix.arrays import Floats, Rows, add_up
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.inference.estimates.least_squares import about_mean, squares
-
-
-class VarianceParts(NamedTuple):
-    """Variances, each a mean over the rows under their weights."""
-
-    fixed: float
-    random: Floats  # (factors,)
-    residual: float
-
-    @property
-    def total(self) -> float:
-        return self.fixed + float(self.random.sum()) + self.residual
 
 
 def _sums(beta: Floats, terms: list[tuple[int, Floats, Floats]], rows: Rows) -> tuple[Floats, Floats]:
@@ -37,7 +24,8 @@ def _sums(beta: Floats, terms: list[tuple[int, Floats, Floats]], rows: Rows) -> 
     return np.array([weights.sum(), weights @ fixed, weights @ fixed**2]), np.array(random)
 
 
-def variance_parts(fit: Fit) -> VarianceParts:
+def variance_parts(fit: Fit) -> tuple[float, Floats, float]:
+    """The variances of the fixed part, of each grouping factor and of the residuals: weighted means over rows."""
     layout, design = fit.layout, fit.design
     beta = fit.basis.fixed @ about_mean(fit)  # the mean would swamp the squares
     factors = np.array([term.factor for term in layout.terms], dtype=np.intp)
@@ -47,25 +35,25 @@ def variance_parts(fit: Fit) -> VarianceParts:
     residual = fit.scale * design.nobs / weight
     if fit.problem.residual_model is not None:
         residual = np.average(fit.residual_variances, weights=design.weights)
-    return VarianceParts(float(fixed), np.bincount(factors, random) / weight, float(residual))
+    return float(fixed), np.bincount(factors, random) / weight, float(residual)
 
 
 def r2(fit: Fit) -> pd.Series:
     """The shares of the variance that the fixed effects explain (marginal), and all effects (conditional)."""
     if fit.problem.least_squares:
         return pd.Series(squares(fit).rsquared, index=["marginal", "conditional"])
-    parts = variance_parts(fit)
-    return pd.Series({"marginal": parts.fixed, "conditional": parts.fixed + parts.random.sum()}) / parts.total
+    fixed, random, residual = variance_parts(fit)
+    return pd.Series({"marginal": fixed, "conditional": fixed + random.sum()}) / (fixed + random.sum() + residual)
 
 
 def icc(fit: Fit) -> pd.Series:
     """The random effects' share of the variance: without and with the fixed part, and then by grouping factor."""
     if not fit.spec.random:
-        hint = " For the correlation of its errors, see residual_params()." * (fit.problem.residual is not None)
+        hint = " For the correlation of its residuals, see residual_params()." * (fit.problem.residual is not None)
         raise InputError(f"icc needs a random term, and {fit.spec.formula!r} has none.{hint}")
-    parts = variance_parts(fit)
-    shares = parts.random / (parts.random.sum() + parts.residual)
+    fixed, random, residual = variance_parts(fit)
+    shares = random / (random.sum() + residual)
     return pd.Series(
-        [shares.sum(), parts.random.sum() / parts.total, *shares],
+        [shares.sum(), random.sum() / (fixed + random.sum() + residual), *shares],
         index=["adjusted", "unadjusted", *(factor.name for factor in fit.spec.factors)],
     )

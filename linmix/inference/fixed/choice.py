@@ -41,7 +41,7 @@ def choose_tester(fit: Fit, ddf: str | None = None, robust: str | None = None, c
     check_ddf(ddf)
     check_choice("robust", robust, (None, "CR2", "HC3"))
     if cluster is not None and robust != "CR2":
-        raise InputError("cluster= is for cluster-robust errors. Pass robust='CR2' with it.")
+        raise InputError("cluster= is for cluster-robust standard errors. Pass robust='CR2' with it.")
     if robust is None:
         return model_tester(fit.batch, ddf)
     if ddf == "kenward-roger":

@@ -41,7 +41,7 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
     name = cluster if isinstance(cluster, str) else "the clusters"
     for group, own in groups.items():
         if enclosing_levels(own, cluster_codes) is None:
-            what = "random effects" if group in factors else "correlated errors"
+            what = "random effects" if group in factors else "correlated residuals"
             raise InputError(
                 f"CR2 standard errors need clusters that are independent of each other, but the {what} of "
                 f"{group} cross {name}. Pass a cluster= that holds whole levels of every grouping factor, "

@@ -22,10 +22,10 @@ class KenwardRoger(Wald):
     `residual=` from the observed information, as in mmrm.
     """
 
-    def __init__(self, fits: Fits, errors: VarianceErrors | None = None) -> None:
-        if errors is None:
-            errors = expected_errors(fits) if fits.problem.residual is None else observed_errors(fits)
-        self._derivatives, bias = covariance_derivatives(fits, errors)
+    def __init__(self, fits: Fits, uncertainty: VarianceErrors | None = None) -> None:
+        if uncertainty is None:
+            uncertainty = expected_errors(fits) if fits.problem.residual is None else observed_errors(fits)
+        self._derivatives, bias = covariance_derivatives(fits, uncertainty)
         super().__init__(fits.gamma_root, np.eye(fits.problem.p) + 2 * bias)
 
     def describe(self, L: Floats) -> str:

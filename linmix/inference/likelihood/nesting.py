@@ -5,9 +5,6 @@ Names play no part. A few random vectors, the same in every call, stand in for t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from linmix.arrays import Floats, Ints, probe_stream
@@ -93,29 +90,19 @@ def restriction(small: Fit, large: Fit, order: RowOrder) -> tuple[Floats, Floats
     return L, L @ coefficients((_offset(small)[order] - _offset(large))[:, None])[:, 0]
 
 
-@dataclass(frozen=True, eq=False)
 class _Sketch:
     """The lower triangle of U V Uᵀ / σ², with V = Var(y) as a function of φ, for some `probes` U (c, n)."""
 
-    fit: Fit
-    probes: Floats
-
-    @cached_property
-    def _pieces(self) -> list[Floats]:
-        """Per term, (k², c²): the linear map from its covariance to its part of U V Uᵀ."""
-        layout, count = self.fit.layout, len(self.probes)
-        totals = self.fit.basis.Z(self.fit.design.rows).project(self.probes)
-        pairs = zip(layout.terms, layout.columns, strict=True)
-        parts = (
-            layout.level_covs[term.factor].root_project(layout.part(totals, term.factor)[:, columns])
-            for term, columns in pairs
-        )
-        return [np.tensordot(part, part, (2, 2)).transpose(1, 3, 0, 2).reshape(-1, count**2) for part in parts]
-
-    @cached_property
-    def _independent(self) -> Floats:
-        weights = self.fit.design.weights
-        return (self.probes if weights is None else self.probes / weights) @ self.probes.T
+    def __init__(self, fit: Fit, probes: Floats) -> None:
+        self.fit, self.probes, layout, weights = fit, probes, fit.layout, fit.design.weights
+        self._independent = (probes if weights is None else probes / weights) @ probes.T
+        # Per term, a variance at which it counts about as much as the residuals do.
+        self.sizes = np.sqrt([layout.levels[term.factor] / fit.design.nobs for term in layout.terms])
+        # Per term, (k², c²): the linear map from its covariance to its part of U V Uᵀ.
+        self._pieces, totals = [], fit.basis.Z(fit.design.rows).project(probes)
+        for term, columns in zip(layout.terms, layout.columns, strict=True):
+            part = layout.level_covs[term.factor].root_project(layout.part(totals, term.factor)[:, columns])
+            self._pieces.append(np.tensordot(part, part, (2, 2)).transpose(1, 3, 0, 2).reshape(-1, len(probes) ** 2))
 
     def _residual_part(self, phi: Floats) -> Floats:
         """(c, c): U R Uᵀ."""
@@ -124,12 +111,6 @@ class _Sketch:
             return self._independent
         probes = self.probes[None, :, model.structure.pattern.order]
         return model.structure.at(phi[None, -model.structure.count :]).times(probes)[0] @ probes[0].T
-
-    @cached_property
-    def sizes(self) -> Floats:
-        """Per term, a variance at which it counts about as much as the residuals do."""
-        layout = self.fit.layout
-        return np.sqrt([layout.levels[term.factor] / self.fit.design.nobs for term in layout.terms])
 
     def __call__(self, phi: Floats) -> Floats:
         covs = self.fit.problem.parameters.term_covs(phi[None])
@@ -175,9 +156,8 @@ def nested(small: Fit, large: Fit, order: RowOrder) -> list[int] | None:
     for sign in (1, -1):
         given = inner.typical(sign, rng)
         # Models that differ only in their fixed effects need no search.
-        starts = [given] * (len(given) == large.problem.parameters.count) + [
-            outer.typical(each, rng) for each in (sign, -sign)
-        ]
+        starts = [outer.typical(each, rng) for each in (sign, -sign)]
+        starts = [given, *starts] if len(given) == large.problem.parameters.count else starts
         phi = _reproduce(inner(given), outer, scale, starts)
         if phi is None:
             return None
@@ -189,10 +169,8 @@ def nested(small: Fit, large: Fit, order: RowOrder) -> list[int] | None:
     reached = zip(large.layout.terms, ranks.tolist(), strict=True)
     lost = [max(min(term.structure.size - int(rank), spare[term.factor]), 0) for term, rank in reached]
     residual = large.problem.residual
-    return [
-        *lost,
-        int(residual is not None and residual.form.correlation.low_is_independence and small.problem.residual is None),
-    ]
+    has_boundary = residual is not None and residual.form.correlation.low_is_independence
+    return [*lost, int(has_boundary and small.problem.residual is None)]
 
 
 def _reproduce(target: Floats, sketch: _Sketch, scale: float | None, starts: list[Floats]) -> Floats | None:

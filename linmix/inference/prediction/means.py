@@ -47,7 +47,7 @@ class LinearFunctions:
         """A contrast of means that are not estimable may be so itself."""
 
         def exactly(values: Floats) -> Floats:
-            # What the means have in common must cancel, or a contrast that is zero would get a t of rounding errors.
+            # What the means have in common must cancel, or a contrast that is zero would get a t made of rounding.
             sums = C @ values
             sums[np.abs(sums) <= 1e-14 * (abs(C) @ np.abs(values))] = 0
             return sums
@@ -131,11 +131,10 @@ def _shifted(node: Node) -> tuple[str, float]:
     """y and c, from `y + c`. Anything else is itself the response."""
     if node.kind == "sum" and len(node.args) == 2:
         for column, constant in (node.args, node.args[::-1]):
-            sign, constant = (
-                (-1, constant.args[0]) if constant.kind == "-" and len(constant.args) == 1 else (1, constant)
-            )
-            if column.kind == "name" and constant.kind == "number":
-                return column.label, sign * float(constant.value)
+            is_negated = constant.kind == "-" and len(constant.args) == 1
+            number = constant.args[0] if is_negated else constant
+            if column.kind == "name" and number.kind == "number":
+                return column.label, (-1 if is_negated else 1) * float(number.value)
     return node.label, 0.0
 
 
