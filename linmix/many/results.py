@@ -231,7 +231,7 @@ def _estimates(template: Fit) -> tuple[list[Labels], Reader]:
     def read(fits: Fits) -> list[Floats]:
         problem, deviance, sigma = fits.problem, fits.deviance, fits.reported_scale**0.5
         columns = -deviance / 2, problem.aic(deviance), problem.bic(deviance), sigma, fits.is_singular
-        status = np.stack(columns, 1)[:, None]
+        status = np.stack(columns, 1, dtype=np.float64)[:, None]
         return [model_tester(fits).coefficients(), np.stack(component_values(fits), 2), status]
 
     return [{"term": template.names}, component_keys(template.spec), {}], read
