@@ -48,9 +48,7 @@ class _BetterOptimumError(Exception):
 def coefficient_intervals(fit: Fit, alpha: float, progress: bool | None) -> Floats:
     """(p, 2): the bounds of the coefficients that were kept."""
     if not (fit.problem.parameters.count and fit.p):  # least squares, where σ may be known
-        df = fit.design.nobs - fit.p if fit.problem.sigma is None else np.inf
-        unbiased = 1 if fit.problem.sigma else fit.batch.rss[0] / df / fit.scale
-        half = t_quantiles(df, alpha) * np.linalg.norm(fit.params_root, axis=1) * np.sqrt(unbiased)
+        half = t_quantiles(fit.batch.scale_df, alpha) * np.linalg.norm(fit.params_root, axis=1)
         return fit.params[:, None] + np.outer(half, [-1, 1])
     return _intervals(_Profile.of_coefficients, fit, alpha, progress)
 

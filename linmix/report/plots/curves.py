@@ -19,20 +19,7 @@ from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.inference.checks import partial_residuals
 from linmix.inference.checks.partial_residuals import Curve, Curves, default_group
-from linmix.report.plots.canvas import (
-    GREY,
-    MAX_PANELS,
-    MAX_POINTS,
-    PLAIN,
-    beside,
-    label,
-    legend,
-    panels,
-    points,
-    short,
-    tick_levels,
-    wrapped,
-)
+from linmix.report.plots import canvas
 
 
 def plot_fit(fit: Fit, x: str, group: str | None, by: str | None, levels: Any, at: Any, ax: Axes | None) -> Figure:
@@ -47,25 +34,25 @@ def plot_fit(fit: Fit, x: str, group: str | None, by: str | None, levels: Any, a
     f = default_group(fit.spec, x) if group is None else factor_named(fit.spec, group)
     curves = partial_residuals.curves(fit, x, f, by, levels, at or {})
     count = len(curves.levels)
-    panel_per_level = ax is None and 1 < count <= MAX_PANELS and curves.x_name != curves.group
+    panel_per_level = ax is None and 1 < count <= canvas.MAX_PANELS and curves.x_name != curves.group
     y_name = curves.y_name + (f"\nadjusted to {describe_point(curves.held)}" if curves.held else "")
     if not panel_per_level:
-        figure, (panel,) = panels(1, ax, (5.8 if count or curves.by_name else 4.6, 3.9))
+        figure, (panel,) = canvas.panels(1, ax, (5.8 if count or curves.by_name else 4.6, 3.9))
         line_styles = _draw_all_levels(panel, curves)
-        label(panel, curves.x_name, y_name)
-        _add_legend(panel, curves, line_styles, **beside(ax))
+        canvas.label(panel, curves.x_name, y_name)
+        _add_legend(panel, curves, line_styles, **canvas.beside(ax))
         return figure
     size = (2.3, 2.1) if count <= 6 else (1.45, 1.5)
-    figure, axes = panels(count, None, size, columns=3 if count <= 6 else 6, share=True)
+    figure, axes = canvas.panels(count, None, size, columns=3 if count <= 6 else 6, share=True)
     # With several colours in a panel, the population's lines would crowd it.
     with_population = sum(line.level >= 0 for line in curves.lines) == count
     for level, panel in enumerate(axes):
         _draw_level(panel, curves, level, with_population)
         _x_axis(panel, curves, int(size[0] * 10))
         title = curves.levels[level] if count > 6 else f"{curves.group} {curves.levels[level]}"
-        panel.set_title(short(title, int(size[0] * 11)), fontsize="medium", pad=3, **PLAIN)
-    figure.supxlabel(wrapped(curves.x_name, figure.get_figwidth()), fontsize="medium", **PLAIN)
-    figure.supylabel(wrapped(y_name, figure.get_figheight()), fontsize="medium", ma="center", **PLAIN)
+        panel.set_title(canvas.short(title, int(size[0] * 11)), fontsize="medium", pad=3, **canvas.PLAIN)
+    figure.supxlabel(canvas.wrapped(curves.x_name, figure.get_figwidth()), fontsize="medium", **canvas.PLAIN)
+    figure.supylabel(canvas.wrapped(y_name, figure.get_figheight()), fontsize="medium", ma="center", **canvas.PLAIN)
     styles = [(str(curves.group), _LEVEL), ("Population", _POPULATION)] if with_population else []
     _add_legend(figure, curves, styles, loc="outside upper center", ncols=6)
     return figure
@@ -83,7 +70,9 @@ def _draw_level(ax: Axes, curves: Curves, level: int, with_population: bool) -> 
         _draw_line(ax, curves, line, _LEVEL | {"markerfacecolor": "none", "markeredgewidth": 0.7})
     for line in curves.lines:
         if with_population and line.level < 0 and line.by == own[0].by:
-            _draw_line(ax, curves, line, _POPULATION | ({} if curves.by_name else {"color": GREY}) | {"marker": ""})
+            _draw_line(
+                ax, curves, line, _POPULATION | ({} if curves.by_name else {"color": canvas.GREY}) | {"marker": ""}
+            )
 
 
 def _draw_all_levels(ax: Axes, curves: Curves) -> list[tuple[str, dict[str, Any]]]:
@@ -120,11 +109,11 @@ def _draw_data(ax: Axes, curves: Curves, rows: Flags, opacity: float) -> None:
     if curves.x_levels is not None:
         width = (0.2 if len(x) > 100 else 0.08) / len(curves.by_levels)
         x = x + np.random.default_rng(0).uniform(-width, width, len(x))
-    if len(x) > MAX_POINTS:  # counts in several colours would hide each other
-        points(ax, x, y, GREY, 0.8)
+    if len(x) > canvas.MAX_POINTS:  # counts in several colours would hide each other
+        canvas.points(ax, x, y, canvas.GREY, 0.8)
         return
     for i in np.unique(by):
-        points(ax, x[by == i], y[by == i], f"C{i}", opacity)
+        canvas.points(ax, x[by == i], y[by == i], f"C{i}", opacity)
 
 
 def _draw_line(ax: Axes, curves: Curves, line: Curve, style: dict[str, Any]) -> None:
@@ -134,7 +123,7 @@ def _draw_line(ax: Axes, curves: Curves, line: Curve, style: dict[str, Any]) -> 
 
 def _x_axis(ax: Axes, curves: Curves, room: int) -> None:
     if curves.x_levels is not None:
-        tick_levels(ax.xaxis, curves.x_levels, room)
+        canvas.tick_levels(ax.xaxis, curves.x_levels, room)
     elif curves.x_is_date:
         locator = dates.AutoDateLocator(minticks=2, maxticks=max(4, room // 6))  # type: ignore[no-untyped-call]
         ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
@@ -146,11 +135,11 @@ def _add_legend(owner: Axes | Figure, curves: Curves, styles: list[tuple[str, di
         for i, name in enumerate(curves.by_levels):
             entries.append((f"{curves.by_name} = {name}", Line2D([], [], color=f"C{i}", marker="o", markersize=4)))
     for name, style in styles:
-        colour = GREY if curves.by_name or style is _POPULATION else "C0"
+        colour = canvas.GREY if curves.by_name or style is _POPULATION else "C0"
         marker = {"marker": "D"} if style.get("linestyle") == "" else {}
         entries.append((name, Line2D([], [], **{"color": colour, **marker, **style})))
     if entries:
-        legend(owner, entries, **options)
+        canvas.legend(owner, entries, **options)
 
 
 def _is_value(value: Any) -> bool:
