@@ -2,7 +2,7 @@
 
 from linmix.design.design import Design, build
 from linmix.design.frames import is_partitioned
-from linmix.design.model_matrix import FixedTerm, Variable
+from linmix.design.model_matrix import FixedTerm
 from linmix.design.model_spec import GroupingFactor, ModelSpec, NewRows, RandomTerm
 from linmix.formula import StructureCall
 
@@ -14,7 +14,6 @@ __all__ = [
     "NewRows",
     "RandomTerm",
     "StructureCall",
-    "Variable",
     "build",
     "is_partitioned",
 ]

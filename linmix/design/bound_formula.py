@@ -11,32 +11,24 @@ import numpy as np
 import pandas as pd
 
 from linmix.covariance.forms import TERM_FORMS
+from linmix.design import functions
 from linmix.design.columns import as_factor
 from linmix.design.expressions import (
     Call,
     Constant,
     DataColumn,
     Expression,
+    coerced_columns,
+    column_uses,
     errors_at,
     evaluate_finite,
     fit_variable,
     fold_constants,
 )
 from linmix.design.frames import InputFrame
-from linmix.design.functions import (
-    CONSTANTS,
-    CONTRASTS,
-    FACTOR_CALLS,
-    FUNCTIONS,
-    MISSING_VALUE_FUNCTIONS,
-    ONE_COLUMN_CALLS,
-    OPERATORS,
-    RESERVED,
-    Arithmetic,
-    Summary,
-)
+from linmix.design.functions import Arithmetic, Summary
 from linmix.design.levels import Cells, CodedColumn, cross
-from linmix.design.model_frame import ModelFrame, ModelFrames
+from linmix.design.model_frame import ModelFrame, ModelFrames, read_model_frame
 from linmix.design.user_functions import SeriesAttribute, UserFunction
 from linmix.exceptions import suggestion
 from linmix.formula import Bar, Formula, Node, Term, parse_formula
@@ -56,6 +48,7 @@ class BoundFormula:
     offsets: tuple[Expression, ...]
     variables: Mapping[str, Expression]  # those in X and Z, and the grouping variables
     predictors: tuple[str, ...]  # the variables in X and Z
+    meant: frozenset[str]  # the columns whose text labels are taken as they are, without any check
     weights: str | None = None  # their column, if they were given by name
 
     @property
@@ -66,20 +59,26 @@ class BoundFormula:
         responses = [] if self.response is None else [self.response]
         return columns_of([*responses, *self.variables.values(), *self.offsets])
 
-    def grouping_columns(self) -> set[str]:
-        return {name for factor in self.factors for name in factor}
+    def with_offsets(self, names: Iterable[str]) -> list[Expression]:
+        """The expressions of some variables, and then the offsets."""
+        return [*(self.variables[name] for name in names), *self.offsets]
+
+    def read(self, frame: InputFrame, names: Iterable[str], weights: Any = None) -> ModelFrame:
+        """The model frame of some columns of the data."""
+        as_codes = {*(name for factor in self.factors for name in factor), *coerced_columns(self.variables.values())}
+        return read_model_frame({name: frame[name] for name in names}, frame.index, frame.weights(weights), as_codes)
 
     def fit_transforms(self, parts: ModelFrames) -> BoundFormula:
         """The same expressions, with their means, knots and orders of levels fixed from the data."""
-        bound_formula = replace(
+        fitted = replace(
             self,
             response=None if self.response is None else fit_variable(self.response, parts),
             offsets=tuple(fit_variable(offset, parts) for offset in self.offsets),
             variables={name: fit_variable(variable, parts) for name, variable in self.variables.items()},
         )
         for bar in self.formula.bars:
-            _check_not_from_mmrm(bound_formula, bar, parts)
-        return bound_formula
+            _check_not_from_mmrm(fitted, bar, parts)
+        return fitted
 
 
 def _check_not_from_mmrm(bound_formula: BoundFormula, bar: Bar, parts: ModelFrames) -> None:
@@ -93,10 +92,10 @@ def _check_not_from_mmrm(bound_formula: BoundFormula, bar: Bar, parts: ModelFram
     (time,) = bar.left.variables
     expressions = [bound_formula.variables[name] for name in (time, *bound_formula.factors[bar.factor])]
 
-    def rows_and_cells(table: ModelFrame) -> tuple[int, Cells | None]:
-        values = [evaluate_finite(expression, table) for expression in expressions]
+    def rows_and_cells(model_frame: ModelFrame) -> tuple[int, Cells | None]:
+        values = [evaluate_finite(expression, model_frame) for expression in expressions]
         is_factor = isinstance(values[0], CodedColumn) and values[0].is_factor
-        return len(table), cross(list(map(as_factor, values)))[1] if is_factor else None
+        return len(model_frame), cross(list(map(as_factor, values)))[1] if is_factor else None
 
     if not TERM_FORMS[bar.structure].is_series:
         nobs, cells = parts.total(rows_and_cells, lambda a, b: (a[0] + b[0], a[1] and b[1] and a[1] + b[1]))
@@ -112,10 +111,8 @@ def columns_of(expressions: Iterable[Expression]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for expression in expressions for name in expression.columns))
 
 
-def bind_formula(
-    text: str, frame: InputFrame, context: Mapping[str, Any] | None
-) -> tuple[BoundFormula, dict[str, pd.Series]]:
-    """Bind a formula. Also returns the caller's vectors that it uses as columns."""
+def bind_formula(text: str, frame: InputFrame, context: Mapping[str, Any] | None) -> BoundFormula:
+    """Bind a formula. The caller's vectors that it uses as columns are added to `frame.vectors`."""
     formula = parse_formula(text, frame.keys)
     binder = _Binder(frame, {} if context is None else context)
     response = None if formula.response is None else binder.variable(formula.response)
@@ -124,7 +121,15 @@ def bind_formula(
     sides = (formula.fixed, *(bar.left for bar in formula.bars))
     predictors = tuple(dict.fromkeys(label for side in sides for label in side.variables))
     used = {label: bound[label] for labels in (predictors, *formula.factors) for label in labels}
-    return BoundFormula(formula, response, offsets, used, predictors), binder.vectors
+    return BoundFormula(formula, response, offsets, used, predictors, _meant_columns([*used.values(), *offsets]))
+
+
+def _meant_columns(expressions: Iterable[Expression]) -> frozenset[str]:
+    """The columns that stand in factor(), and those that only the user's functions read."""
+    uses = list(column_uses(expressions))
+    checked = {name for name, calls in uses if not calls or not isinstance(calls[0].function, UserFunction)}
+    in_factor = {name for name, calls in uses if calls and calls[0].node.value in ("factor", "as.factor")}
+    return frozenset(name for name, _ in uses if name in in_factor or name not in checked)
 
 
 def _check_no_factor_as_number(call: Call) -> None:
@@ -134,7 +139,7 @@ def _check_no_factor_as_number(call: Call) -> None:
             while isinstance(arg, Call) and arg.args and (arg.node.kind == "brackets" or arg.node.value == "I"):
                 arg = arg.args[0]
             is_builtin = isinstance(arg, Call) and not isinstance(arg.function, UserFunction)
-            if is_builtin and arg.node.value in FACTOR_CALLS:
+            if is_builtin and arg.node.value in (*functions.FACTOR_CALLS, "cut"):
                 raise arg.node.error(
                     "The levels of a factor are not numbers. Use the column itself, or make one in the data."
                 )
@@ -145,7 +150,6 @@ class _Binder:
 
     def __init__(self, frame: InputFrame, context: Mapping[str, Any]) -> None:
         self.frame, self.context = frame, context
-        self.vectors: dict[str, pd.Series] = {}
 
     def variable(self, node: Node, *, bare: bool = True) -> Expression:
         if node.kind == "name" and bare:
@@ -163,11 +167,11 @@ class _Binder:
             return Constant(node, node.value)
         if node.kind == "name":
             return self.name(node, wants_constant)
-        if node.kind != "call" and node.kind not in OPERATORS:
+        if node.kind != "call" and node.kind not in functions.OPERATORS:
             raise node.error("This cannot stand inside a call.")
-        function, args = self.function(node) if node.kind == "call" else (OPERATORS[node.kind], [])
+        function, args = self.function(node) if node.kind == "call" else (functions.OPERATORS[node.kind], [])
         is_builtin = not isinstance(function, UserFunction)
-        takes_one_column = node.kind == "%in%" or (is_builtin and node.value in ONE_COLUMN_CALLS)
+        takes_one_column = node.kind == "%in%" or (is_builtin and node.value in functions.ONE_COLUMN_CALLS)
         options = {}
         for arg in node.args:
             if arg.kind != "keyword":
@@ -184,14 +188,14 @@ class _Binder:
     def name(self, node: Node, wants_constant: bool) -> Expression:
         if node.value in self.frame.keys:
             return DataColumn(node, (node.value,))
-        value = self.from_caller(node, {**CONSTANTS, **CONTRASTS} if wants_constant else CONSTANTS)
+        value = self.from_caller(node, functions.CONSTANTS | (functions.CONTRASTS if wants_constant else {}))
         if value is _ABSENT:
             if (attribute := self.attribute(node, is_method=False)) is None:
                 raise node.error(self.frame.lacks(node.value))
             return Call(node, attribute[0], tuple(attribute[1]))
         is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list) and not wants_constant
         if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.frame.index) > 1:
-            self.vectors[node.value] = self.frame.line_up(value, repr(node.value))
+            self.frame.vectors[node.value] = self.frame.line_up(value, repr(node.value))
             return DataColumn(node, (node.value,))
         if isinstance(value, np.ndarray | list | dict | pd.Series | pd.DataFrame):
             value = value.copy()
@@ -200,9 +204,9 @@ class _Binder:
     def function(self, node: Node) -> tuple[Callable[..., Any], list[Expression]]:
         """What a call runs, and the column that it is a method of, if any."""
         name = node.value
-        if name in RESERVED:
-            return RESERVED[name], []
-        if name in MISSING_VALUE_FUNCTIONS or name.rpartition(".")[2] in MISSING_VALUE_FUNCTIONS:
+        if name in functions.RESERVED:
+            return functions.RESERVED[name], []
+        if {name, name.rpartition(".")[2]}.intersection(functions.MISSING_VALUE_FUNCTIONS):
             raise node.error(
                 "Rows with missing values are dropped before the formula is evaluated, so this would see none. "
                 "Make it a column of the data."
@@ -212,8 +216,8 @@ class _Binder:
             return Arithmetic(function), []
         if callable(function):
             return UserFunction(function), []
-        if name in FUNCTIONS:
-            return FUNCTIONS[name], []
+        if name in functions.FUNCTIONS:
+            return functions.FUNCTIONS[name], []
         if method := self.attribute(node, is_method=True):
             return method
         if any(arg.kind == "|" for arg in node.args):
@@ -221,8 +225,8 @@ class _Binder:
                 f"A random term's structure is one of {', '.join(TERM_FORMS)}.{suggestion(name, TERM_FORMS)} A "
                 f"covariance of the residuals, as in mmrm, goes outside the formula: residual={node.label!r}."
             )
-        function_name = replace(node, stop=node.start + len(name))
-        raise function_name.error(f"There is no function {name!r}.{suggestion(name, [*RESERVED, *FUNCTIONS])}")
+        hint = suggestion(name, [*functions.RESERVED, *functions.FUNCTIONS])
+        raise replace(node, stop=node.start + len(name)).error(f"There is no function {name!r}.{hint}")
 
     def from_caller(self, node: Node, fallback: Mapping[str, Any]) -> Any:
         """The caller's object of this name. `a.b` is looked up here, so that no module is kept: they do not pickle."""

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from itertools import islice, pairwise, starmap
+from itertools import islice
 from numbers import Real
-from operator import le
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design.labels import MARKS_AMONG_NUMBERS, is_text, tidy, to_list, why_text
+from linmix.design.labels import MARKS_AMONG_NUMBERS, are_clean, tidy, to_list, why_text
 from linmix.design.levels import CodedColumn, as_text, factorise
 from linmix.exceptions import InputError
 
@@ -47,30 +48,45 @@ def as_list(values: Any) -> list[Any]:
     return list(values) if pd.api.types.is_list_like(values) else [values]
 
 
-def read_column(series: pd.Series, *, grouping: bool = False) -> tuple[Column, Flags | None]:
-    """A private copy of a column, and which of its values are missing: None if all are present and finite."""
+def read_column(series: pd.Series, *, as_codes: bool = False) -> tuple[Column, Flags | None]:
+    """A private copy of a column, and which of its values are missing: None if all are present and finite.
+
+    `as_codes` is for numbers that will be used as categories: as codes, they show when a level loses all its rows.
+    """
     if isinstance(series.dtype, pd.ArrowDtype):
         series = _decode_arrow(series)
-    dtype = series.dtype
-    if dtype.kind in "iuf":
-        if isinstance(dtype, np.dtype):
-            values, missing = series.to_numpy(), None
-        else:
-            plain = {"i": np.int64, "u": np.uint64, "f": getattr(dtype, "numpy_dtype", np.float64)}[dtype.kind]
-            values, missing = series.to_numpy(dtype=plain, na_value=0), series.isna().to_numpy()
-        if dtype.kind != "f":
-            return factorise(values) if grouping and missing is None else values.copy(), missing
-        values = values.astype(np.float32 if values.itemsize <= 4 else np.float64)
-        if not all_finite(values):
-            missing = np.isnan(values) if missing is None else missing | np.isnan(values)
+    if series.dtype.kind in "iuf":
+        values, missing = _read_numeric(series)
+    else:
+        coded = _code(series.astype(object) if series.dtype.kind == "S" else series)
+        missing = coded.codes < 0
+        if coded.is_factor or coded.levels.dtype.kind not in "iuf" or not len(coded.levels):
+            if missing.any():
+                return coded, missing
+            return coded if coded.declared is None else coded.without_unused_levels(), None
+        values = coded.levels.to_numpy()[coded.codes]
+    if not as_codes or (missing is not None and np.isinf(values).any()):
         return values, missing
-    coded = _code(series.astype(object) if dtype.kind == "S" else series)
-    missing = coded.codes < 0
-    if not coded.is_factor and coded.levels.dtype.kind in "iuf" and len(coded.levels):
-        return coded.levels.to_numpy()[coded.codes], missing
-    if missing.any():
-        return coded, missing
-    return coded if coded.declared is None else coded[np.arange(len(coded))], None
+    if missing is None:
+        return factorise(values), None
+    coded, codes = factorise(values[~missing]), np.full(len(values), -1)
+    codes[~missing] = coded.codes
+    return replace(coded, codes=codes), missing
+
+
+def _read_numeric(series: pd.Series) -> tuple[NDArray[Any], Flags | None]:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        values, missing = series.to_numpy(), None
+    else:
+        plain = {"i": np.int64, "u": np.uint64, "f": getattr(dtype, "numpy_dtype", np.float64)}[dtype.kind]
+        values, missing = series.to_numpy(dtype=plain, na_value=0), series.isna().to_numpy()
+    if dtype.kind != "f":
+        return values.copy(), missing
+    values = values.astype(np.float32 if values.itemsize <= 4 else np.float64)
+    if not all_finite(values):
+        missing = np.isnan(values) if missing is None else missing | np.isnan(values)
+    return values, missing
 
 
 def _decode_arrow(series: pd.Series) -> pd.Series:
@@ -101,7 +117,7 @@ def _decode_arrow(series: pd.Series) -> pd.Series:
 def _code(series: pd.Series) -> CodedColumn:
     """Code a column that is not plainly numeric. Blank text is missing, and gets the code -1."""
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return _code_categorical(series.array.codes, series.dtype)
+        return _code_categorical(series.array.codes.astype(np.intp), series.dtype)
     try:
         codes, values = series.array.factorize()
     except (TypeError, NotImplementedError) as error:
@@ -110,33 +126,27 @@ def _code(series: pd.Series) -> CodedColumn:
         raise InputError("it holds complex numbers")
     distinct = pd.Index(values, dtype=series.dtype, copy=False)
     given = to_list(distinct) if distinct.dtype.kind in "OU" else []
-    labels = tidy(given)
-    marks = MARKS_AMONG_NUMBERS.intersection(labels)
-    if _is_plain_text(distinct) and labels == given and "" not in marks:
+    if _is_plain_text(distinct) and are_clean(given):
         order = values.argsort()
-        positions, levels = np.empty_like(order), pd.Index(values[order], copy=False)
+        positions = np.empty_like(order)
         positions[order] = np.arange(len(order))
-    else:
-        positions, levels = _merge(distinct, labels, sort=True)
-        padded = (text for text in given if isinstance(text, str) and text != text.strip())
-        marks |= frozenset(islice(padded, 1))
-    is_factor = levels.dtype.kind not in "iufMm"
-    return CodedColumn(np.append(positions, -1).take(codes), levels, is_factor=is_factor, misread_signs=marks)
-
-
-def _code_categorical(codes: NDArray[Any], dtype: pd.CategoricalDtype) -> CodedColumn:
-    given = to_list(dtype.categories) if dtype.categories.dtype.kind in "OU" else []
+        return CodedColumn(np.append(positions, -1).take(codes), pd.Index(values[order], copy=False), is_clean=True)
     labels = tidy(given)
-    if is_text(dtype.categories):  # pandas sorts labels by code point, and R without regard to case
-        is_sorted = all(starmap(le, pairwise(given)))
-        incidental = is_sorted or all(starmap(le, pairwise(map(str.lower, given))))
-    else:
-        is_sorted = incidental = dtype.categories.is_monotonic_increasing
-    if not (_is_plain_text(dtype.categories) and labels == given and "" not in labels):
-        positions, levels = _merge(dtype.categories, labels, sort=is_sorted and not dtype.ordered)
+    positions, levels = _merge(distinct, labels, sort=True)
+    padded = (text for text in given if isinstance(text, str) and text != text.strip())
+    signs = MARKS_AMONG_NUMBERS.intersection(labels).union(islice(padded, 1))
+    is_factor = levels.dtype.kind not in "iufMm"
+    return CodedColumn(np.append(positions, -1).take(codes), levels, is_factor=is_factor, misread_signs=signs)
+
+
+def _code_categorical(codes: Ints, dtype: pd.CategoricalDtype) -> CodedColumn:
+    given = to_list(dtype.categories) if dtype.categories.dtype.kind in "OU" else []
+    if not (is_clean := _is_plain_text(dtype.categories) and are_clean(given)):
+        is_sorted = dtype.categories.is_monotonic_increasing and not dtype.ordered
+        positions, levels = _merge(dtype.categories, tidy(given), sort=is_sorted)
         codes, dtype = np.append(positions, -1).take(codes), pd.CategoricalDtype(levels, dtype.ordered)
-    incidental = incidental and not dtype.ordered
-    return CodedColumn(codes.astype(np.intp), dtype.categories, declared=dtype, order_is_incidental=incidental)
+    incidental = False if dtype.ordered else None
+    return CodedColumn(codes, dtype.categories, declared=dtype, order_is_incidental=incidental, is_clean=is_clean)
 
 
 def _is_plain_text(values: pd.Index) -> bool:
@@ -222,12 +232,22 @@ def as_numbers(value: Any) -> Floats:
     return np.asarray(value, dtype=np.float64)
 
 
-def read_numbers(series: pd.Series) -> Floats:
+@contextmanager
+def errors_name(name: object) -> Iterator[None]:
+    """Name the column in whatever is refused while it is read."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot use {name!r}: {error}.") from error
+
+
+def read_numbers(series: pd.Series, name: object) -> Floats:
     """A column as numbers, with NaN for every kind of missing value."""
-    column, missing = read_column(series)
-    if missing is None:
-        return as_numbers(column)
-    return np.full(len(series), np.nan) if missing.all() else np.where(missing, np.nan, as_numbers(column))
+    with errors_name(name):
+        column, missing = read_column(series)
+        if missing is None:
+            return as_numbers(column)
+        return np.full(len(series), np.nan) if missing.all() else np.where(missing, np.nan, as_numbers(column))
 
 
 def _level_numbers(levels: pd.Index) -> Floats:

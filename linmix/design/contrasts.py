@@ -24,17 +24,18 @@ class Coding:
     """The contrast matrix of a factor of m levels, and the labels of its c columns."""
 
     suffixes: tuple[str, ...]  # per column, what follows the factor's name: `[T.b]`
+    size: int  # m
     matrix: Floats | sparse.csr_array | None = None  # (m, c); None for the indicators of the last c levels
     is_treatment: bool = False
 
-    def to_sparse(self, size: int) -> sparse.csr_array:
+    def to_sparse(self) -> sparse.csr_array:
         if self.matrix is not None:
             return sparse.csr_array(self.matrix)
-        return sparse.eye_array(size, len(self.suffixes), k=len(self.suffixes) - size, format="csr")
+        return sparse.eye_array(self.size, len(self.suffixes), k=len(self.suffixes) - self.size, format="csr")
 
-    def to_dense(self, size: int) -> Floats:
+    def to_dense(self) -> Floats:
         if self.matrix is None:
-            return np.eye(size, len(self.suffixes), k=len(self.suffixes) - size)
+            return np.eye(self.size, len(self.suffixes), k=len(self.suffixes) - self.size)
         return self.matrix if isinstance(self.matrix, np.ndarray) else self.matrix.toarray()
 
 
@@ -75,7 +76,7 @@ def _formulaic() -> Any:
 
 def indicators(levels: pd.Index) -> Coding:
     """A column for each level."""
-    return Coding(tuple(f"[{label}]" for label in as_text(levels)))
+    return Coding(tuple(f"[{label}]" for label in as_text(levels)), len(levels))
 
 
 def find_level(factor: CodedColumn, wanted: Any) -> int:
@@ -83,15 +84,12 @@ def find_level(factor: CodedColumn, wanted: Any) -> int:
 
     R counts the levels that have no rows in some calls and not in others, so a number that they shift is refused.
     """
-    levels = factor.levels
+    levels, declared = factor.levels, factor.all_levels
     position = int(match(levels, pd.Index([wanted]))[0])
-    declared = levels if factor.declared is None else factor.declared.categories
     if isinstance(wanted, Real) and not isinstance(wanted, bool) and wanted in range(1, len(declared) + 1):
         number = int(float(wanted))
         if factor.has_lost_levels or number > len(levels) or levels[number - 1] != declared[number - 1]:
-            raise InputError(
-                f"some of its levels have no rows, so level number {number} is ambiguous. Give its label, in quotes"
-            )
+            raise InputError(f"level number {number} is ambiguous if levels have no rows. Give its label, in quotes")
         if position not in (-1, number - 1):
             raise InputError(
                 f"{number} could mean the level labelled {number} or, as in R, level number {number}. "
@@ -114,29 +112,29 @@ def code_levels(factor: CodedColumn, contrast: Any) -> Coding:
     if not isinstance(contrast, CompletedContrast):
         is_vector = isinstance(contrast, list | tuple | np.ndarray | pd.Series) and np.ndim(contrast) == 1
         coding = _coding(factor, contrast)
-        return _complete(coding, len(levels)) if is_vector else coding  # as R's contrasts.arg
-    coding = _complete(_coding(factor, contrast.contrast), len(levels))
+        return _complete(coding) if is_vector else coding  # as R's contrasts.arg
+    coding = _complete(_coding(factor, contrast.contrast))
     if (count := contrast.how_many) is None:
         return coding
     if count not in range(1, len(levels)):
         raise InputError(f"how.many must be a whole number from 1 to {len(levels) - 1}")
-    return replace(coding, suffixes=coding.suffixes[: int(count)], matrix=coding.to_dense(len(levels))[:, : int(count)])
+    return replace(coding, suffixes=coding.suffixes[: int(count)], matrix=coding.to_dense()[:, : int(count)])
 
 
-def _complete(coding: Coding, size: int) -> Coding:
-    """Add orthonormal columns, orthogonal to a constant and to those given, until there are `size` − 1."""
-    if (given := len(coding.suffixes)) >= size - 1:
+def _complete(coding: Coding) -> Coding:
+    """Add orthonormal columns, orthogonal to a constant and to those given, until there are m − 1."""
+    if (given := len(coding.suffixes)) >= (size := coding.size) - 1:
         return coding
-    matrix = coding.to_dense(size)
+    matrix = coding.to_dense()
     rest = np.linalg.qr(np.column_stack([np.ones(size), matrix]), mode="complete").Q[:, given + 1 :]
-    return Coding((*coding.suffixes, *(f"[{j}]" for j in range(given + 1, size))), np.hstack([matrix, rest]))
+    return Coding((*coding.suffixes, *(f"[{j}]" for j in range(given + 1, size))), size, np.hstack([matrix, rest]))
 
 
 def _coding(factor: CodedColumn, contrast: Any) -> Coding:
     levels = factor.levels
     labels = as_text(levels)
     if contrast is None:
-        return Coding(tuple(f"[T.{label}]" for label in labels[1:]), is_treatment=True)
+        return Coding(tuple(f"[T.{label}]" for label in labels[1:]), len(labels), is_treatment=True)
     contrasts = _formulaic()
     if isinstance(contrast, str):
         names = {name.lower(): name for name in CONTRAST_NAMES}
@@ -159,7 +157,8 @@ def _coding(factor: CodedColumn, contrast: Any) -> Coding:
         contrast = contrasts.TreatmentContrasts(labels[find_level(factor, str(contrast.base))])
     template = contrast.get_factor_format(labels, reduced_rank=True)
     suffixes = tuple(template.format(name="", field=field) for field in contrast.get_coding_column_names(labels))
-    return Coding(suffixes, sparse.csr_array(contrast.get_coding_matrix(labels, sparse=True)), is_treatment)
+    matrix = sparse.csr_array(contrast.get_coding_matrix(labels, sparse=True))
+    return Coding(suffixes, len(labels), matrix, is_treatment)
 
 
 def _from_matrix(levels: pd.Index, contrast: Any) -> Coding:
@@ -179,4 +178,4 @@ def _from_matrix(levels: pd.Index, contrast: Any) -> Coding:
         raise InputError(f"a contrast matrix needs a row of finite numbers for each of its {len(levels)} levels")
     if np.linalg.matrix_rank(np.column_stack([np.ones(len(levels)), matrix])) <= matrix.shape[1]:
         raise InputError("the columns of a contrast matrix must be independent of each other and of a constant")
-    return Coding(tuple(f"[{name}]" for name in names or range(1, matrix.shape[1] + 1)), matrix)
+    return Coding(tuple(f"[{name}]" for name in names or range(1, matrix.shape[1] + 1)), len(levels), matrix)

@@ -11,10 +11,11 @@ from typing import Any
 
 import pandas as pd
 
+from linmix.design.bound_formula import BoundFormula
 from linmix.design.frames import InputFrame
 from linmix.design.labels import ISO_DATE, NUMBER, as_factor_call, to_list
 from linmix.design.levels import CodedColumn
-from linmix.design.model_frame import ModelFrame, T, no_rows, read_model_frame
+from linmix.design.model_frame import ModelFrame, T, no_rows
 from linmix.exceptions import InputError
 
 _FAN_IN = 4  # summaries added in one task
@@ -39,15 +40,13 @@ class DaskData:
         return pickle.loads(self.source) if isinstance(self.source, bytes) else self.source
 
     @classmethod
-    def of(
-        cls, frame: InputFrame, names: Sequence[str], weights: Any, groups: Collection[str], meant: Collection[str]
-    ) -> DaskData:
+    def of(cls, frame: InputFrame, bound_formula: BoundFormula, names: Sequence[str], weights: Any) -> DaskData:
         if weights is not None and not isinstance(weights, str):
             raise InputError("With a Dask frame, weights must be the name of one of its columns.")
         used = dict.fromkeys(names if weights is None else [*names, weights])
         data = frame.data[[frame.keys[name] for name in used]]
         unknown = [str(key) for key, dtype in data.dtypes.items() if dtype == "category" and not data[key].cat.known]
-        return cls(data, partial(_read, names, weights, groups, meant, unknown))
+        return cls(data, partial(_read, partial(bound_formula.read, names=names, weights=weights), unknown))
 
     def total(self, summarise: Callable[[ModelFrame], T], combine: Callable[[T, T], T] = operator.add) -> T:
         return self.count(summarise, combine)[0]
@@ -83,28 +82,21 @@ def check_not_converted(predictors: Collection[str], labels: Mapping[str, CodedC
                 )
 
 
-def _read(
-    names: Sequence[str],
-    weights: str | None,
-    groups: Collection[str],
-    meant: Collection[str],
-    unknown_categories: Collection[str],
-    partition: pd.DataFrame,
-) -> ModelFrame:
-    frame = InputFrame(partition)
-    table = read_model_frame({name: frame[name] for name in names}, frame.index, frame.weights(weights), groups, meant)
-    columns = dict(table.columns)
+def _read(read: Callable[[InputFrame], ModelFrame], unknown_categories: list[str], part: pd.DataFrame) -> ModelFrame:
+    """A partition's model frame. Categories that Dask does not know come in whatever order it met them."""
+    model_frame = read(InputFrame(part))
+    columns = dict(model_frame.columns)
     for name in unknown_categories:
         if isinstance(column := columns.get(name), CodedColumn) and column.declared and not column.declared.ordered:
             columns[name] = replace(column, order_is_incidental=True)
-    return replace(table, columns=columns)
+    return replace(model_frame, columns=columns)
 
 
 def _summarise(
     read: Callable[[pd.DataFrame], ModelFrame], summarise: Callable[[ModelFrame], T], partition: pd.DataFrame
 ) -> tuple[T | None, int, int]:
-    table = read(partition)
-    return summarise(table) if len(table) else None, table.n_dropped, table.n_zero_weight
+    model_frame = read(partition)
+    return summarise(model_frame) if len(model_frame) else None, model_frame.n_dropped, model_frame.n_zero_weight
 
 
 def _add(combine: Callable[[T, T], T], *parts: tuple[T | None, int, int]) -> tuple[T | None, int, int]:

@@ -11,7 +11,7 @@ from linmix.design.design import Design, InMemoryData, from_model_frame
 from linmix.design.expressions import DataColumn, check_rowwise
 from linmix.design.frames import InputFrame
 from linmix.design.make_spec import check_text
-from linmix.design.model_frame import no_rows, read_model_frame
+from linmix.design.model_frame import no_rows
 from linmix.design.model_spec import ModelSpec
 from linmix.design.variables import evaluate
 from linmix.formula import Node
@@ -24,16 +24,10 @@ def with_named_response(design: Design, name: str) -> Design:
     text = f"{typed} {design.spec.formula.strip()}"
     node = Node("name", name, source=text, stop=len(typed))
     column = f"{name} (response)" if name in stored.table.columns else name
-    bound_formula = replace(
-        stored.bound_formula,
-        formula=replace(stored.bound_formula.formula, text=text, response=node),
-        response=DataColumn(node, (column,)),
-    )
-    return from_model_frame(
-        bound_formula,
-        replace(stored.table, columns={**stored.table.columns, column: design.response}),
-        stored.contrasts,
-    )
+    formula = replace(stored.bound_formula.formula, text=text, response=node)
+    bound_formula = replace(stored.bound_formula, formula=formula, response=DataColumn(node, (column,)))
+    columns = {**stored.table.columns, column: design.response}
+    return from_model_frame(bound_formula, replace(stored.table, columns=columns), stored.contrasts)
 
 
 def planned_design(spec: ModelSpec, data: Any, weights: Any = None, extra: Sequence[str] = ()) -> Design:
@@ -41,23 +35,19 @@ def planned_design(spec: ModelSpec, data: Any, weights: Any = None, extra: Seque
     frame, bound_formula = InputFrame(data), replace(spec.bound_formula, response=None)
     names = list(dict.fromkeys((*bound_formula.columns(), *extra)))
     frame.require((*names, weights) if isinstance(weights, str) else names, "The design")
-    for expression in (*bound_formula.variables.values(), *bound_formula.offsets):
+    for expression in bound_formula.with_offsets(bound_formula.variables):
         check_rowwise(expression)
-    series = {name: frame[name] for name in names}
-    table = read_model_frame(series, frame.index, frame.weights(weights), bound_formula.grouping_columns(), spec.meant)
-    if not len(table):
+    model_frame = bound_formula.read(frame, names, weights)
+    if not len(model_frame):
         raise no_rows(len(frame.index), {})
     # The groups are new, so their labels may be of any kind.
-    carried = columns_of(
-        [*(bound_formula.variables[name] for name in bound_formula.predictors), *bound_formula.offsets]
-    )
-    spec.check_value_kinds(replace(table, columns={name: table.columns[name] for name in carried}))
-    evaluated = evaluate(
-        bound_formula, table, categorical={name: each.categorical for name, each in spec.variables.items()}
-    )
+    carried = columns_of(bound_formula.with_offsets(bound_formula.predictors))
+    spec.check_value_kinds(replace(model_frame, columns={name: model_frame.columns[name] for name in carried}))
+    categorical = {name: variable.categorical for name, variable in spec.variables.items()}
+    evaluated = evaluate(bound_formula, model_frame, categorical=categorical)
     summary = evaluated.level_summary()
     check_text(bound_formula, summary)
     factors = tuple(replace(factor, cells=summary.groups[f]) for f, factor in enumerate(spec.factors))
     spec = replace(spec, bound_formula=bound_formula, factors=factors)
-    stored = InMemoryData(table, spec.encode(evaluated), bound_formula, None)
-    return Design(spec, table.n_dropped, table.n_zero_weight, summary, stored)
+    stored = InMemoryData(model_frame, spec.encode(evaluated), bound_formula, None)
+    return Design(spec, len(model_frame), model_frame.n_dropped, model_frame.n_zero_weight, stored)

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from linmix.arrays import Columns, Floats, Ints, Rows, Sum
+from linmix.arrays import Columns, Floats, Rows, Sum
 from linmix.design.bound_formula import BoundFormula, bind_formula
 from linmix.design.columns import all_finite, to_series
 from linmix.design.frames import InputFrame, is_partitioned
 from linmix.design.labels import column_name
-from linmix.design.make_spec import design_notes, make_spec, meant_columns
-from linmix.design.model_frame import ModelFrame, no_rows, read_model_frame
+from linmix.design.make_spec import design_notes, make_spec
+from linmix.design.model_frame import ModelFrame, no_rows
 from linmix.design.model_spec import EncodedVariables, ModelSpec, NewRows
-from linmix.design.variables import LevelSummary, evaluate
+from linmix.design.variables import evaluate
 from linmix.exceptions import InputError
 from linmix.pickling import PicklesWithoutCache
 
@@ -42,14 +42,10 @@ class Design(PicklesWithoutCache):
     """A model specification and a private copy of the data that it was made from. `build` makes one."""
 
     spec: ModelSpec
+    nobs: int
     n_dropped: int  # rows with missing values
     n_zero_weight: int
-    _summary: LevelSummary = field(repr=False)
     data: InMemoryData | DaskData = field(repr=False)
-
-    @property
-    def nobs(self) -> int:
-        return self._summary.nobs
 
     @property
     def in_memory(self) -> bool:
@@ -57,7 +53,7 @@ class Design(PicklesWithoutCache):
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        return tuple(design_notes(self.spec, self._summary))
+        return tuple(design_notes(self.spec))
 
     def fold(self, summarise: Callable[[Iterable[Rows]], Sum]) -> Sum:
         """Sum `summarise` over the rows of y, X and Z, which are built a chunk at a time."""
@@ -71,11 +67,12 @@ class Design(PicklesWithoutCache):
         spec = self.spec
 
         def pairs(encoded: EncodedVariables) -> Iterator[tuple[Rows, Columns]]:
-            return ((spec.rows(encoded, rows), other.x(encoded, rows)) for rows in spec.chunks(encoded.size))
+            for at in spec.chunks(encoded.size):
+                yield spec.rows(encoded, at), other.layout.columns(encoded.values, at, at.stop - at.start)
 
         return self._total(lambda encoded: summarise(pairs(encoded)))
 
-    def fold_tables(self, summarise: Callable[[ModelFrame], Sum]) -> Sum:
+    def fold_model_frames(self, summarise: Callable[[ModelFrame], Sum]) -> Sum:
         """Sum `summarise` over the model frames: the one in memory, or one for each Dask partition."""
         return summarise(self.data.table) if isinstance(self.data, InMemoryData) else self.data.total(summarise)
 
@@ -84,7 +81,7 @@ class Design(PicklesWithoutCache):
             return summarise(self.data.encoded)
         spec = self.spec
         total, nobs = self.data.total(
-            lambda table: (summarise(spec.encode(evaluate(spec.bound_formula, table))), len(table)),
+            lambda model_frame: (summarise(spec.encode(evaluate(spec.bound_formula, model_frame))), len(model_frame)),
             lambda first, second: (first[0] + second[0], first[1] + second[1]),
         )
         if nobs != self.nobs:
@@ -129,11 +126,6 @@ class Design(PicklesWithoutCache):
         return self.stored.table.index
 
     @property
-    def kept(self) -> Ints | None:
-        """The positions of the rows used, or None if all were."""
-        return self.stored.table.kept
-
-    @property
     def response(self) -> Floats:
         """The response on the rows used, with any offset still in it; zeros if the formula has none."""
         response = self.stored.encoded.response
@@ -153,28 +145,19 @@ class Design(PicklesWithoutCache):
 
     def with_response(self, y: Any) -> Design:
         """The same design with another response: a finite number per row used, on the scale of the formula's."""
-        stored = self.stored
-        try:
-            response = np.array(y, dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"The new response must be numbers: {error}.") from error
-        if response.shape != (self.nobs,):
-            raise InputError(f"The new response has shape {response.shape}, but the model uses {self.nobs:,} rows.")
+        stored, response = self.stored, np.array(y, dtype=np.float64)
         if not all_finite(response):
             rows = stored.table.where(~np.isfinite(response))
             raise InputError(f"The new response is missing or infinite in {rows}.")
         encoded = replace(stored.encoded, response=response)
         design = replace(self, data=replace(stored, encoded=encoded, has_own_response=True))
         if "rows" in vars(self):  # share X and Z, which are already built
-            vars(design)["rows"] = replace(self.rows, y=self.spec.y(encoded, slice(0, self.nobs)))
+            vars(design)["rows"] = replace(self.rows, y=encoded.y(slice(0, self.nobs)))
         return design
 
     def subset(self, positions: Any) -> Design:
         """The design of some rows, with levels and transforms as if the others had missing values."""
-        stored = self.stored
-        positions = np.arange(self.nobs)[positions]
-        if not len(positions):
-            raise no_rows(self.nobs, {})
+        stored, positions = self.stored, np.arange(self.nobs)[positions]
         design = from_model_frame(stored.bound_formula, stored.table.take(positions), stored.contrasts)
         return design.with_response(self.response[positions]) if stored.has_own_response else design
 
@@ -218,34 +201,31 @@ def build(
     (('Intercept', 'dose[T.low]'), 3, (array([0, 0, 1]),))
     """
     frame = InputFrame(data)
-    bound_formula, vectors = bind_formula(formula, frame, context)
-    if isinstance(weights, str):
-        bound_formula = replace(bound_formula, weights=weights)
-    meant = meant_columns(bound_formula) | {column_name(text, frame.keys) for text in extra if text not in frame.keys}
+    bound_formula = bind_formula(formula, frame, context)
+    meant = bound_formula.meant | {column_name(text, frame.keys) for text in extra if text not in frame.keys}
+    bound_formula = replace(bound_formula, meant=meant, weights=weights if isinstance(weights, str) else None)
     extra = [column_name(text, frame.keys) for text in extra]
     frame.require((*extra, weights) if isinstance(weights, str) else extra)
     names = list(dict.fromkeys((*bound_formula.columns(), *extra)))
     if is_partitioned(data):
         from linmix.design.dask import DaskData, check_not_converted
 
-        parts = DaskData.of(frame, names, weights, bound_formula.grouping_columns(), meant)
-        fitted_plan = bound_formula.fit_transforms(parts)
-        summary, n_dropped, n_zero_weight = parts.count(lambda table: evaluate(fitted_plan, table).level_summary())
-        spec = make_spec(fitted_plan, summary, contrasts)
-        check_not_converted(fitted_plan.predictors, summary.labels)
-        return Design(spec, n_dropped, n_zero_weight, summary, parts)
-    series = {name: vectors[name] if name in vectors else frame[name] for name in names}
-    table = read_model_frame(series, frame.index, frame.weights(weights), bound_formula.grouping_columns(), meant)
-    if not len(table):
-        raise no_rows(len(frame.index), {name: int(values.isna().sum()) for name, values in series.items()})
-    return from_model_frame(bound_formula, table, contrasts)
+        parts = DaskData.of(frame, bound_formula, names, weights)
+        fitted = bound_formula.fit_transforms(parts)
+        summary, n_dropped, n_zero_weight = parts.count(lambda part: evaluate(fitted, part).level_summary())
+        spec = make_spec(fitted, summary, contrasts)
+        check_not_converted(set(fitted.predictors) - meant, summary.labels)
+        return Design(spec, summary.nobs, n_dropped, n_zero_weight, parts)
+    model_frame = bound_formula.read(frame, names, weights)
+    if not len(model_frame):
+        raise no_rows(len(frame.index), {name: int(frame[name].isna().sum()) for name in names})
+    return from_model_frame(bound_formula, model_frame, contrasts)
 
 
-def from_model_frame(bound_formula: BoundFormula, table: ModelFrame, contrasts: Mapping[str, Any] | None) -> Design:
+def from_model_frame(bound_formula: BoundFormula, model_frame: ModelFrame, contrasts: Any) -> Design:
     """The design of a model frame in memory."""
-    fitted_plan = bound_formula.fit_transforms(table)
-    evaluated = evaluate(fitted_plan, table)
-    summary = evaluated.level_summary()
-    spec = make_spec(fitted_plan, summary, contrasts)
-    stored = InMemoryData(table, spec.encode(evaluated), bound_formula, dict(contrasts or {}))
-    return Design(spec, table.n_dropped, table.n_zero_weight, summary, stored)
+    fitted = bound_formula.fit_transforms(model_frame)
+    evaluated = evaluate(fitted, model_frame)
+    spec = make_spec(fitted, evaluated.level_summary(), contrasts)
+    stored = InMemoryData(model_frame, spec.encode(evaluated), bound_formula, dict(contrasts or {}))
+    return Design(spec, len(model_frame), model_frame.n_dropped, model_frame.n_zero_weight, stored)

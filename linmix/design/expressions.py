@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,7 +14,7 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.design.columns import Basis, Column, all_finite, as_factor, as_numbers
 from linmix.design.factors import STATEFUL_FACTORS
-from linmix.design.functions import Arithmetic, Summary, ifelse
+from linmix.design.functions import FACTOR_CALLS, TEXT_CALLS, Arithmetic, Summary, ifelse
 from linmix.design.levels import Cells, CodedColumn, cross, factorise
 from linmix.design.model_frame import ModelFrame, ModelFrames
 from linmix.design.transforms import STATEFUL_TRANSFORMS, Sample
@@ -28,15 +28,11 @@ from linmix.design.user_functions import (
     trial_samples,
 )
 from linmix.exceptions import InputError
-from linmix.formula import Node
+from linmix.formula.parser import Node, has_carets
 
 _STATEFUL = (*STATEFUL_TRANSFORMS.values(), *STATEFUL_FACTORS.values())
 _NO_ROWS = ModelFrame({}, pd.RangeIndex(0))
 _NOT_A_COLUMN = "it does not give one value for each row"
-
-
-class _FormulaError(InputError):
-    """An error that already has its carets."""
 
 
 @contextmanager
@@ -45,11 +41,11 @@ def errors_at(node: Node, doing: str = "evaluate") -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):
             yield
-    except _FormulaError:
-        raise
     except Exception as error:
+        if has_carets(error):
+            raise
         reason = str(error).rstrip(".") or type(error).__name__
-        raise _FormulaError(*node.error(f"Cannot {doing} {node.label[:80]}: {reason}.").args) from error
+        raise node.error(f"Cannot {doing} {node.label[:80]}: {reason}.") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +56,7 @@ class Constant:
     value: Any
     columns: tuple[str, ...] = ()
 
-    def __call__(self, table: ModelFrame) -> Any:
+    def __call__(self, model_frame: ModelFrame) -> Any:
         return self.value
 
 
@@ -71,8 +67,8 @@ class DataColumn:
     node: Node
     columns: tuple[str]
 
-    def __call__(self, table: ModelFrame) -> Column:
-        return table.columns[self.columns[0]]
+    def __call__(self, model_frame: ModelFrame) -> Column:
+        return model_frame.columns[self.columns[0]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +81,8 @@ class Call:
     options: Mapping[str, Expression] = field(default_factory=dict)
     takes_one_column: bool = False  # whether all its arguments but the first must be constants
     is_rowwise: bool = True  # False if a row's value depends on the other rows
-    example: tuple[ModelFrame, Column | Basis] | None = (
-        None  # for a user's function, a few fitted rows and their values
-    )
+    # For a user's function, a few fitted rows and their values.
+    example: tuple[ModelFrame, Column | Basis] | None = None
 
     @property
     def inputs(self) -> tuple[Expression, ...]:
@@ -97,15 +92,15 @@ class Call:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for arg in self.inputs for name in arg.columns))
 
-    def run(self, table: ModelFrame) -> Any:
+    def run(self, model_frame: ModelFrame) -> Any:
         """Whatever the function returns, which may be a summary and not a column."""
-        args = [self._argument(arg, table) for arg in self.args]
-        options = {key: self._argument(arg, table) for key, arg in self.options.items()}
+        args = [self._argument(arg, model_frame) for arg in self.args]
+        options = {key: self._argument(arg, model_frame) for key, arg in self.options.items()}
         with errors_at(self.node):
             return self.function(*args, **options)
 
-    def _argument(self, arg: Expression, table: ModelFrame) -> Any:
-        value = arg(table) if self._accepts_nan else evaluate_finite(arg, table)
+    def _argument(self, arg: Expression, model_frame: ModelFrame) -> Any:
+        value = arg(model_frame) if self._accepts_nan else evaluate_finite(arg, model_frame)
         return to_pandas(value) if isinstance(self.function, UserFunction) and arg.columns else value
 
     @property
@@ -117,34 +112,36 @@ class Call:
             return not isinstance(self.function, Summary)
         return self.function is ifelse or self.node.kind == "brackets"
 
-    def __call__(self, table: ModelFrame) -> Column | Basis:
-        result = self.run(table)
+    def __call__(self, model_frame: ModelFrame) -> Column | Basis:
+        result = self.run(model_frame)
         with errors_at(self.node):
-            if not _is_column(result, len(table)):
+            if not _is_column(result, len(model_frame)):
                 raise InputError(_NOT_A_COLUMN)
-            is_ready = isinstance(result, np.ndarray | CodedColumn | Basis) and not isinstance(
-                self.function, UserFunction
-            )
-            return result if is_ready else from_pandas(result)
+            if isinstance(self.function, UserFunction) or not isinstance(result, np.ndarray | CodedColumn | Basis):
+                result = from_pandas(result)
+        if model_frame.kept is None or not isinstance(result, CodedColumn) or result.declared is not None:
+            return result
+        # Levels that are computed here might have been more, had no rows been left out.
+        is_computed = all(getattr(each, "levels", None) is not result.levels for each in model_frame.columns.values())
+        return replace(result, has_lost_levels=True) if is_computed else result
 
 
 Expression = Constant | DataColumn | Call
 
 
-def evaluate_finite(expression: Expression, table: ModelFrame) -> Any:
+def evaluate_finite(expression: Expression, model_frame: ModelFrame) -> Any:
     """Evaluate, and refuse infinite and undefined values."""
-    value = expression(table)
+    value = expression(model_frame)
     values = value.values if isinstance(value, Basis) else value
     if isinstance(expression, Call) and isinstance(values, np.ndarray) and not all_finite(values):
-        rows, node = table.where(~np.isfinite(np.atleast_2d(values)).all(axis=0)), expression.node
-        message = f"{node.label[:80]} is infinite or undefined in {rows}. Change it, or leave those rows out."
-        raise _FormulaError(*node.error(message).args)
+        rows, node = model_frame.where(~np.isfinite(np.atleast_2d(values)).all(axis=0)), expression.node
+        raise node.error(f"{node.label[:80]} is infinite or undefined in {rows}. Change it, or leave those rows out.")
     return value
 
 
-def evaluate_numbers(expression: Expression, table: ModelFrame) -> Floats:
+def evaluate_numbers(expression: Expression, model_frame: ModelFrame) -> Floats:
     """Evaluate to one finite number per row."""
-    value = evaluate_finite(expression, table)
+    value = evaluate_finite(expression, model_frame)
     if isinstance(value, np.ndarray):
         return value.astype(np.float64, copy=False)
     with errors_at(expression.node, "use"):
@@ -153,6 +150,21 @@ def evaluate_numbers(expression: Expression, table: ModelFrame) -> Floats:
 
 def _is_column(value: Any, size: int) -> bool:
     return isinstance(value, CodedColumn | Basis) or (np.shape(value)[:1] == (size,) and np.ndim(value) <= 2)
+
+
+def column_uses(expressions: Iterable[Expression], *calls: Call) -> Iterator[tuple[str, tuple[Call, ...]]]:
+    """Each mention of a column, with the calls that it stands in, the innermost first."""
+    for expression in expressions:
+        if isinstance(expression, Call):
+            yield from column_uses(expression.inputs, expression, *calls)
+        elif isinstance(expression, DataColumn):
+            yield expression.columns[0], calls
+
+
+def coerced_columns(expressions: Iterable[Expression]) -> list[str]:
+    """The columns whose own values `factor()` or the like takes as categories."""
+    names = (*FACTOR_CALLS, *TEXT_CALLS)
+    return [name for name, calls in column_uses(expressions) if calls and all(c.node.value in names for c in calls)]
 
 
 def fold_constants(call: Call) -> Expression:
@@ -201,16 +213,16 @@ def _fit_stateful(call: Call, parts: ModelFrames) -> Call:
         constants = [arg(_NO_ROWS) for arg in call.args[len(columns) :]]
         options = {key: arg(_NO_ROWS) for key, arg in call.options.items()}
         if call.function in STATEFUL_FACTORS.values():
-            cells = parts.total(lambda table: cross([as_factor(evaluate_finite(arg, table)) for arg in columns])[1])
+            cells = parts.total(lambda part: cross([as_factor(evaluate_finite(arg, part)) for arg in columns])[1])
             return Call(call.node, call.function(*cells.parts, *constants, **options), columns)
         transform = call.function(Sample(parts, partial(_numbers_of_no_factor, columns[0])), *constants, **options)
         return Call(call.node, Arithmetic(transform, propagates_nan=False), columns)
 
 
-def _numbers_of_no_factor(expression: Expression, table: ModelFrame) -> Floats:
-    if isinstance(expression, DataColumn) and getattr(expression(table), "declared", None) is not None:
+def _numbers_of_no_factor(expression: Expression, model_frame: ModelFrame) -> Floats:
+    if isinstance(expression, DataColumn) and getattr(expression(model_frame), "declared", None) is not None:
         raise InputError("it takes numbers, and the column is categorical")  # R's poly() would number the levels
-    return evaluate_numbers(expression, table)
+    return evaluate_numbers(expression, model_frame)
 
 
 def _fit_user_function(call: Call, parts: ModelFrames) -> Expression:
@@ -230,27 +242,25 @@ def _fit_user_function(call: Call, parts: ModelFrames) -> Expression:
     return replace(call, is_rowwise=False)
 
 
-def _try_rowwise(call: Call, table: ModelFrame) -> tuple[bool, Cells]:
+def _try_rowwise(call: Call, model_frame: ModelFrame) -> tuple[bool, Cells]:
     """Whether rows keep their values among other rows, and the columns that the call reads on a few extreme rows."""
-    table = replace(table, columns={name: table.columns[name] for name in call.columns})
-    result, extremes, is_rowwise = call.run(table), np.zeros(1, dtype=np.intp), False
+    model_frame = replace(model_frame, columns={name: model_frame.columns[name] for name in call.columns})
+    result, extremes, is_rowwise = call.run(model_frame), np.zeros(1, dtype=np.intp), False
     with errors_at(call.node):
-        values = from_pandas(result) if _is_column(result, len(table)) else None
+        values = from_pandas(result) if _is_column(result, len(model_frame)) else None
     if values is not None:
-        arguments = [arg(table) for arg in call.inputs if arg.columns]
+        arguments = [arg(model_frame) for arg in call.inputs if arg.columns]
         extremes = extreme_rows([*arguments, values])
         is_rowwise = all(
-            _reproduces(call, table.take(rows), values[rows]) for rows in trial_samples(arguments, extremes)
+            _reproduces(call, model_frame.take(rows), values[rows]) for rows in trial_samples(arguments, extremes)
         )
-    columns = table.take(extremes).columns.values()
-    return is_rowwise, cross([column if isinstance(column, CodedColumn) else factorise(column) for column in columns])[
-        1
-    ]
+    coded = [c if isinstance(c, CodedColumn) else factorise(c) for c in model_frame.take(extremes).columns.values()]
+    return is_rowwise, cross(coded)[1]
 
 
-def _reproduces(call: Call, table: ModelFrame, values: Column | Basis) -> bool:
+def _reproduces(call: Call, model_frame: ModelFrame, values: Column | Basis) -> bool:
     try:
-        return same_values(call(table), values)
+        return same_values(call(model_frame), values)
     except InputError:
         return False
 

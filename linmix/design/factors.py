@@ -32,8 +32,8 @@ def factor(x: Any, levels: Any = None, labels: Any = None, *, ordered: bool | No
         raise InputError("levels and labels must each be distinct, and equal in number")
     if ((positions := match(listed, coded.levels)) < 0).any():
         raise InputError(f"the levels leave out {some(coded.levels[positions < 0].tolist())}")
-    declared = pd.CategoricalDtype(names, coded.contrast is not None)
-    return CodedColumn(positions[coded.codes], names, declared=declared, contrast=coded.contrast)[np.arange(len(coded))]
+    declared, codes = pd.CategoricalDtype(names, coded.contrast is not None), positions[coded.codes]
+    return CodedColumn(codes, names, declared=declared, contrast=coded.contrast).without_unused_levels()
 
 
 def _without_contrast(x: Any) -> CodedColumn:
@@ -65,9 +65,8 @@ def relevel(x: CodedColumn, ref: Any) -> Callable[..., CodedColumn]:
     """From all the levels of a factor, the function that puts the level `ref` first."""
     if _without_contrast(x).contrast is not None:
         raise InputError("an ordered factor has no reference level")
-    order = x.levels if x.declared is None else x.declared.categories
-    is_reference = order == x.levels[find_level(x, ref)]
-    return partial(_in_order, order[np.argsort(~is_reference, kind="stable")])
+    is_reference = x.all_levels == x.levels[find_level(x, ref)]
+    return partial(_in_order, x.all_levels[np.argsort(~is_reference, kind="stable")])
 
 
 def interaction(
@@ -81,9 +80,8 @@ def interaction(
     order = _join(cells if lex_order else Cells(cells.parts[::-1]), sep)
     if not order.is_unique:
         raise InputError(f"several combinations are spelled {order[order.duplicated()][0]!r}. Choose another sep =")
-    sizes = (len(each.levels if each.declared is None else each.declared.categories) for each in factors)
-    has_lost_levels = len(cells) < math.prod(sizes) or any(each.has_lost_levels for each in factors)
-    return partial(_paste_in_order, order, sep, has_lost_levels)
+    has_empty_cells = len(cells) < math.prod(len(each.all_levels) for each in factors)
+    return partial(_paste_in_order, order, sep, has_empty_cells or any(each.has_lost_levels for each in factors))
 
 
 def _paste_in_order(order: pd.Index, sep: str, has_lost_levels: bool, *columns: Any) -> CodedColumn:
@@ -97,9 +95,9 @@ def _in_order(order: pd.Index, x: Any) -> CodedColumn:
     if (is_new := positions < 0).any():
         positions[is_new] = len(order) + np.arange(is_new.sum())
         order = order.append(coded.levels[is_new])
-    declared = pd.CategoricalDtype(order)
-    coded = replace(coded, order_is_incidental=True)  # choosing a reference level states no order in time
-    return replace(coded, codes=positions[coded.codes], levels=order, declared=declared)[np.arange(len(coded))]
+    coded = replace(coded, codes=positions[coded.codes], levels=order, declared=pd.CategoricalDtype(order))
+    # Choosing a reference level states no order in time.
+    return replace(coded, order_is_incidental=True).without_unused_levels()
 
 
 def paste(*parts: Any, sep: str = " ") -> CodedColumn:
@@ -111,8 +109,7 @@ def paste(*parts: Any, sep: str = " ") -> CodedColumn:
 
 
 def _join(cells: Cells, sep: str) -> pd.Index:
-    words = [np.array(_as_character(part.levels), dtype=object)[part.codes] for part in cells.parts]
-    return pd.Index(list(map(sep.join, zip(*words, strict=True))), dtype=str)
+    return cells.join([_as_character(part.levels) for part in cells.parts], sep)
 
 
 def _as_character(levels: pd.Index) -> list[str]:

@@ -48,8 +48,11 @@ class InputFrame:
             keys, self.index = self.data.columns, pd.RangeIndex(len(self.data))
         self._names = list(map(str, keys))
         self.keys: dict[str, Any] = dict(zip(self._names, keys, strict=True))
+        self.vectors: dict[str, pd.Series] = {}  # the caller's own, which a formula uses as columns
 
     def __getitem__(self, name: str) -> pd.Series:
+        if name in self.vectors:
+            return self.vectors[name]
         if len(self.keys) < len(self._names) and (count := self._names.count(name)) > 1:
             raise InputError(f"The data has {count} columns named {name!r}. Rename all but one.")
         column = self.data[self.keys[name]]

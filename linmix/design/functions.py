@@ -196,8 +196,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: Summary(partial(_extreme, getattr(np, name))) for name in ("min", "max")},
     "quantile": Summary(_quantile),
 }
-# The functions that return a factor, and the calls whose arguments after the first are constants.
-FACTOR_CALLS = ("factor", "as.factor", "C", "relevel", "interaction", "ordered", "as.ordered", "droplevels", "cut")
+# The functions that make a factor of a column's own values, those that make text of them, and the calls whose
+# arguments after the first are constants.
+FACTOR_CALLS = ("factor", "as.factor", "C", "relevel", "interaction", "ordered", "as.ordered", "droplevels")
+TEXT_CALLS = ("as.character", "paste", "paste0")
 ONE_COLUMN_CALLS = (*STATEFUL_TRANSFORMS, "factor", "ordered", "C", "relevel")
 # These would find nothing to act on, since rows with missing values are dropped first.
 MISSING_VALUE_FUNCTIONS = ("is.na", "isna", "isnull", "notna", "notnull", "isnan", "fillna", "nan_to_num", "ffill")

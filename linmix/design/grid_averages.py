@@ -16,11 +16,12 @@ from linmix.design.columns import Basis, Column, as_numbers, read_column
 from linmix.design.expressions import Expression, check_rowwise, evaluate_numbers
 from linmix.design.levels import match
 from linmix.design.model_frame import ModelFrame
+from linmix.design.model_matrix import indicator_rows
 from linmix.design.reference_grid import Points, ReferenceGrid, look_up
 from linmix.design.variables import evaluate
 from linmix.exceptions import InputError, some
 
-MAX_NUMBERS = 50_000_000  # in a table's rows of X
+MAX_NUMBERS = 50_000_000  # in the rows of X behind one set of means
 
 
 def check_size(rows: int, columns: int, what: str) -> None:
@@ -56,12 +57,12 @@ class Trend:
         moves = pd.to_timedelta(step, unit="D") if axis.values.dtype.kind in "Mm" else step
         return cls(name, read_column(axis.values - moves)[0], read_column(axis.values + moves)[0])
 
-    def sides(self, table: ModelFrame, points: Points) -> tuple[ModelFrame, ModelFrame, Floats | float]:
+    def sides(self, model_frame: ModelFrame, points: Points) -> tuple[ModelFrame, ModelFrame, Floats | float]:
         """The grid's cells a step below and a step above, and the distance between them."""
         if self.below is None or self.above is None or self.name not in points:
-            return table, table, 1.0
+            return model_frame, model_frame, 1.0
         low, high = self.below[points[self.name]], self.above[points[self.name]]
-        below, above = (replace(table, columns={**table.columns, self.name: each}) for each in (low, high))
+        below, above = (replace(model_frame, columns={**model_frame.columns, self.name: each}) for each in (low, high))
         return below, above, as_numbers(high) - as_numbers(low)
 
 
@@ -72,21 +73,20 @@ class _GridFrame(ModelFrame):
         return f"the reference grid, at the values of {some(list(self.columns))} (see at=)"
 
 
-def _table(grid: ReferenceGrid, expressions: Sequence[Expression]) -> tuple[Points, Floats, ModelFrame]:
+def _grid_frame(grid: ReferenceGrid, expressions: Sequence[Expression]) -> tuple[Points, Floats, ModelFrame]:
     """The cells of the grid that some expressions need, their weights, and a model frame with a row for each."""
     for expression in expressions:
         check_rowwise(expression)
     columns = columns_of(expressions)
     points, weights = grid.cells(columns)
-    table = _GridFrame({name: grid.axes[name].column[points[name]] for name in columns}, pd.RangeIndex(len(weights)))
-    return points, weights, table
+    values = {name: grid.axes[name].column[points[name]] for name in columns}
+    return points, weights, _GridFrame(values, pd.RangeIndex(len(weights)))
 
 
 def _average(grid: ReferenceGrid, points: Points, weights: Floats, values: Any) -> Floats:
     """From `values` (cells, c), which may be sparse, to their means for the grid's rows; NaN without any weight."""
-    keys, rows = look_up(
-        points, grid.rows, [name for name in grid.targets if name in points], (len(weights), grid.size)
-    )
+    targets = [name for name in grid.targets if name in points]
+    keys, rows = look_up(points, grid.rows, targets, (len(weights), grid.size))
     count = max(keys.max(initial=0), rows.max()) + 1
     totals = np.bincount(keys, weights, minlength=count)
     shares = weights / np.where(totals > 0, totals, 1)[keys]
@@ -95,12 +95,12 @@ def _average(grid: ReferenceGrid, points: Points, weights: Floats, values: Any) 
     return np.where(totals[:, None] > 0, means, np.nan)[rows]
 
 
-def _values(grid: ReferenceGrid, table: ModelFrame, names: Iterable[str]) -> tuple[dict[str, Any], Flags]:
+def _values(grid: ReferenceGrid, model_frame: ModelFrame, names: Iterable[str]) -> tuple[dict[str, Any], Flags]:
     """Some variables in the model's codes, and the cells where one has a level that the model does not know."""
-    spec, values, unknown = grid.design.spec, {}, np.zeros(len(table), dtype=bool)
+    spec, values, unknown = grid.design.spec, {}, np.zeros(len(model_frame), dtype=bool)
     kinds = {name: spec.variables[name].categorical for name in names}
-    evaluated = evaluate(replace(spec.bound_formula, offsets=()), table, categorical=kinds, factors=(), response=False)
-    for name, value in evaluated.predictors.items():
+    predictors_only = replace(spec.bound_formula, response=None, offsets=())
+    for name, value in evaluate(predictors_only, model_frame, categorical=kinds, factors=()).predictors.items():
         if isinstance(value, Basis):
             values[name] = value.values
         elif (levels := spec.variables[name].levels) is not None:
@@ -113,32 +113,30 @@ def _term(grid: ReferenceGrid, position: int, trend: Trend | None) -> Floats:
     """(rows of the grid, columns of the term): a fixed term's columns of X, averaged."""
     spec = grid.design.spec
     block, term = spec.layout.blocks[position], spec.terms[position]
-    points, weights, table = _table(grid, [spec.bound_formula.variables[name] for name in term.variables])
-    size = len(table)
-    values, unknown = _values(grid, table, term.variables)
+    points, weights, model_frame = _grid_frame(grid, [spec.bound_formula.variables[name] for name in term.variables])
+    size = len(model_frame)
+    values, unknown = _values(grid, model_frame, term.variables)
     places, entries = block.nonzeros(values, slice(None), size)
     if trend is not None:
-        *tables, step = trend.sides(table, points)
-        sides = [values | _values(grid, side, term.numeric)[0] for side in tables]
+        *shifted, step = trend.sides(model_frame, points)
+        sides = [values | _values(grid, side, term.numeric)[0] for side in shifted]
         if trend.below is None and trend.name in values:
             sides[0][trend.name], sides[1][trend.name] = np.zeros((1, size)), np.ones((1, size))
         below, above = (block.nonzeros(side, slice(None), size)[1] for side in sides)
         entries = (above - below) / step
     coding = block.coding()
-    pointers = np.arange(size + 1) * len(places)
-    uncoded = sparse.csr_array((entries.T.ravel(), places.T.ravel(), pointers), shape=(size, coding.shape[0]))
-    means = _average(grid, points, weights, uncoded) @ coding
+    means = _average(grid, points, weights, indicator_rows(places, entries, coding.shape[0])) @ coding
     if unknown.any():
         means[_average(grid, points, weights, unknown[:, None] * 1.0)[:, 0] > 0] = np.nan
     return means
 
 
 def _offset(grid: ReferenceGrid, expression: Expression, trend: Trend | None) -> Floats:
-    points, weights, table = _table(grid, [expression])
+    points, weights, model_frame = _grid_frame(grid, [expression])
     if trend is None:
-        values = evaluate_numbers(expression, table)
+        values = evaluate_numbers(expression, model_frame)
     else:
-        below, above, step = trend.sides(table, points)
+        below, above, step = trend.sides(model_frame, points)
         values = (evaluate_numbers(expression, above) - evaluate_numbers(expression, below)) / step
     return _average(grid, points, weights, values[:, None])[:, 0]
 

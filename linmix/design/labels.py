@@ -28,6 +28,7 @@ MARKS_AMONG_NUMBERS = frozenset(
     for mark in (*MISSING_MARKS, "", "?", "*", "-", "--", "–", "—", "..", "n.a.", "nd", "n.d.", "none", "missing")
     for spelling in (mark, mark.lower(), mark.upper(), mark.title())
 )
+_ASCII_SPACES = [*filter(str.isspace, map(chr, range(128)))]
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d:.*)?)?")
@@ -51,7 +52,10 @@ def tidy(labels: list[Any]) -> list[Any]:
     Bytes, as pandas reads them from SAS files, are text too.
     """
     try:
-        if "".join(labels).isascii():
+        joined = "".join(labels)
+        if joined.isascii() and not any(space in joined for space in _ASCII_SPACES):
+            return labels
+        if "\u200b" not in joined and "\ufeff" not in joined and unicodedata.is_normalized("NFC", joined):
             return list(map(str.strip, labels))
     except TypeError:  # not all are text
         labels = [label.decode(errors="backslashreplace") if isinstance(label, bytes) else label for label in labels]
@@ -79,6 +83,19 @@ def why_text(labels: list[str]) -> str:
     return f"every value, such as {labels[0]!r}, is a number stored as text"
 
 
+def _differ_only_in_case(labels: list[str]) -> bool:
+    """Whether any two labels do. They cannot unless some letter occurs in both cases, which is quick to see."""
+    joined = "".join(labels)
+    letters = string.ascii_lowercase
+    both_cases = any(c in joined and c.upper() in joined for c in letters) if joined.isascii() else not joined.islower()
+    return both_cases and len(set(map(str.lower, labels))) < len(labels)
+
+
+def are_clean(labels: list[str]) -> bool:
+    """Whether labels are tidy, and `check_labels` would pass them and any subset of them."""
+    return MARKS_AMONG_NUMBERS.isdisjoint(labels) and tidy(labels) == labels and not _differ_only_in_case(labels)
+
+
 def check_labels(name: str, labels: list[str], if_meant: str | None = None) -> None:
     """Refuse a factor's labels if one may stand for a missing value, or two differ only in case.
 
@@ -93,9 +110,7 @@ def check_labels(name: str, labels: list[str], if_meant: str | None = None) -> N
             f"{name!r} holds {some(sorted(marks))}, which may be a missing value or a label. If it is missing, tell "
             f"the reader of the file so (na_values= in pandas, null_values= in polars). If it is a label, {if_meant}."
         )
-    joined = "".join(labels)
-    has_both_cases = not joined.isascii() or any(c in joined and c.upper() in joined for c in string.ascii_lowercase)
-    if has_both_cases and len(set(map(str.lower, labels))) < len(labels):
+    if _differ_only_in_case(labels):
         counts = Counter(map(str.lower, labels))
         alike = sorted((label for label in labels if counts[label.lower()] > 1), key=str.lower)
         raise InputError(

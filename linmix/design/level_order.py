@@ -1,11 +1,10 @@
-"""Whether a factor's levels have an order, for models in which it matters: AR(1) errors, a polynomial trend."""
+"""Whether a factor's levels have an order, for models in which it matters: AR(1) residuals, a polynomial trend."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from enum import Enum, auto
 from typing import Any
 
 import pandas as pd
@@ -18,28 +17,10 @@ from linmix.exceptions import InputError, some
 _NUMBER_IN_LABEL = re.compile(r"((?:(?<![^\s_(=])-)?(?:(?!0\d)\d+\.\d+|\d+))")
 
 
-class Order(Enum):
-    """Where the order of a factor's levels comes from, from the surest source to none."""
-
-    VALUES = auto()  # they are numbers, dates or other values that compare
-    ORDERED = auto()  # an ordered Categorical or Arrow dictionary, or a polars Enum
-    LISTED = auto()  # `levels =`, or an unordered Categorical whose categories were put in an order of their own
-    LABELS = auto()  # text that differs in one number or one letter, ISO dates, or only two labels
-    NONE = auto()
-
-
-def order_of(factor: CodedColumn) -> Order:
-    """The source of the order of a factor's levels. Each use decides which sources it accepts."""
-    if factor.declared is not None and not factor.order_is_incidental:
-        return Order.ORDERED if factor.declared.ordered else Order.LISTED
-    if not is_text(factor.levels):
-        return Order.VALUES
-    return Order.NONE if _sorted(factor.levels) is None else Order.LABELS
-
-
 def in_order(name: str, factor: CodedColumn, needed_by: str) -> CodedColumn:
-    """The factor with its levels in their order, from any source. Without one it is refused."""
-    if order_of(factor) in (Order.ORDERED, Order.LISTED):
+    """The factor with its levels in the order that the user listed, or else that their values or labels tell."""
+    is_incidental = factor.order_is_incidental
+    if factor.declared is not None and not (_is_sorted(factor.all_levels) if is_incidental is None else is_incidental):
         return factor
     if (levels := _sorted(factor.levels)) is None:
         raise InputError(
@@ -51,13 +32,13 @@ def in_order(name: str, factor: CodedColumn, needed_by: str) -> CodedColumn:
     if categories is None:  # categories without rows count as steps only where their place is known
         categories = levels
     levels = categories[categories.isin(levels)]
-    return replace(
-        factor,
-        codes=levels.get_indexer(factor.levels)[factor.codes],
-        levels=levels,
-        declared=pd.CategoricalDtype(categories, ordered=True),
-        order_is_incidental=False,
-    )
+    codes, declared = levels.get_indexer(factor.levels)[factor.codes], pd.CategoricalDtype(categories, ordered=True)
+    return replace(factor, codes=codes, levels=levels, declared=declared, order_is_incidental=False)
+
+
+def _is_sorted(levels: pd.Index) -> bool:
+    """Whether levels are sorted as pandas sorts them, by code point, or as R does, without regard to case."""
+    return levels.is_monotonic_increasing or (is_text(levels) and levels.str.lower().is_monotonic_increasing)
 
 
 def _sorted(levels: pd.Index) -> pd.Index | None:

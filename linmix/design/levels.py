@@ -24,26 +24,35 @@ class CodedColumn:
     is_factor: bool = True  # False for numbers and times, which are categories only where the formula says so
     declared: pd.CategoricalDtype | None = None  # the listed categories, with those that have no rows
     contrast: Any = None  # as asked for by C()
-    has_lost_levels: bool = False  # some had no rows left, and `declared` does not say which
-    order_is_incidental: bool = False  # the declared categories are merely alphabetical, or as Dask found them
-    labels_are_meant: bool = False  # by factor(), so that doubtful labels are not refused
+    has_lost_levels: bool = False  # some may have no rows left, and `declared` does not say which
+    # Whether the declared order means nothing, as when Dask found it. None: it means nothing if it is alphabetical.
+    order_is_incidental: bool | None = False
+    is_clean: bool = False  # its text labels were cleared as they were read, and need no further check
     # Signs that numbers were read as text, from dropped rows too: marks such as "" or "NA", or a padded value.
     misread_signs: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Ints) -> CodedColumn:
+    def __getitem__(self, rows: Ints | slice) -> CodedColumn:
         codes, used = renumber(self.codes[rows], len(self.levels))
         if len(used) == len(self.levels):
             return replace(self, codes=codes)
         has_lost_levels = self.has_lost_levels or self.declared is None
         return replace(self, codes=codes, levels=self.levels[used], has_lost_levels=has_lost_levels)
 
+    @property
+    def all_levels(self) -> pd.Index:
+        """The levels, with any declared ones that have no rows."""
+        return self.levels if self.declared is None else self.declared.categories
+
+    def without_unused_levels(self) -> CodedColumn:
+        return self[:]
+
 
 def renumber(keys: Ints, size: int) -> tuple[Ints, Ints]:
     """Each key's rank among those of 0, ..., size - 1 that occur, and those keys."""
-    if size > 4 * len(keys) + 1024:  # a table would be mostly empty
+    if size > 4 * len(keys) + 1024:  # a look-up table would be mostly empty
         return pd.factorize(keys, sort=True)
     seen = np.zeros(size, dtype=bool)
     seen[keys] = True
@@ -144,14 +153,15 @@ class Cells:
         if len(self.parts) == 1:
             return self.parts[0].levels
         words = [as_text(part.levels, trim=True) for part in self.parts]
-        labels = self._join(words)
+        labels = self.join(words)
         if labels.is_unique:
             return labels
-        return self._join([[repr(word) if ":" in word else word for word in part] for part in words])
+        return self.join([[repr(word) if ":" in word else word for word in part] for part in words])
 
-    def _join(self, words: list[list[str]]) -> pd.Index:
+    def join(self, words: list[list[str]], sep: str = ":") -> pd.Index:
+        """A label for each cell, from the spelling of each factor's levels."""
         columns = (np.array(text, dtype=object)[part.codes] for text, part in zip(words, self.parts, strict=True))
-        return pd.Index([":".join(cell) for cell in zip(*columns, strict=True)])
+        return pd.Index(list(map(sep.join, zip(*columns, strict=True))), dtype=str)
 
     def __add__(self, other: Cells) -> Cells:
         return cross([concatenate(*pair) for pair in zip(self.parts, other.parts, strict=True)])[1]
@@ -190,11 +200,7 @@ def concatenate(top: CodedColumn, bottom: CodedColumn) -> CodedColumn:
         if (np.diff(declared.categories.get_indexer(fewer.categories), prepend=-1) <= 0).any():  # they disagree
             declared, incidental = pd.CategoricalDtype(declared.categories.union(fewer.categories).sort_values()), True
         levels = declared.categories[declared.categories.isin(levels)]
-    return replace(
-        top,
-        codes=np.concatenate([levels.get_indexer(part.levels)[part.codes] for part in (top, bottom)]),
-        levels=levels,
-        declared=declared,
-        order_is_incidental=incidental,
-        misread_signs=top.misread_signs | bottom.misread_signs,
-    )
+    codes = np.concatenate([levels.get_indexer(part.levels)[part.codes] for part in (top, bottom)])
+    has_lost_levels, signs = top.has_lost_levels or bottom.has_lost_levels, top.misread_signs | bottom.misread_signs
+    both = replace(top, codes=codes, levels=levels, declared=declared, order_is_incidental=incidental)
+    return replace(both, has_lost_levels=has_lost_levels, is_clean=False, misread_signs=signs)

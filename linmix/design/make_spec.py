@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,15 @@ import numpy as np
 from linmix.covariance.forms import TERM_FORMS
 from linmix.design.bound_formula import BoundFormula, columns_of
 from linmix.design.contrasts import code_levels
-from linmix.design.expressions import Call, DataColumn, Expression, errors_at
+from linmix.design.expressions import Expression, errors_at
 from linmix.design.labels import check_labels, check_not_measurement, to_list
 from linmix.design.level_order import in_order
 from linmix.design.levels import Cells, CodedColumn
 from linmix.design.model_matrix import ColumnLayout, Variable, column_layout
 from linmix.design.model_spec import GroupingFactor, ModelSpec, RandomTerm
-from linmix.design.user_functions import UserFunction
 from linmix.design.variables import LevelSummary
 from linmix.exceptions import InputError, some, suggestion
-from linmix.formula import Bar, Terms
+from linmix.formula import Bar, Formula, Terms
 
 MAX_COLUMNS = 10_000
 MAX_RANDOM_COLUMNS = 200
@@ -30,70 +29,49 @@ MAX_UNSTRUCTURED = 60  # columns; a Newton step costs their sixth power
 def make_spec(bound_formula: BoundFormula, summary: LevelSummary, contrasts: Mapping[str, Any] | None) -> ModelSpec:
     """Choose the contrasts of each factor, and lay out the columns of X and of each random term."""
     check_text(bound_formula, summary)
-    chosen = _assign_contrasts(bound_formula, summary, contrasts)
+    formula, chosen = bound_formula.formula, _assign_contrasts(bound_formula, summary, contrasts)
     variables = {}
     for name, kind in summary.kinds.items():
         expression = bound_formula.variables[name]
         if isinstance(kind, Cells):
             variables[name] = _categorical(name, expression, kind.parts[0], chosen.get(name))
-            if needed_by := _order_needed_by(bound_formula, variables[name]):
+            if needed_by := _order_needed_by(formula, variables[name]):
                 ordered = in_order(name, kind.parts[0], needed_by)
                 variables[name] = _categorical(name, expression, ordered, chosen.get(name))
         else:
-            variables[name] = Variable(name, expression.columns, suffixes=kind)
+            variables[name] = Variable.numeric(name, expression.columns, kind)
     factors = tuple(
         GroupingFactor(":".join(names), columns_of(bound_formula.variables[name] for name in names), summary.groups[i])
         for i, names in enumerate(bound_formula.factors)
     )
     _check_distinct("grouping factors", [factor.name for factor in factors])
-    _check_distinct("terms", [":".join(term) for term in bound_formula.formula.fixed.terms])
-    layout = _layout(bound_formula, bound_formula.formula.fixed, variables, is_fixed=True)
-    random = tuple(_random(bound_formula, bar, variables) for bar in bound_formula.formula.bars)
-    return ModelSpec(bound_formula, variables, factors, random, layout, summary.value_kinds, summary.meant)
+    _check_distinct("terms", [":".join(term) for term in formula.fixed.terms])
+    layout = _layout(formula, formula.fixed, variables, is_fixed=True)
+    random = tuple(_random(formula, bar, variables) for bar in formula.bars)
+    return ModelSpec(bound_formula, variables, factors, random, layout, summary.value_kinds)
 
 
-def _order_needed_by(bound_formula: BoundFormula, variable: Variable) -> str | None:
+def _order_needed_by(formula: Formula, factor: Variable) -> str | None:
     """The part of the model that takes a factor's levels as equal steps, if there is one."""
-    if variable.coding is None:
-        return None
-    for bar in bound_formula.formula.bars:
-        if TERM_FORMS[bar.structure].is_series and variable.name in bar.left.variables:
+    for bar in formula.bars:
+        if TERM_FORMS[bar.structure].is_series and factor.name in bar.left.variables:
             return bar.text
-    if variable.levels is None or variable.coding.suffixes[0] != "[.L]":
-        return None
-    linear = variable.coding.to_dense(len(variable.levels))[:, 0]  # not equal steps if the user gave scores
-    return "Polynomial coding" if np.allclose(np.diff(linear, 2), 0) else None
-
-
-def meant_columns(bound_formula: BoundFormula) -> set[str]:
-    """The columns whose labels are not checked: those in factor(), and those that only the user's functions read."""
-    uses = list(_column_uses([*bound_formula.variables.values(), *bound_formula.offsets]))
-    read_by_us = {name for name, call in uses if call is None or not isinstance(call.function, UserFunction)}
-    in_factor = {name for name, call in uses if call is not None and call.node.value in ("factor", "as.factor")}
-    return in_factor | ({name for name, _ in uses} - read_by_us)
-
-
-def _column_uses(expressions: Iterable[Expression], call: Call | None = None) -> Iterator[tuple[str, Call | None]]:
-    """Each mention of a column, with the call that it is an argument of."""
-    for expression in expressions:
-        if isinstance(expression, Call):
-            yield from _column_uses(expression.inputs, expression)
-        elif isinstance(expression, DataColumn):
-            yield expression.columns[0], call
+    # The steps of the linear column are not equal if the user gave scores.
+    is_polynomial = factor.suffixes[0] == "[.L]" and np.allclose(np.diff(factor.coding.to_dense()[:, 0], 2), 0)
+    return "Polynomial coding" if is_polynomial else None
 
 
 def check_text(bound_formula: BoundFormula, summary: LevelSummary) -> None:
     """Refuse text columns that were probably misread."""
     for name, coded in summary.labels.items():
-        labels = to_list(coded.levels)
-        if name in bound_formula.predictors and coded.declared is None:
-            check_not_measurement(name, labels, coded.misread_signs)
-        check_labels(name, labels)
+        if name not in bound_formula.meant:
+            if name in bound_formula.predictors and coded.declared is None:
+                check_not_measurement(name, to_list(coded.levels), coded.misread_signs)
+            if not coded.is_clean:
+                check_labels(name, to_list(coded.levels))
 
 
-def _assign_contrasts(
-    bound_formula: BoundFormula, summary: LevelSummary, contrasts: Mapping[str, Any] | None
-) -> dict[str, Any]:
+def _assign_contrasts(bound_formula: BoundFormula, summary: LevelSummary, contrasts: Any) -> dict[str, Any]:
     """Contrasts by variable. A key is a variable, or the column that a call such as `factor(k)` wraps."""
     if contrasts is None:
         return {}
@@ -102,9 +80,8 @@ def _assign_contrasts(
     factors = [name for name, kind in summary.kinds.items() if isinstance(kind, Cells)]
     chosen = {}
     for key, contrast in contrasts.items():
-        names = (
-            [key] if key in factors else [name for name in factors if bound_formula.variables[name].columns == (key,)]
-        )
+        wrapping = [name for name in factors if bound_formula.variables[name].columns == (key,)]
+        names = [key] if key in factors else wrapping
         if not names:
             hint = f" It is numeric: write factor({key})." if key in summary.kinds else suggestion(str(key), factors)
             raise InputError(f"contrasts names {key!r}, which is not a factor among the predictors.{hint}")
@@ -126,20 +103,17 @@ def _categorical(name: str, expression: Expression, coded: CodedColumn, contrast
     with errors_at(node, "code"):
         if contrast is not None and coded.contrast is not None:
             raise InputError("it has a coding both in the formula and in contrasts=")
-        return Variable(
-            name, expression.columns, levels, code_levels(coded, coded.contrast if contrast is None else contrast)
-        )
+        coding = code_levels(coded, coded.contrast if contrast is None else contrast)
+    return Variable(name, expression.columns, coding, levels)
 
 
-def _layout(
-    bound_formula: BoundFormula, terms: Terms, variables: Mapping[str, Variable], *, is_fixed: bool
-) -> ColumnLayout:
+def _layout(formula: Formula, terms: Terms, variables: Mapping[str, Variable], *, is_fixed: bool) -> ColumnLayout:
     """The columns of the fixed part or of a random term. Too many are refused."""
     layout = column_layout(terms, variables, may_be_wide=is_fixed)
     limit, what = (MAX_COLUMNS, "the fixed part") if is_fixed else (MAX_RANDOM_COLUMNS, "a random term")
     if layout.width > limit:
         widest = max(layout.blocks, key=lambda block: block.width)
-        raise bound_formula.variables[widest.term[-1]].node.error(
+        raise formula.variables[widest.term[-1]].error(
             f"The term {':'.join(widest.term)} has {widest.width:,} of {layout.width:,} columns, whose cross-products "
             f"would take {layout.width**2 // 2**17:,} MiB. The limit for {what} is {limit:,} columns."
         )
@@ -153,8 +127,8 @@ def _check_distinct(what: str, labels: Sequence[str]) -> None:
         raise InputError(f"Two {what} would both be labelled {label!r}. Rename the data's column.")
 
 
-def _random(bound_formula: BoundFormula, bar: Bar, variables: Mapping[str, Variable]) -> RandomTerm:
-    layout = _layout(bound_formula, bar.left, variables, is_fixed=False)
+def _random(formula: Formula, bar: Bar, variables: Mapping[str, Variable]) -> RandomTerm:
+    layout = _layout(formula, bar.left, variables, is_fixed=False)
     if bar.structure == "us" and (k := layout.width) > MAX_UNSTRUCTURED:
         raise InputError(
             f"{bar.text} has {k} columns, and so {k * (k + 1) // 2:,} variances and covariances. The limit is "
@@ -163,12 +137,13 @@ def _random(bound_formula: BoundFormula, bar: Bar, variables: Mapping[str, Varia
     return RandomTerm(bar.text, bar.factor, bar.structure, bar.hom, bar.left.variables, layout)
 
 
-def design_notes(spec: ModelSpec, summary: LevelSummary) -> Iterator[str]:
+def design_notes(spec: ModelSpec) -> Iterator[str]:
     """What the reader of a summary should know about the data and its coding."""
-    for name in sorted(summary.times):
+    numeric = (name for name, variable in spec.variables.items() if not variable.categorical)
+    for name in sorted(name for name in numeric if spec.value_kinds.get(name, "text") not in ("numbers", "text")):
         yield f"{name} is a time, so it is counted in days; dates count from 1970-01-01."
     for name, variable in spec.variables.items():
-        if variable.levels is not None and (needed_by := _order_needed_by(spec.bound_formula, variable)):
+        if variable.levels is not None and (needed_by := _order_needed_by(spec.bound_formula.formula, variable)):
             yield f"{needed_by} takes {name} in equal steps, in the order {some(variable.levels.tolist(), 30)}."
     for term in spec.random:
         if term.structure != "us":

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design.columns import Column, all_finite, read_column, read_numbers, value_kind
+from linmix.design.columns import Column, all_finite, errors_name, read_column, read_numbers, value_kind
 from linmix.design.labels import is_text
 from linmix.design.levels import CodedColumn
 from linmix.exceptions import InputError, some
@@ -59,29 +60,26 @@ class ModelFrame:
     @property
     def value_kinds(self) -> dict[str, str]:
         """Per column, what it holds."""
-        return {
-            name: value_kind((c.levels if isinstance(c, CodedColumn) else c).dtype) for name, c in self.columns.items()
-        }
+        values = {name: c.levels if isinstance(c, CodedColumn) else c for name, c in self.columns.items()}
+        return {name: value_kind(each.dtype) for name, each in values.items()}
 
     @property
     def unchecked_labels(self) -> dict[str, CodedColumn]:
-        """The levels, without the rows, of each text column that factor() does not vouch for."""
+        """The levels, without the rows, of each text column."""
         return {
             name: replace(column, codes=column.codes[:0])
             for name, column in self.columns.items()
-            if isinstance(column, CodedColumn) and not column.labels_are_meant and is_text(column.levels)
+            if isinstance(column, CodedColumn) and is_text(column.levels)
         }
 
     def total(self, summarise: Callable[[ModelFrame], T], combine: Any = None) -> T:
         return summarise(self)
 
     def take(self, rows: Ints) -> ModelFrame:
-        return replace(
-            self,
-            columns={name: column[rows] for name, column in self.columns.items()},
-            kept=rows if self.kept is None else self.kept[rows],
-            weights=None if self.weights is None else self.weights[rows],
-        )
+        """The model frame of some of the rows."""
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, columns=columns, kept=rows if self.kept is None else self.kept[rows], weights=weights)
 
     def where(self, flags: ArrayLike) -> str:
         """The flagged rows, named by the input's index, for a message."""
@@ -111,65 +109,45 @@ def check_room(rows: int, columns: int) -> None:
 
 
 def read_model_frame(
-    series: Mapping[str, pd.Series],
-    index: pd.Index,
-    weights: pd.Series | None = None,
-    groups: Collection[str] = (),
-    meant: Collection[str] = (),
+    series: Mapping[str, pd.Series], index: pd.Index, weights: pd.Series | None = None, as_codes: Collection[str] = ()
 ) -> ModelFrame:
     """Copy the columns, and drop every row that has a missing value or a weight of zero.
 
-    `groups` names the grouping columns, and `meant` those whose labels are taken as they are.
+    `as_codes` names the columns that are used as categories even if they hold numbers.
     """
     columns: dict[str, Column] = {}
     gaps: dict[str, Flags] = {}
     for name, values in series.items():
-        try:
-            column, missing = read_column(values, grouping=name in groups)
-        except InputError as error:
-            raise InputError(f"Cannot use {name!r}: {error}.") from error
-        columns[name] = (
-            replace(column, labels_are_meant=True) if name in meant and isinstance(column, CodedColumn) else column
-        )
+        with errors_name(name):
+            columns[name], missing = read_column(values, as_codes=name in as_codes)
         if missing is not None:
             gaps[name] = missing
-    table = ModelFrame(columns, index.view())  # a view, so that renaming the user's index does not rename this one
+    model_frame = ModelFrame(columns, index.view())  # a view, which stays as it is if the user's index is renamed
     if gaps or weights is not None:
-        table = _choose_rows(table, list(gaps.values()), weights)
+        model_frame = _choose_rows(model_frame, gaps.values(), weights)
     for name, column in columns.items():
-        if table.kept is not None:
-            column = columns[name] = column[table.kept]  # in place, so that only one column is ever held twice
+        if model_frame.kept is not None:
+            column = columns[name] = column[model_frame.kept]  # in place, so that only one column is ever held twice
         if name in gaps and isinstance(column, np.ndarray) and not all_finite(column):
             raise InputError(
-                f"{name!r} is infinite in {table.where(np.isinf(column))}. Correct those values, or set them to NaN "
-                "to leave the rows out."
+                f"{name!r} is infinite in {model_frame.where(np.isinf(column))}. Correct those values, or set them to "
+                "NaN to leave the rows out."
             )
-    return table
+    return model_frame
 
 
-def _choose_rows(table: ModelFrame, gaps: list[Flags], weights: pd.Series | None) -> ModelFrame:
+def _choose_rows(model_frame: ModelFrame, gaps: Iterable[Flags], weights: pd.Series | None) -> ModelFrame:
     """Decide which rows are used, and read their weights. The columns are left for the caller to subset."""
-    keep = np.ones(len(table), dtype=bool)
-    for missing in gaps:
-        keep &= ~missing
-    values, n_zero_weight = None, 0
+    keep = ~reduce(np.logical_or, gaps, np.zeros(len(model_frame), dtype=bool))
     if weights is not None:
-        values = _read_weights(weights)
+        values = read_numbers(weights, name := str(weights.name))
         if (bad := keep & ((values < 0) | np.isinf(values))).any():
-            name = str(weights.name)
-            raise InputError(f"Weights must be finite and not negative, but {name!r} is not, in {table.where(bad)}.")
-        n_zero_weight = int(np.count_nonzero(keep & (values == 0)))
+            rows = model_frame.where(bad)
+            raise InputError(f"Weights must be finite and not negative, but {name!r} is not, in {rows}.")
+        model_frame = replace(model_frame, n_zero_weight=int(np.count_nonzero(keep & (values == 0))))
         keep &= values > 0
-        values = values[keep]
-    return replace(table, kept=None if keep.all() else keep.nonzero()[0], weights=values, n_zero_weight=n_zero_weight)
-
-
-def _read_weights(weights: pd.Series) -> Floats:
-    """The weights as numbers, with NaN where they are missing."""
-    try:
-        return read_numbers(weights)
-    except InputError as error:
-        raise InputError(f"Cannot use {str(weights.name)!r}: {error}.") from error
+        model_frame = replace(model_frame, weights=values[keep])
+    return replace(model_frame, kept=None if keep.all() else keep.nonzero()[0])
 
 
 def no_rows(size: int, missing: Mapping[str, int]) -> InputError:

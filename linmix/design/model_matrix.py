@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, reduce
 from typing import Any
 
@@ -31,13 +31,34 @@ class Variable:
 
     name: str
     columns: tuple[str, ...]  # of the data
+    coding: Coding  # its contrasts; if it is numeric, the identity matrix on its columns
     levels: pd.Index | None = None  # None if it is numeric
-    coding: Coding | None = None  # its contrasts, if it is categorical
-    suffixes: tuple[str, ...] = ("",)  # of its columns, if it is numeric
+
+    @classmethod
+    def numeric(cls, name: str, columns: tuple[str, ...], suffixes: tuple[str, ...]) -> Variable:
+        return cls(name, columns, Coding(suffixes, len(suffixes)))
 
     @property
     def categorical(self) -> bool:
         return self.levels is not None
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return self.coding.suffixes
+
+    @cached_property
+    def with_indicators(self) -> Variable:
+        """The variable with a column for each level."""
+        return self if self.levels is None else replace(self, coding=indicators(self.levels))
+
+    @cached_property
+    def _by_level(self) -> Floats:
+        return np.ascontiguousarray(self.coding.to_dense().T)
+
+    def dense(self, values: Values, rows: slice) -> Floats:
+        """Its columns on some rows, (columns, n)."""
+        value = values[self.name][..., rows]
+        return self._by_level.take(value, axis=1) if self.categorical else value.astype(np.float64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -51,47 +72,21 @@ class FixedTerm:
 
 
 @dataclass(frozen=True, eq=False)
-class _CodedVariable:
-    """A variable as one term uses it."""
-
-    name: str
-    suffixes: tuple[str, ...]  # one per column
-    size: int  # its levels, or its columns if it is numeric
-    coding: Coding | None  # contrasts or indicators; None if it is numeric
-
-    @cached_property
-    def contrast_matrix(self) -> Floats:
-        """The transposed contrast matrix, (columns, levels)."""
-        assert self.coding is not None
-        return np.ascontiguousarray(self.coding.to_dense(self.size).T)
-
-    def dense(self, values: Values, rows: slice) -> Floats:
-        """Its columns on some rows, (columns, n)."""
-        value = values[self.name][..., rows]
-        return self.contrast_matrix.take(value, axis=1) if self.coding else value.astype(np.float64, copy=False)
-
-    def sparse_coding(self) -> sparse.csr_array:
-        return sparse.eye_array(self.size, format="csr") if self.coding is None else self.coding.to_sparse(self.size)
-
-
-@dataclass(frozen=True, eq=False)
 class _TermColumns:
     """The columns of one term: every product of its variables' columns, the first variable varying fastest."""
 
     term: Term
-    parts: tuple[_CodedVariable, ...]
+    parts: tuple[Variable, ...]  # each with contrasts or indicators, as this term codes it
     width: int
     is_wide: bool
 
     def names(self) -> list[str]:
-        if not self.parts:
-            return ["Intercept"]
         if len(self.parts) == 1:
             return [self.term[0] + suffix for suffix in self.parts[0].suffixes]
         slowest_first = [part.name for part in reversed(self.parts)]
         typed = [slowest_first.index(name) for name in self.term]
         labels = [[part.name + suffix for suffix in part.suffixes] for part in reversed(self.parts)]
-        return [":".join(chosen[i] for i in typed) for chosen in itertools.product(*labels)]
+        return [":".join(chosen[i] for i in typed) or "Intercept" for chosen in itertools.product(*labels)]
 
     def fill(self, out: Floats, values: Values, rows: slice) -> None:
         out[:] = reduce(_interact, (part.dense(values, rows) for part in self.parts)) if self.parts else 1.0
@@ -101,17 +96,18 @@ class _TermColumns:
         positions, entries, stride = np.zeros((1, size), dtype=np.intp), np.ones((1, size)), 1
         for part in self.parts:
             own = values[part.name][..., rows]
-            if part.coding is None:
-                positions = np.concatenate([positions + j * stride for j in range(part.size)])
-                entries = _interact(entries, own)
-            else:
+            if part.categorical:
                 positions += stride * own
-            stride *= part.size
+            else:
+                positions = np.concatenate([positions + j * stride for j in range(len(own))])
+                entries = _interact(entries, own)
+            stride *= part.coding.size
         return positions, entries
 
     def coding(self) -> sparse.csr_array:
         """The map from those indicator columns to the term's own: the Kronecker product of the contrast matrices."""
-        return reduce(lambda fast, slow: sparse.kron(slow, fast, "csr"), (part.sparse_coding() for part in self.parts))
+        codings = (part.coding.to_sparse() for part in self.parts)
+        return reduce(lambda fast, slow: sparse.kron(slow, fast, "csr"), codings)
 
 
 def _interact(fast: Floats, slow: Floats) -> Floats:
@@ -124,35 +120,42 @@ def _refuse_overflow(*_: object) -> None:
     raise InputError("The product of the variables in an interaction is too large for floating point. Rescale them.")
 
 
+def indicator_rows(positions: NDArray[np.intp], entries: Floats, width: int) -> sparse.csr_array:
+    """The (n, width) matrix whose nonzeros `_TermColumns.nonzeros` gives."""
+    per_row, size = positions.shape
+    return sparse.csr_array((entries.T.ravel(), positions.T.ravel(), np.arange(size + 1) * per_row), (size, width))
+
+
+@dataclass(frozen=True, eq=False)
 class ColumnLayout:
     """How to build the columns of some terms from the values of their variables."""
 
-    def __init__(self, terms: Terms, variables: Mapping[str, Variable], *, may_be_wide: bool) -> None:
-        self.blocks = [_TermColumns((), (), 1, False)] if terms.intercept else []
+    blocks: tuple[_TermColumns, ...]
+
+    @classmethod
+    def of(cls, terms: Terms, variables: Mapping[str, Variable], *, may_be_wide: bool) -> ColumnLayout:
+        blocks = [_TermColumns((), (), 1, False)] if terms.intercept else []
         order = {name: position for position, name in enumerate(terms.variables)}
         numeric = {name for name in terms.variables if not variables[name].categorical}
         earlier: list[set[str]] = [set()]
         lacks_constant = not terms.intercept
         for term in terms.terms:
-            parts = []
-            for name in sorted(term, key=order.__getitem__):
-                variable = variables[name]
-                if variable.levels is None or variable.coding is None:
-                    parts.append(_CodedVariable(name, variable.suffixes, len(variable.suffixes), None))
-                    continue
+            parts = {name: variables[name] for name in sorted(term, key=order.__getitem__)}
+            factors = [name for name in parts if name not in numeric]
+            for name in factors:
                 # A factor gets contrasts if an earlier term spans this term without it, and indicators if not. R also
                 # counts earlier terms with further numeric variables, which makes the model depend on the coding.
                 margin = set(term) - {name}
                 is_spanned = any(margin <= other and not (other - margin) & numeric for other in earlier)
                 if is_spanned and lacks_constant:
                     is_spanned = lacks_constant = False  # without an intercept, the first factor stands in for it
-                coding = variable.coding if is_spanned else indicators(variable.levels)
-                parts.append(_CodedVariable(name, coding.suffixes, len(variable.levels), coding))
+                if not is_spanned:
+                    parts[name] = parts[name].with_indicators
             earlier.append(set(term))
-            from_factors = math.prod(len(part.suffixes) for part in parts if part.coding is not None)
-            width = math.prod(len(part.suffixes) for part in parts)
-            self.blocks.append(_TermColumns(term, tuple(parts), width, may_be_wide and from_factors > WIDE))
-        self.numeric = numeric
+            is_wide = may_be_wide and math.prod(len(parts[name].suffixes) for name in factors) > WIDE
+            width = math.prod(len(part.suffixes) for part in parts.values())
+            blocks.append(_TermColumns(term, tuple(parts.values()), width, is_wide))
+        return cls(tuple(blocks))
 
     @cached_property
     def width(self) -> int:
@@ -166,7 +169,7 @@ class ColumnLayout:
     def row_width(self) -> int:
         """How many numbers are stored for each row."""
         wide = (block.parts for block in self.blocks if block.is_wide)
-        return self.dense_width + sum(math.prod(part.size for part in parts if not part.coding) for parts in wide)
+        return self.dense_width + sum(math.prod(len(p.suffixes) for p in parts if not p.categorical) for parts in wide)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -176,23 +179,16 @@ class ColumnLayout:
     def terms(self) -> tuple[FixedTerm, ...]:
         terms, start = [], 0
         for block in self.blocks:
-            numeric = tuple(name for name in block.term if name in self.numeric)
-            terms.append(
-                FixedTerm(":".join(block.term) or "Intercept", slice(start, start + block.width), block.term, numeric)
-            )
-            start += block.width
+            factors = {part.name for part in block.parts if part.categorical}
+            columns, numeric = slice(start, start + block.width), tuple(v for v in block.term if v not in factors)
+            terms.append(FixedTerm(":".join(block.term) or "Intercept", columns, block.term, numeric))
+            start = columns.stop
         return tuple(terms)
-
-    def without(self, position: int) -> ColumnLayout:
-        """The columns of all the terms but one, coded as they are here."""
-        layout = object.__new__(ColumnLayout)
-        layout.blocks, layout.numeric = self.blocks[:position] + self.blocks[position + 1 :], self.numeric
-        return layout
 
     def treatment_coded(self) -> list[str]:
         """The factors that some term codes by treatment contrasts."""
         parts = (part for block in self.blocks for part in block.parts)
-        return list(dict.fromkeys(part.name for part in parts if part.coding and part.coding.is_treatment))
+        return list(dict.fromkeys(part.name for part in parts if part.coding.is_treatment))
 
     def dense(self, values: Values, rows: slice, size: int) -> Floats:
         """The columns that are not wide, (d, n)."""
@@ -214,11 +210,8 @@ class ColumnLayout:
                 position, entry = block.nonzeros(values, rows, size)
                 positions.append(position + start)
                 entries.append(entry)
-                start += math.prod(part.size for part in block.parts)
-        data, indices = (np.concatenate(arrays).T for arrays in (entries, positions))
-        pointers = np.arange(size + 1) * data.shape[1]
-        wide = sparse.csr_array((data.ravel(), indices.ravel(), pointers), shape=(size, start))
-        return Columns(dense, wide, self._coding)
+                start += math.prod(part.coding.size for part in block.parts)
+        return Columns(dense, indicator_rows(np.concatenate(positions), np.concatenate(entries), start), self._coding)
 
     @cached_property
     def _coding(self) -> sparse.csr_array:
@@ -234,11 +227,11 @@ def column_layout(terms: Terms, variables: Mapping[str, Variable], *, may_be_wid
     """The layout of some terms. Without factors it does not depend on the data, so small fits need not remake it."""
     used = [variables[name] for name in terms.variables]
     if any(variable.categorical for variable in used):
-        return ColumnLayout(terms, variables, may_be_wide=may_be_wide)
+        return ColumnLayout.of(terms, variables, may_be_wide=may_be_wide)
     return _numeric_layout(terms, tuple(variable.suffixes for variable in used))
 
 
 @lru_cache(maxsize=256)
 def _numeric_layout(terms: Terms, suffixes: tuple[tuple[str, ...], ...]) -> ColumnLayout:
-    variables = {name: Variable(name, (), suffixes=own) for name, own in zip(terms.variables, suffixes, strict=True)}
-    return ColumnLayout(terms, variables, may_be_wide=False)
+    variables = {name: Variable.numeric(name, (), own) for name, own in zip(terms.variables, suffixes, strict=True)}
+    return ColumnLayout.of(terms, variables, may_be_wide=False)

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.arrays import Columns, Floats, Ints, Rows
+from linmix.arrays import Floats, Ints, Rows
 from linmix.design.bound_formula import BoundFormula, columns_of
 from linmix.design.columns import Basis
-from linmix.design.contrasts import Coding, indicators
+from linmix.design.contrasts import Coding
 from linmix.design.expressions import check_rowwise
 from linmix.design.frames import InputFrame, is_partitioned
 from linmix.design.labels import as_factor_call, check_labels, is_text, to_list
 from linmix.design.levels import Cells, match
-from linmix.design.model_frame import ModelFrame, check_room, read_model_frame
+from linmix.design.model_frame import ModelFrame, check_room
 from linmix.design.model_matrix import ColumnLayout, FixedTerm, Values, Variable
 from linmix.design.variables import EvaluatedVariables, evaluate
 from linmix.exceptions import InputError, some
@@ -51,7 +51,7 @@ class RandomTerm:
 
     text: str
     factor: int  # its position in `ModelSpec.factors`
-    structure: str  # us, diag, cs or ar1
+    structure: str  # its name in `TERM_FORMS`
     hom: bool  # whether its columns share one variance
     variables: tuple[str, ...]  # left of the bar
     layout: ColumnLayout = field(repr=False)
@@ -71,6 +71,12 @@ class EncodedVariables:
     response: Floats | None
     offset: Floats | None
     weights: Floats | None
+
+    def y(self, rows: slice) -> Floats:
+        """The response less the offset, on some rows; zeros if there is no response."""
+        if self.response is None:
+            return np.zeros(rows.stop - rows.start)
+        return self.response[rows] if self.offset is None else self.response[rows] - self.offset[rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,10 +106,6 @@ class NewRows:
     def index(self) -> pd.Index:
         return self.table.index
 
-    @property
-    def kept(self) -> Ints | None:
-        return self.table.kept
-
     def align(self, values: Any) -> pd.Series:
         return self.table.align(values)
 
@@ -118,7 +120,6 @@ class ModelSpec(PicklesWithoutCache):
     random: tuple[RandomTerm, ...]
     layout: ColumnLayout = field(repr=False)  # of X
     value_kinds: Mapping[str, str] = field(repr=False)  # per column of the data, what it held
-    meant: frozenset[str] = field(repr=False)  # the columns whose labels are taken as they are
 
     @property
     def formula(self) -> str:
@@ -147,22 +148,18 @@ class ModelSpec(PicklesWithoutCache):
     @cached_property
     def recoded(self) -> ModelSpec:
         """The same span of X with an indicator for every level, and an intercept if a term of factors implies one."""
-        terms, variables = self.bound_formula.formula.fixed, dict(self.variables)
-        partial = set()
-        for name in terms.variables:
-            variable = variables[name]
-            if variable.levels is None or variable.coding is None:
-                continue
-            if len(variable.coding.suffixes) == len(variable.levels) - 1:
-                coding = indicators(variable.levels)
-            else:  # with fewer contrasts than levels less one, indicators would change the model
-                matrix = variable.coding.to_dense(len(variable.levels))
-                coding = Coding(variable.coding.suffixes, matrix - matrix.mean(axis=0))
-                partial.add(name)
-            variables[name] = replace(variable, coding=coding)
-        if not partial and any(not term.numeric for term in self.terms):
+        terms, variables = self.bound_formula.formula.fixed, {}
+        spans_all_levels = True
+        for name, variable in self.variables.items():
+            if name in terms.variables and len(variable.suffixes) < variable.coding.size - 1:
+                matrix = variable.coding.to_dense()  # with so few contrasts, indicators would change the model
+                coding = Coding(variable.suffixes, len(matrix), matrix - matrix.mean(axis=0))
+                variables[name], spans_all_levels = replace(variable, coding=coding), False
+            else:
+                variables[name] = variable.with_indicators if name in terms.variables else variable
+        if spans_all_levels and any(not term.numeric for term in self.terms):
             terms = replace(terms, intercept=True)
-        return replace(self, variables=variables, layout=ColumnLayout(terms, variables, may_be_wide=True))
+        return replace(self, variables=variables, layout=ColumnLayout.of(terms, variables, may_be_wide=True))
 
     def apply(self, new: Any, *, factors: Iterable[int] | None = None, allow_new_levels: bool = False) -> NewRows:
         """The arrays of new rows, under the transforms and levels of the fit.
@@ -183,29 +180,27 @@ class ModelSpec(PicklesWithoutCache):
         """
         if is_partitioned(new):
             raise InputError("This needs the new rows at hand, and those of a Dask frame are not. Compute it first.")
-        frame, bound_formula = InputFrame(new), self.bound_formula
+        frame, bound_formula = InputFrame(new), replace(self.bound_formula, response=None)
         wanted = list(range(len(self.factors)) if factors is None else factors)
         names = dict.fromkeys(bound_formula.formula.fixed.variables)
         for term in self.random:
             if term.factor in wanted or all(column in frame.keys for column in self.slope_columns(term)):
                 names.update(dict.fromkeys(term.variables))
-        groups = [name for i in wanted for name in bound_formula.factors[i]]
-        needed = [*(bound_formula.variables[name] for name in (*names, *groups)), *bound_formula.offsets]
+        needed = bound_formula.with_offsets([*names, *(name for i in wanted for name in bound_formula.factors[i])])
         for expression in needed:
             check_rowwise(expression)
             for column in expression.columns:
                 if column not in frame.keys:
                     raise expression.node.error(frame.lacks(column, "The new data"))
-        table = read_model_frame({name: frame[name] for name in columns_of(needed)}, frame.index, groups=groups)
-        self.check_value_kinds(table)
+        model_frame = bound_formula.read(frame, columns_of(needed))
+        self.check_value_kinds(model_frame)
         kinds = {name: self.variables[name].categorical for name in names}
-        evaluated = evaluate(bound_formula, table, categorical=kinds, factors=wanted, response=False)
-        encoded = self.encode(evaluated, allow_new_levels=allow_new_levels)
-        return NewRows(self, encoded, table)
+        evaluated = evaluate(bound_formula, model_frame, categorical=kinds, factors=wanted)
+        return NewRows(self, self.encode(evaluated, allow_new_levels=allow_new_levels), model_frame)
 
-    def check_value_kinds(self, table: ModelFrame) -> None:
+    def check_value_kinds(self, model_frame: ModelFrame) -> None:
         """Refuse new rows that hold dates where the fit had numbers, or the like. Text is checked where it is used."""
-        for name, kind in table.value_kinds.items() if len(table) else ():
+        for name, kind in model_frame.value_kinds.items() if len(model_frame) else ():
             if kind != (known := self.value_kinds[name]) and "text" not in (kind, known):
                 raise InputError(
                     f"{name!r} holds {kind} in the new data, but the model was fitted on {known}. Convert it to those."
@@ -223,10 +218,7 @@ class ModelSpec(PicklesWithoutCache):
                 values[name] = value.codes
             else:
                 if ((positions := match(levels, value.levels)) < 0).any():
-                    raise InputError(
-                        f"{name!r} has levels that the model was not fitted on: "
-                        f"{some(value.levels[positions < 0].tolist())}. It knows {some(levels.tolist(), 10)}."
-                    )
+                    raise _unknown_levels(name, value.levels[positions < 0], f"It knows {some(levels.tolist(), 10)}.")
                 values[name] = positions[value.codes]
         for i, factor in enumerate(self.factors):
             if i not in evaluated.groups:
@@ -234,24 +226,20 @@ class ModelSpec(PicklesWithoutCache):
                 continue
             own, cells = evaluated.groups[i]
             if cells is not factor.cells:
-                if ((positions := factor.cells.find(cells)) < 0).any() and not allow_new_levels:
-                    raise InputError(
-                        f"{factor.name!r} has levels that the model was not fitted on: "
-                        f"{some(cells.labels[positions < 0].tolist())}. Pass allow_new_levels=True to give them the "
-                        "population's mean."
-                    )
-                if (positions < 0).any():
+                if ((positions := factor.cells.find(cells)) < 0).any():
+                    if not allow_new_levels:
+                        advice = "Pass allow_new_levels=True to give them the population's mean."
+                        raise _unknown_levels(factor.name, cells.labels[positions < 0], advice)
                     self._check_new_labels(self.bound_formula.factors[i], factor.cells + cells)
                 own = positions[own]
             codes.append(own)
-        return EncodedVariables(
-            size, values, tuple(codes), evaluated.response, evaluated.offset, evaluated.table.weights
-        )
+        weights = evaluated.table.weights
+        return EncodedVariables(size, values, tuple(codes), evaluated.response, evaluated.offset, weights)
 
     def _check_new_labels(self, names: Iterable[str], cells: Cells) -> None:
         """Refuse a new level that is a mark of a missing value, or a fitted level in another case."""
         for name, part in zip(names, cells.parts, strict=True):
-            if name in self.value_kinds and name not in self.meant and is_text(part.levels):
+            if name in self.value_kinds and name not in self.bound_formula.meant and is_text(part.levels):
                 check_labels(name, to_list(part.levels), f"fit the model with {as_factor_call(name)}")
 
     @cached_property
@@ -272,9 +260,6 @@ class ModelSpec(PicklesWithoutCache):
         check_room(encoded.size, self._row_width)
         return self.rows(encoded, slice(0, encoded.size))
 
-    def x(self, encoded: EncodedVariables, rows: slice) -> Columns:
-        return self.layout.columns(encoded.values, rows, rows.stop - rows.start)
-
     def rows(self, encoded: EncodedVariables, rows: slice) -> Rows:
         size = rows.stop - rows.start
         Z = tuple(
@@ -284,10 +269,9 @@ class ModelSpec(PicklesWithoutCache):
             for term in self.random
         )
         weights = None if encoded.weights is None else encoded.weights[rows]
-        return Rows(self.x(encoded, rows), self.y(encoded, rows), weights, tuple(c[rows] for c in encoded.codes), Z)
+        X = self.layout.columns(encoded.values, rows, size)
+        return Rows(X, encoded.y(rows), weights, tuple(codes[rows] for codes in encoded.codes), Z)
 
-    @staticmethod
-    def y(encoded: EncodedVariables, rows: slice) -> Floats:
-        if encoded.response is None:
-            return np.zeros(rows.stop - rows.start)
-        return encoded.response[rows] if encoded.offset is None else encoded.response[rows] - encoded.offset[rows]
+
+def _unknown_levels(name: str, levels: pd.Index, advice: str) -> InputError:
+    return InputError(f"{name!r} has levels that the model was not fitted on: {some(levels.tolist())}. {advice}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -12,7 +11,6 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.design.columns import Column, as_factor, as_numbers, read_column, to_series
-from linmix.design.design import Design
 from linmix.design.levels import CodedColumn, cell_codes, concatenate
 from linmix.design.model_frame import ModelFrame
 
@@ -36,9 +34,8 @@ class CovariateSummary:
     def __add__(self, other: CovariateSummary) -> CovariateSummary:
         both = pd.concat([self.ends, other.ends]).drop_duplicates().sort_values()
         only_ends = self.only_ends and other.only_ends and len(both) <= 2
-        return CovariateSummary(
-            self.count + other.count, self.total + other.total, both.iloc[[0, -1]].drop_duplicates(), only_ends
-        )
+        ends = both.iloc[[0, -1]].drop_duplicates()
+        return CovariateSummary(self.count + other.count, self.total + other.total, ends, only_ends)
 
     @property
     def is_time(self) -> bool:
@@ -63,9 +60,16 @@ class PredictorSummary:
     covariates: Mapping[str, CovariateSummary]
 
     @classmethod
-    def of(cls, design: Design, columns: Sequence[str], coerced: set[str]) -> PredictorSummary:
-        """Summarise some columns of a design. `coerced` are those that the formula makes factors of."""
-        return design.fold_tables(partial(_summarise, columns, coerced))
+    def of(cls, columns: Sequence[str], coerced: set[str], model_frame: ModelFrame) -> Self:
+        """Summarise some columns of a model frame. `coerced` are those that the formula makes factors of."""
+        factors, covariates = {}, {}
+        for name in columns:
+            column = model_frame.columns[name]
+            if name in coerced or (isinstance(column, CodedColumn) and column.is_factor):
+                factors[name] = as_factor(column)
+            else:
+                covariates[name] = CovariateSummary.of(column)
+        return cls(*_combinations(factors, model_frame.weights, len(model_frame)), covariates)
 
     def __add__(self, other: PredictorSummary) -> PredictorSummary:
         factors = {name: concatenate(mine, other.factors[name]) for name, mine in self.factors.items()}
@@ -85,14 +89,3 @@ def _combinations(
     example[cells] = np.arange(size)
     distinct = {name: replace(each, codes=each.codes[example]) for name, each in factors.items()}
     return distinct, np.bincount(cells, weights).astype(np.float64)
-
-
-def _summarise(columns: Sequence[str], coerced: set[str], table: ModelFrame) -> PredictorSummary:
-    factors, covariates = {}, {}
-    for name in columns:
-        column = table.columns[name]
-        if name in coerced or (isinstance(column, CodedColumn) and column.is_factor):
-            factors[name] = as_factor(column)
-        else:
-            covariates[name] = CovariateSummary.of(column)
-    return PredictorSummary(*_combinations(factors, table.weights, len(table)), covariates)

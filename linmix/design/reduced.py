@@ -21,7 +21,7 @@ def reductions(spec: ModelSpec, t: int) -> Iterator[tuple[str, RandomTerm | None
     for i, part in enumerate(term.layout.terms):
         rest = parts[:i] + parts[i + 1 :]
         if term.structure == "diag":
-            layout = term.layout.without(i)
+            layout = ColumnLayout(term.layout.blocks[:i] + term.layout.blocks[i + 1 :])
         elif any(set(part.variables) < set(other) for other in rest):
             continue
         else:
@@ -29,7 +29,7 @@ def reductions(spec: ModelSpec, t: int) -> Iterator[tuple[str, RandomTerm | None
             is_only_factor = not part.numeric and all(each.numeric for each in term.layout.terms if each != part)
             intercept = () in rest or is_only_factor
             terms = Terms(intercept, tuple(each for each in rest if each), term.variables)
-            layout = ColumnLayout(terms, spec.variables, may_be_wide=False)
+            layout = ColumnLayout.of(terms, spec.variables, may_be_wide=False)
         yield (f"{part.name} in {term.text}", replace(term, layout=layout)) if layout.width else (term.text, None)
 
 

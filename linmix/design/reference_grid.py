@@ -5,9 +5,9 @@ A term's columns depend on a few predictors only, so each term is averaged over 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import permutations
 from typing import Any
 
@@ -18,25 +18,12 @@ from linmix.arrays import Floats, Ints
 from linmix.design.bound_formula import columns_of
 from linmix.design.columns import Column, as_list, read_column, to_series, value_kind
 from linmix.design.design import Design
-from linmix.design.expressions import Call, DataColumn, Expression
+from linmix.design.expressions import coerced_columns
 from linmix.design.levels import CodedColumn, cell_codes, enclosing_levels, match
 from linmix.design.predictor_summary import CovariateSummary, PredictorSummary
 from linmix.exceptions import InputError, some, suggestion
 
 MAX_CELLS = 2_000_000  # in the part of the grid that one term needs
-_FACTOR_CALLS = (
-    "factor",
-    "as.factor",
-    "C",
-    "relevel",
-    "interaction",
-    "ordered",
-    "as.ordered",
-    "droplevels",
-    "as.character",
-    "paste",
-    "paste0",
-)
 
 Points = dict[str, Ints]  # per column, (cells,): a position among its axis's values
 
@@ -55,13 +42,6 @@ class Axis:
     @property
     def labels(self) -> pd.Index:
         return pd.Index(self.values.tolist())
-
-
-def _coerced(expression: Expression) -> Iterator[str]:
-    """The columns that `factor()` or the like takes as they are."""
-    if isinstance(expression, Call) and expression.node.value in _FACTOR_CALLS:
-        for arg in expression.args:
-            yield from arg.columns if isinstance(arg, DataColumn) else _coerced(arg)
 
 
 def _listed(name: str, values: Any) -> pd.Series:
@@ -109,9 +89,9 @@ def _covariate_axis(name: str, covariate: CovariateSummary, wanted: pd.Series | 
     return Axis(wanted)
 
 
-def look_up(points: Points, table: Points, names: Sequence[str], sizes: tuple[int, int]) -> tuple[Ints, Ints]:
+def look_up(points: Points, others: Points, names: Sequence[str], sizes: tuple[int, int]) -> tuple[Ints, Ints]:
     """Common codes for the combinations of `names` in two sets of cells, whose `sizes` are given."""
-    both = cell_codes((np.concatenate([points[name], table[name]]) for name in names), sum(sizes))
+    both = cell_codes((np.concatenate([points[name], others[name]]) for name in names), sum(sizes))
     return both[: sizes[0]], both[sizes[0] :]
 
 
@@ -134,17 +114,15 @@ class ReferenceGrid:
         self, design: Design, names: list[Any], by: list[Any], at: Mapping[str, Any], proportional: bool
     ) -> None:
         self.design, self.proportional = design, proportional
-        spec = design.spec
-        self._variables = {
-            name: spec.bound_formula.variables[name] for name in spec.bound_formula.formula.fixed.variables
-        }
-        self.columns = columns_of([*self._variables.values(), *spec.bound_formula.offsets])
+        bound_formula = design.spec.bound_formula
+        self._variables = {name: bound_formula.variables[name] for name in bound_formula.formula.fixed.variables}
+        self.columns = columns_of(bound_formula.with_offsets(self._variables))
         named = [self.column_named(name) for name in names + by]
         if len(set(named)) < len(named):
             raise InputError(f"Name each predictor once, not {some(names + by, 10)}.")
         wanted = {self.column_named(name): _listed(name, values) for name, values in at.items()}
-        coerced = {name for each in self._variables.values() for name in _coerced(each)}
-        self.summary = summary = PredictorSummary.of(design, self.columns, coerced)
+        coerced = set(coerced_columns(self._variables.values()))
+        self.summary = summary = design.fold_model_frames(partial(PredictorSummary.of, self.columns, coerced))
         self.axes: dict[str, Axis] = {}
         levels: Points = {}
         for name in self.columns:
@@ -155,9 +133,8 @@ class ReferenceGrid:
                 self.axes[name] = _covariate_axis(name, summary.covariates[name], wanted.get(name), name in named)
         self._codes = {name: axis.codes for name, axis in self.axes.items() if axis.codes is not None}
         self.parents = self._nesting(levels)
-        self.nested = [
-            name for name in self.columns if self.parents[name] or any(name in up for up in self.parents.values())
-        ]
+        outer = {name for parents in self.parents.values() for name in parents}
+        self.nested = [name for name in self.columns if self.parents[name] or name in outer]
         own, within = named[: len(names)], named[len(names) :]
         self.by = self._with_parents(within)
         self.names = [name for name in self._with_parents(own) if name not in self.by]
@@ -171,7 +148,7 @@ class ReferenceGrid:
         if isinstance(name, str):
             if name in self.columns:
                 return name
-            if name in self._variables and len(wrapped := list(_coerced(self._variables[name]))) == 1:
+            if name in self._variables and len(wrapped := coerced_columns([self._variables[name]])) == 1:
                 return wrapped[0]
         known = f"Those are {some(self.columns, 10)}." if self.columns else "It has none."
         raise InputError(
@@ -183,18 +160,16 @@ class ReferenceGrid:
         """A column's levels in the order that the model has them in, as after `relevel`."""
         for label, expression in self._variables.items():
             levels = self.design.spec.variables[label].levels
-            if levels is not None and name in (label, *_coerced(expression)) and len(levels) == len(coded.levels):
+            is_its_factor = name in (label, *coerced_columns([expression]))
+            if is_its_factor and levels is not None and len(levels) == len(coded.levels):
                 order = match(coded.levels, levels)
                 if (order >= 0).all() and (np.diff(order) < 0).any():
                     return replace(coded, codes=order.argsort()[coded.codes], levels=coded.levels[order])
         return coded
 
-    def term_columns(self, variables: Iterable[str]) -> tuple[str, ...]:
-        return columns_of(self._variables[name] for name in variables)
-
     def _nesting(self, codes: Points) -> dict[str, list[str]]:
         """Per column, all the factors that it is nested in."""
-        terms = [set(self.term_columns(term.variables)) for term in self.design.spec.terms]
+        terms = [set(columns_of(self._variables[v] for v in term.variables)) for term in self.design.spec.terms]
         within = set()
         for inner, outer in permutations(codes, 2):
             by_formula = all(outer in term for term in terms if inner in term)
@@ -212,8 +187,8 @@ class ReferenceGrid:
 
     def _frequencies(self, points: Points, names: Sequence[str], size: int) -> Floats:
         """Per cell, the total weight of the rows that agree with it on the factors `names`."""
-        table, weights = self._observed
-        mine, theirs = look_up(points, table, names, (size, len(weights)))
+        observed, weights = self._observed
+        mine, theirs = look_up(points, observed, names, (size, len(weights)))
         return np.bincount(theirs, weights, minlength=mine.max(initial=0) + 1)[mine].astype(np.float64)
 
     def cells(self, columns: Iterable[str]) -> tuple[Points, Floats]:

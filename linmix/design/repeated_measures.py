@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.covariance.forms import RESIDUAL_FORMS
 from linmix.design.bound_formula import bind_formula
 from linmix.design.columns import as_factor, as_numbers
 from linmix.design.design import Design, from_model_frame
@@ -19,7 +18,6 @@ from linmix.design.frames import InputFrame, is_partitioned
 from linmix.design.labels import as_factor_call
 from linmix.design.level_order import in_order
 from linmix.design.levels import Cells, CodedColumn, cross
-from linmix.design.make_spec import meant_columns
 from linmix.design.model_frame import ModelFrame
 from linmix.exceptions import InputError, some
 from linmix.formula import StructureCall, parse_structure
@@ -43,24 +41,19 @@ def read_options(
     for name, value, example in (("residual", residual, "ar1(time | subject)"), ("variance", variance, "~ group")):
         if not isinstance(value, str | None):
             raise InputError(f"{name} must be text such as {example!r}, not {value!r}.")
-    frame, call, columns, meant = InputFrame(data), None, tuple[str, ...](), set[str]()
+    frame, call, columns, meant = InputFrame(data), None, tuple[str, ...](), frozenset[str]()
     if isinstance(residual, str):
-        call = parse_structure(residual, RESIDUAL_FORMS, frame.keys)
+        call = parse_structure(residual, frame.keys)
     if isinstance(variance, str):
-        bound_formula, vectors = bind_formula(variance, frame, context)
-        columns, meant = bound_formula.columns(), meant_columns(bound_formula)
-        if (
-            bound_formula.response is not None
-            or bound_formula.formula.bars
-            or bound_formula.offsets
-            or not bound_formula.predictors
-        ):
+        bound_formula = bind_formula(variance, frame, context)
+        columns, meant, formula = bound_formula.columns(), bound_formula.meant, bound_formula.formula
+        if formula.response is not None or formula.bars or formula.offsets or not bound_formula.predictors:
             raise InputError(
                 f"variance must be a formula of fixed terms alone, such as '~ group' or '~ log(dose)', "
                 f"not {variance!r}."
             )
-        if vectors:
-            raise InputError(f"variance uses {next(iter(vectors))!r}, which must be a column of the data.")
+        if frame.vectors:
+            raise InputError(f"variance uses {next(iter(frame.vectors))!r}, which must be a column of the data.")
     if call is not None:
         columns, meant = call.columns + columns, meant | call.factors
     return call, tuple(as_factor_call(name) if name in meant else name for name in columns)
@@ -68,12 +61,10 @@ def read_options(
 
 def variance_design(formula: str, design: Design, context: Mapping[str, Any]) -> Design:
     """The design of `variance=`, on the rows that the model uses."""
-    bound_formula, _ = bind_formula(formula, InputFrame(design.frame), context)
-    return from_model_frame(
-        bound_formula,
-        ModelFrame({name: design.table.columns[name] for name in bound_formula.columns()}, design.table.labels),
-        None,
-    )
+    bound_formula = bind_formula(formula, InputFrame(design.frame), context)
+    columns = {name: design.table.columns[name] for name in bound_formula.columns()}
+    bound_formula = replace(bound_formula, meant=design.spec.bound_formula.meant)
+    return from_model_frame(bound_formula, ModelFrame(columns, design.table.labels), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,12 +97,13 @@ class RepeatedMeasures:
 
 def read_repeated_measures(call: StructureCall, design: Design) -> RepeatedMeasures:
     """Code the columns of a structure, which must be among those that the design was built with."""
-    table = design.table
+    model_frame = design.table
     if len(call.variables) > 1 and call.reads != "distances":
         raise call.node.error(f"{call.name} takes one time. Only sp_exp takes several coordinates.")
-    coded = {name: as_factor(table.columns[name]) for name in call.columns}
+    coded = {name: as_factor(model_frame.columns[name]) for name in call.columns}
     text, time = f"residual={call.node.text!r}", call.variables[0]
-    if call.reads in ("order", "lags") and (time in call.factors or getattr(table.columns[time], "is_factor", False)):
+    is_factor = time in call.factors or getattr(model_frame.columns[time], "is_factor", False)
+    if is_factor and call.reads in ("order", "lags"):
         coded[time] = in_order(time, coded[time], text)
     groups, group_cells = cross([coded[name] for name in call.groups])
     times, time_cells = cross([coded[name] for name in call.variables])
@@ -128,7 +120,7 @@ def read_repeated_measures(call: StructureCall, design: Design) -> RepeatedMeasu
         raise InputError(
             f"{repeats.text} needs one row per {repeats.group_name} and {repeats.time_name}, but {repeats.group_name} "
             f"{group_cells.labels[groups[row]]} has {repeats.time_name} {time_cells.labels[times[row]]} in "
-            f"{table.where(keys == keys[row])}{f', and {others:,} more are repeated' if others else ''}. "
+            f"{model_frame.where(keys == keys[row])}{f', and {others:,} more are repeated' if others else ''}. "
             f"Remove or average the repeats, or add to the right of the bar what tells them apart, as in a:b."
         )
     if len(group_cells) == len(groups):

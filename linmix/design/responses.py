@@ -20,14 +20,10 @@ def read_response(design: Design, y: Any) -> Floats:
     """(n,): `y` on the design's rows, NaN where it is missing. It has a value per input row or per row used."""
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
-    index, kept = design.index, design.kept
-    if kept is not None and np.shape(y) == kept.shape:
-        index, kept = index[kept], None
-    series = InputFrame(pd.DataFrame(index=index)).line_up(y, "y")
-    try:
-        return read_numbers(series if kept is None else series.iloc[kept])
-    except InputError as error:
-        raise InputError(f"Cannot use y: {error}.") from error
+    model_frame = design.table
+    if np.shape(y) == (design.nobs,):
+        return read_numbers(InputFrame(pd.DataFrame(index=model_frame.labels)).line_up(y, "y"), "y")
+    return read_numbers(InputFrame(pd.DataFrame(index=design.index)).line_up(y, "y").iloc[model_frame.places], "y")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,29 +38,29 @@ class Responses:
 def read_responses(design: Design, data: Any, Y: Any) -> Responses:
     """Read Y: a frame or a matrix with a row for each of `data`, or some names of its columns."""
     frame = InputFrame(data)
-    table, keys = _as_frame(frame, Y)
+    source, keys = _as_frame(frame, Y)
     names = pd.Index(keys, tupleize_cols=False, name="response")
     if not len(names):
         raise InputError("Y has no responses.")
     if not names.is_unique:
         raise InputError(f"Y has several responses named {some(names[names.duplicated()].unique().tolist())}.")
-    if len(table.index) != len(frame.index) == len(names):
+    if len(source.index) != len(frame.index) == len(names):
         raise InputError(
-            f"Y has {len(table.index):,} rows and {len(names):,} columns, and the data has {len(frame.index):,} rows. "
+            f"Y has {len(source.index):,} rows and {len(names):,} columns, and the data has {len(frame.index):,} rows. "
             "Each response must be a column: pass Y.T."
         )
-    rows, has_own_index = np.arange(len(table.index)), table.is_pandas and table is not frame
-    rows = frame.line_up(pd.Series(rows, table.index) if has_own_index else rows, "Y").to_numpy()
+    rows, has_own_index = np.arange(len(source.index)), source.is_pandas and source is not frame
+    rows = frame.line_up(pd.Series(rows, source.index) if has_own_index else rows, "Y").to_numpy()
     rows = rows[design.table.places]
-    if has_own_index and all(dtype.kind in "iuf" for dtype in set(table.data.dtypes)):
-        whole = table.data.to_numpy(np.float64, na_value=np.nan)
+    if has_own_index and all(dtype.kind in "iuf" for dtype in set(source.data.dtypes)):
+        whole = source.data.to_numpy(np.float64, na_value=np.nan)
         return Responses(names, whole.T.take(rows, axis=1), {})
     values, unreadable = np.full((len(names), len(rows)), np.nan), {}
     for i, key in enumerate(keys):
         try:
-            values[i] = read_numbers(table[str(key)])[rows]
+            values[i] = read_numbers(source[str(key)], key)[rows]
         except InputError as error:
-            unreadable[i] = f"Cannot use {key!r}: {error}."
+            unreadable[i] = str(error)
     return Responses(names, values, unreadable)
 
 
@@ -90,5 +86,5 @@ def _as_frame(frame: InputFrame, Y: Any) -> tuple[InputFrame, list[Any]]:
         raise InputError(
             f"Y must be a frame in memory, a 2-D array or a list of the data's columns, not this {type(Y).__name__}."
         )
-    table = InputFrame(Y)
-    return table, Y.columns.tolist() if table.is_pandas else list(table.keys)
+    source = InputFrame(Y)
+    return source, Y.columns.tolist() if source.is_pandas else list(source.keys)

@@ -37,7 +37,7 @@ class Sample:
     def total(self, summarise: Callable[[Floats], Any], combine: Any = operator.add) -> Floats:
         """Summarise each partition, and combine the summaries."""
         read = self.read
-        return self.parts.total(lambda table: np.array(summarise(read(table))), combine)
+        return self.parts.total(lambda model_frame: np.array(summarise(read(model_frame))), combine)
 
     def range(self) -> Floats:
         return self.total(lambda x: (-x.min(), x.max()), np.maximum) * [-1, 1]
@@ -210,7 +210,7 @@ def _bin(edges: Floats, declared: pd.CategoricalDtype, include_lowest: bool, rig
             "outermost one write include.lowest = TRUE"
         )
     codes = np.searchsorted(edges[1:-1], x, side="left" if right else "right")
-    return CodedColumn(codes, declared.categories, declared=declared)[np.arange(len(x))]
+    return CodedColumn(codes, declared.categories, declared=declared).without_unused_levels()
 
 
 STATEFUL_TRANSFORMS: dict[str, Callable[..., Transform]] = {

@@ -66,18 +66,14 @@ def check_row_order(result: Any) -> None:
     """Refuse a result whose index says that the rows were shuffled, as `groupby().apply()` shuffles them."""
     if isinstance(result, pd.Series | pd.DataFrame):
         index = result.index.get_level_values(-1)
-        if (
-            not index.is_monotonic_increasing
-            and index.dtype.kind == "i"
-            and index.sort_values().equals(pd.RangeIndex(len(index)))
-        ):
+        is_permutation = index.dtype.kind == "i" and index.sort_values().equals(pd.RangeIndex(len(index)))
+        if is_permutation and not index.is_monotonic_increasing:
             raise InputError("it returns the rows in another order. Return them in the order that they were given")
 
 
 def same_values(first: Column | Basis, second: Column | Basis) -> bool:
     """Whether two columns are equal, up to rounding."""
-    a, b = (to_series(each).to_numpy() if isinstance(each, CodedColumn) else each for each in (first, second))
-    a, b = (each.values if isinstance(each, Basis) else each for each in (a, b))
+    a, b = (each if isinstance(each, np.ndarray) else np.asarray(to_pandas(each)) for each in (first, second))
     if np.array_equal(a, b):
         return True
     is_float = a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f"
@@ -85,10 +81,8 @@ def same_values(first: Column | Basis, second: Column | Basis) -> bool:
 
 
 def _sort_key(column: Column | Basis) -> Floats:
-    values = (
-        column.codes if isinstance(column, CodedColumn) else column.values[0] if isinstance(column, Basis) else column
-    )
-    key = np.asarray(values, dtype=np.float64)
+    first = column.values[0] if isinstance(column, Basis) else column
+    key = np.asarray(first.codes if isinstance(first, CodedColumn) else first, dtype=np.float64)
     return key if all_finite(key) else np.nan_to_num(key, posinf=0, neginf=0)
 
 

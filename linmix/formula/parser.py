@@ -75,6 +75,11 @@ class Node:
         return InputError(f"{message}\n    {lead}{line}{tail}\n    {carets}")
 
 
+def has_carets(error: Exception) -> bool:
+    """Whether `Node.error` made this error, so that it already shows its place in the formula."""
+    return isinstance(error, InputError) and str(error).endswith("^")
+
+
 def parse(source: object) -> Node:
     """The tree of a formula or of any other R expression."""
     if not isinstance(source, str):

@@ -35,21 +35,19 @@ class StructureCall:
         return self.variables + self.groups
 
 
-def parse_structure(
-    text: str, names: Collection[str] | None = None, columns: Collection[str] | None = None
-) -> StructureCall:
-    """Read a call such as `ar1(time | subject)`, checking it against the known `names` and `columns` if given.
+def parse_structure(text: str, columns: Collection[str]) -> StructureCall:
+    """Read a call such as `ar1(time | subject)`, whose names must be among the `columns`.
 
     Examples
     --------
-    >>> call = parse_structure("us(visit | arm/id)")
+    >>> call = parse_structure("us(visit | arm/id)", ["visit", "arm", "id"])
     >>> call.name, call.variables, call.groups, call.outer
     ('us', ('visit',), ('arm', 'id'), ('arm',))
     """
     call = parse(text)
     if call.kind != "call" or not call.args or call.args[-1].kind != "|":
         raise call.error("A structure is written as in 'ar1(time | subject)'.")
-    if names is not None and call.value not in names:
+    if call.value not in (names := RESIDUAL_FORMS):
         raise call.error(f"The structure must be one of {', '.join(names)}.{suggestion(call.value, names)}")
 
     factors = set()
@@ -60,7 +58,7 @@ def parse_structure(
             return name
         if node.kind != "name":
             raise node.error("Only the name of a column, or factor(name), can stand here.")
-        if columns is not None and node.value not in columns:
+        if node.value not in columns:
             raise node.error(f"The data has no column {node.value!r}.{suggestion(node.value, columns)}")
         return node.value
 

@@ -68,6 +68,6 @@ def test_refusals(formula, options, message):
 def test_the_rows_are_not_at_hand():
     design = build("y ~ x", split(DATA))
     assert not design.in_memory
-    for name in ("rows", "frame", "response", "index", "kept", "weights"):
+    for name in ("rows", "frame", "response", "index", "weights"):
         with pytest.raises(InputError, match="not at hand"):
             getattr(design, name)

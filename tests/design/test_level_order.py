@@ -10,7 +10,7 @@ import pytest
 import linmix
 from linmix import InputError, fit
 from linmix.design.columns import as_factor, read_column
-from linmix.design.level_order import Order, order_of
+from linmix.design.level_order import in_order
 
 SLEEP = linmix.datasets.load("sleepstudy").query("Days < 4").sample(frac=1, random_state=0).reset_index(drop=True)
 MONTHS = ["Jan", "Feb", "Mar", "Apr"]
@@ -117,16 +117,20 @@ def test_unknown_categories_of_dask_have_no_order(tmp_path):
 @pytest.mark.parametrize(
     ("values", "order"),
     [
-        ([3, 1, 2], Order.VALUES),
-        (pd.Categorical([3, 1, 2]), Order.VALUES),
-        (pd.Categorical(MONTHS, ordered=True), Order.ORDERED),
-        (pd.Categorical(MONTHS, MONTHS), Order.LISTED),
-        (["pre", "post"], Order.LABELS),
-        (pd.Categorical(["a", "B", "cc"], ["a", "B", "cc"]), Order.NONE),
+        ([3, 1, 2], [1, 2, 3]),
+        (pd.Categorical([3, 1, 2]), [1, 2, 3]),
+        (pd.Categorical(MONTHS, ordered=True), sorted(MONTHS)),
+        (pd.Categorical(MONTHS, MONTHS), MONTHS),
+        (["pre", "post"], ["post", "pre"]),
     ],
 )
-def test_the_source_of_an_order(values, order):
-    assert order_of(as_factor(read_column(pd.Series(values))[0])) is order
+def test_each_source_of_an_order(values, order):
+    assert in_order("t", as_factor(read_column(pd.Series(values))[0]), "This").levels.tolist() == order
+
+
+def test_categories_that_are_alphabetical_apart_from_case_have_no_order():
+    with pytest.raises(InputError, match="needs the order"):
+        in_order("t", read_column(pd.Series(pd.Categorical(["a", "B", "cc"], ["a", "B", "cc"])))[0], "This")
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,21 @@ def test_a_level_number_is_refused_where_missing_values_took_a_level(right):
         build(f"y ~ {right}", SMALL.assign(y=SMALL.y.mask(SMALL.a == "p")))
 
 
+@pytest.mark.parametrize("dtype", [int, float, "Int64", object])
+@pytest.mark.parametrize("right", ["relevel(factor(k), 2)", "C(factor(k), base = 2)", "relevel(factor(10 * k), 2)"])
+def test_a_level_number_is_refused_where_missing_values_took_a_numeric_level(right, dtype):
+    data = pd.DataFrame({"y": [None, None, 1, 2, 3, 4, 5, 6], "k": pd.Series([5, 5, 6, 6, 7, 7, 8, 8], dtype=dtype)})
+    with pytest.raises(InputError, match="levels have no rows"):
+        build(f"y ~ {right}", data)
+    with pytest.raises(InputError, match="levels have no rows"):
+        build(f"y ~ {right}", data.fillna({"y": 0})).subset(np.arange(2, 8))
+
+
+def test_a_level_number_counts_numeric_levels_where_missing_values_took_none():
+    data = {"y": [None, 0, 1, 2, 3, 4, 5], "k": pd.array([5, 5, 6, 6, 7, 7, None])}
+    assert [name[-5:] for name in build("y ~ relevel(factor(k), 2)", data).spec.x_names[1:]] == ["[T.5]", "[T.7]"]
+
+
 def test_a_level_number_is_refused_where_an_interaction_has_empty_cells():
     with pytest.raises(InputError, match="levels have no rows"):
         build("y ~ relevel(interaction(a, b), 2)", SMALL.query("a != 'p' or b != 'u'"))

@@ -140,7 +140,7 @@ def test_any_text_gives_terms_or_carets(text):
     ],
 )
 def test_structure_calls(text, want):
-    call = parse_structure(text)
+    call = parse_structure(text, ["time", "subject", "the visit", "arm", "site", "id", *"xyab"])
     assert (call.name, call.variables, call.groups, call.outer) == want
 
 
@@ -155,5 +155,5 @@ def test_structure_calls(text, want):
 )
 def test_bad_structure_calls(text, message, place):
     with pytest.raises(InputError, match=message) as caught:
-        parse_structure(text, names=["ar1", "us"], columns=["time", "id"])
+        parse_structure(text, columns=["time", "id"])
     assert marked(caught.value) == place
