@@ -23,11 +23,11 @@ def with_named_response(design: Design, name: str) -> Design:
     typed = name if name.isidentifier() else f"`{name}`"
     text = f"{typed} {design.spec.formula.strip()}"
     node = Node("name", name, source=text, stop=len(typed))
-    column = f"{name} (response)" if name in stored.table.columns else name
+    column = f"{name} (response)" if name in stored.model_frame.columns else name
     formula = replace(stored.bound_formula.formula, text=text, response=node)
     bound_formula = replace(stored.bound_formula, formula=formula, response=DataColumn(node, (column,)))
-    columns = {**stored.table.columns, column: design.response}
-    return from_model_frame(bound_formula, replace(stored.table, columns=columns), stored.contrasts)
+    columns = {**stored.model_frame.columns, column: design.response}
+    return from_model_frame(bound_formula, replace(stored.model_frame, columns=columns), stored.contrasts)
 
 
 def planned_design(spec: ModelSpec, data: Any, weights: Any = None, extra: Sequence[str] = ()) -> Design:

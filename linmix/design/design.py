@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 class InMemoryData:
     """The data of a design that is in memory, with what is needed to rebuild the design on a subset of the rows."""
 
-    table: ModelFrame
+    model_frame: ModelFrame
     encoded: EncodedVariables
     bound_formula: BoundFormula  # before its transforms were fitted
     contrasts: Mapping[str, Any] | None
@@ -74,7 +74,7 @@ class Design(PicklesWithoutCache):
 
     def fold_model_frames(self, summarise: Callable[[ModelFrame], Sum]) -> Sum:
         """Sum `summarise` over the model frames: the one in memory, or one for each Dask partition."""
-        return summarise(self.data.table) if isinstance(self.data, InMemoryData) else self.data.total(summarise)
+        return summarise(self.data.model_frame) if isinstance(self.data, InMemoryData) else self.data.total(summarise)
 
     def _total(self, summarise: Callable[[EncodedVariables], Sum]) -> Sum:
         if isinstance(self.data, InMemoryData):
@@ -107,23 +107,23 @@ class Design(PicklesWithoutCache):
     @property
     def as_new(self) -> NewRows:
         """The rows used, in the form that prediction takes new rows in."""
-        return NewRows(self.spec, self.stored.encoded, self.stored.table)
+        return NewRows(self.spec, self.stored.encoded, self.stored.model_frame)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
         """The model frame in pandas: the columns that the model reads, on the rows used."""
-        columns = {name: to_series(column) for name, column in self.stored.table.columns.items()}
+        columns = {name: to_series(column) for name, column in self.stored.model_frame.columns.items()}
         return pd.DataFrame(columns, index=pd.RangeIndex(self.nobs))
 
     @property
-    def table(self) -> ModelFrame:
+    def model_frame(self) -> ModelFrame:
         """The model frame, with factors as codes."""
-        return self.stored.table
+        return self.stored.model_frame
 
     @property
     def index(self) -> pd.Index:
         """The input's index, with the rows that were dropped."""
-        return self.stored.table.index
+        return self.stored.model_frame.index
 
     @property
     def response(self) -> Floats:
@@ -141,13 +141,13 @@ class Design(PicklesWithoutCache):
 
     def align(self, values: Any) -> pd.Series:
         """Values of the rows used on the input's index, with NaN for the others."""
-        return self.stored.table.align(values)
+        return self.stored.model_frame.align(values)
 
     def with_response(self, y: Any) -> Design:
         """The same design with another response: a finite number per row used, on the scale of the formula's."""
         stored, response = self.stored, np.array(y, dtype=np.float64)
         if not all_finite(response):
-            rows = stored.table.where(~np.isfinite(response))
+            rows = stored.model_frame.where(~np.isfinite(response))
             raise InputError(f"The new response is missing or infinite in {rows}.")
         encoded = replace(stored.encoded, response=response)
         design = replace(self, data=replace(stored, encoded=encoded, has_own_response=True))
@@ -158,7 +158,7 @@ class Design(PicklesWithoutCache):
     def subset(self, positions: Any) -> Design:
         """The design of some rows, with levels and transforms as if the others had missing values."""
         stored, positions = self.stored, np.arange(self.nobs)[positions]
-        design = from_model_frame(stored.bound_formula, stored.table.take(positions), stored.contrasts)
+        design = from_model_frame(stored.bound_formula, stored.model_frame.take(positions), stored.contrasts)
         return design.with_response(self.response[positions]) if stored.has_own_response else design
 
 

@@ -64,7 +64,7 @@ class ModelFrame:
         return {name: value_kind(each.dtype) for name, each in values.items()}
 
     @property
-    def unchecked_labels(self) -> dict[str, CodedColumn]:
+    def text_levels(self) -> dict[str, CodedColumn]:
         """The levels, without the rows, of each text column."""
         return {
             name: replace(column, codes=column.codes[:0])

@@ -85,7 +85,7 @@ class NewRows:
 
     spec: ModelSpec = field(repr=False)
     encoded: EncodedVariables = field(repr=False)
-    table: ModelFrame = field(repr=False)
+    model_frame: ModelFrame = field(repr=False)
 
     @cached_property
     def rows(self) -> Rows:
@@ -104,10 +104,10 @@ class NewRows:
 
     @property
     def index(self) -> pd.Index:
-        return self.table.index
+        return self.model_frame.index
 
     def align(self, values: Any) -> pd.Series:
-        return self.table.align(values)
+        return self.model_frame.align(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -209,7 +209,7 @@ class ModelSpec(PicklesWithoutCache):
     def encode(self, evaluated: EvaluatedVariables, *, allow_new_levels: bool = False) -> EncodedVariables:
         """Recode factors from a model frame's own levels to the model's."""
         values: dict[str, Floats | Ints] = {}
-        size, codes = len(evaluated.table), []
+        size, codes = len(evaluated.model_frame), []
         for name, value in evaluated.predictors.items():
             levels = self.variables[name].levels
             if isinstance(value, Basis):
@@ -233,7 +233,7 @@ class ModelSpec(PicklesWithoutCache):
                     self._check_new_labels(self.bound_formula.factors[i], factor.cells + cells)
                 own = positions[own]
             codes.append(own)
-        weights = evaluated.table.weights
+        weights = evaluated.model_frame.weights
         return EncodedVariables(size, values, tuple(codes), evaluated.response, evaluated.offset, weights)
 
     def _check_new_labels(self, names: Iterable[str], cells: Cells) -> None:

@@ -62,9 +62,9 @@ def read_options(
 def variance_design(formula: str, design: Design, context: Mapping[str, Any]) -> Design:
     """The design of `variance=`, on the rows that the model uses."""
     bound_formula = bind_formula(formula, InputFrame(design.frame), context)
-    columns = {name: design.table.columns[name] for name in bound_formula.columns()}
+    columns = {name: design.model_frame.columns[name] for name in bound_formula.columns()}
     bound_formula = replace(bound_formula, meant=design.spec.bound_formula.meant)
-    return from_model_frame(bound_formula, ModelFrame(columns, design.table.labels), None)
+    return from_model_frame(bound_formula, ModelFrame(columns, design.model_frame.labels), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ class RepeatedMeasures:
 
 def read_repeated_measures(call: StructureCall, design: Design) -> RepeatedMeasures:
     """Code the columns of a structure, which must be among those that the design was built with."""
-    model_frame = design.table
+    model_frame = design.model_frame
     if len(call.variables) > 1 and call.reads != "distances":
         raise call.node.error(f"{call.name} takes one time. Only sp_exp takes several coordinates.")
     coded = {name: as_factor(model_frame.columns[name]) for name in call.columns}

@@ -20,10 +20,11 @@ def read_response(design: Design, y: Any) -> Floats:
     """(n,): `y` on the design's rows, NaN where it is missing. It has a value per input row or per row used."""
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
-    model_frame = design.table
-    if np.shape(y) == (design.nobs,):
-        return read_numbers(InputFrame(pd.DataFrame(index=model_frame.labels)).line_up(y, "y"), "y")
-    return read_numbers(InputFrame(pd.DataFrame(index=design.index)).line_up(y, "y").iloc[model_frame.places], "y")
+    index, kept = design.index, design.model_frame.kept
+    if kept is not None and np.shape(y) == kept.shape:
+        index, kept = index[kept], None
+    series = InputFrame(pd.DataFrame(index=index)).line_up(y, "y")
+    return read_numbers(series if kept is None else series.iloc[kept], "y")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ def read_responses(design: Design, data: Any, Y: Any) -> Responses:
         )
     rows, has_own_index = np.arange(len(source.index)), source.is_pandas and source is not frame
     rows = frame.line_up(pd.Series(rows, source.index) if has_own_index else rows, "Y").to_numpy()
-    rows = rows[design.table.places]
+    rows = rows[design.model_frame.places]
     if has_own_index and all(dtype.kind in "iuf" for dtype in set(source.data.dtypes)):
         whole = source.data.to_numpy(np.float64, na_value=np.nan)
         return Responses(names, whole.T.take(rows, axis=1), {})

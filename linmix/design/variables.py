@@ -49,7 +49,7 @@ class LevelSummary:
 class EvaluatedVariables:
     """The variables on the rows of one model frame, with factors coded by that frame's own levels."""
 
-    table: ModelFrame
+    model_frame: ModelFrame
     predictors: Mapping[str, Basis | CodedColumn]
     groups: Mapping[int, tuple[Ints, Cells]]  # by the factor's position in the bound formula
     response: Floats | None
@@ -57,8 +57,8 @@ class EvaluatedVariables:
 
     def level_summary(self) -> LevelSummary:
         kinds = {name: cross([v])[1] if isinstance(v, CodedColumn) else v.labels for name, v in self.predictors.items()}
-        groups, rows = {i: cells for i, (_, cells) in self.groups.items()}, self.table
-        return LevelSummary(len(rows), kinds, groups, rows.value_kinds, rows.unchecked_labels)
+        groups, rows = {i: cells for i, (_, cells) in self.groups.items()}, self.model_frame
+        return LevelSummary(len(rows), kinds, groups, rows.value_kinds, rows.text_levels)
 
 
 def evaluate(

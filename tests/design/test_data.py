@@ -267,7 +267,7 @@ def test_a_subset_is_the_design_of_its_rows(data):
     formula, rows = "y ~ scale(x) + f + (1 | g)", np.flatnonzero((data.g > 0) & (data.f != "a"))
     whole = build(formula, data)
     assert_same(whole.subset(rows), build(formula, data.iloc[rows]))
-    assert_array_equal(whole.subset(rows).table.kept, rows)
+    assert_array_equal(whole.subset(rows).model_frame.kept, rows)
 
 
 def test_used_columns(data):

@@ -26,13 +26,13 @@ _BATCH_FLOATS = 2**23  # floats in the levels that are worked on at once
 def _levels(fit: Fit, name: Any) -> tuple[Ints, pd.Index]:
     """The rows' codes and the labels of a grouping factor, of the groups of `residual=`, or of a column."""
     design, groups = fit.design, fit.problem.groups
-    known = list(dict.fromkeys([*groups, *design.table.columns]))
+    known = list(dict.fromkeys([*groups, *design.model_frame.columns]))
     if not isinstance(name, str) or (name := column_name(name, known)) not in known:
         raise InputError(
             f"groups must name a grouping factor or a column of the model ({some(known, 10)}), not {name!r}."
         )
     if name not in groups:
-        coded = as_factor(design.table.columns[name])
+        coded = as_factor(design.model_frame.columns[name])
         return coded.codes, coded.levels.rename(name)
     codes, labels = groups[name]
     codes, used = renumber(codes, len(labels))

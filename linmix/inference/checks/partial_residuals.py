@@ -104,7 +104,7 @@ def curves(fit: Fit, x: str, f: int | None, by: str | None, levels: Any, at: Map
         """The predictions for some rows with x set to `values`, and NaN where they are not estimable."""
         new = spec.apply(frame.iloc[rows].assign(**{x: values}, **held), factors=factors, allow_new_levels=True)
         # A row stays in its own levels, even if a column that defines them is held.
-        kept = rows[new.table.places]
+        kept = rows[new.model_frame.places]
         own = tuple(codes[g][kept] if g in factors else each for g, each in enumerate(new.encoded.codes))
         moved = replace(new, encoded=replace(new.encoded, codes=own)).rows
         fitted = fit.batch.predict(moved)[0] + (0 if new.offset is None else new.offset)

@@ -98,4 +98,4 @@ def of_rows(fit: Fit) -> pd.DataFrame:
         left = np.where(hat[at] < 1, 1 - hat[at], np.nan)
         z = scores[at] / np.sqrt(left * precision[at] * fit.scale)
         student[at], cooks[at] = studentised(fit, z), z * z * hat[at] / (left * (fit.p or np.nan))
-    return fit.design.table.align_all({"hat": hat, "student_resid": student, "cooks_d": cooks})
+    return fit.design.model_frame.align_all({"hat": hat, "student_resid": student, "cooks_d": cooks})

@@ -52,7 +52,7 @@ def marginal_cov(fit: Fit, level: Any, group: str | None) -> pd.DataFrame:
         shared = fit.layout.level_covs[term.factor].among(rows.codes[term.factor][at])
         loadings = root.T @ z[:, at]
         matrix += (loadings.T @ loadings) * shared
-    labels = fit.design.table.labels[at]
+    labels = fit.design.model_frame.labels[at]
     return pd.DataFrame(matrix, index=labels, columns=labels)
 
 

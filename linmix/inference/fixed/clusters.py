@@ -55,17 +55,17 @@ def clusters(problem: Problem, cluster: Any = None) -> Ints:
 def _given_clusters(design: Design, cluster: Any) -> Ints:
     """(n,): codes for a column of the model, or for a label per row of the data."""
     if isinstance(cluster, str):
-        if (column := design.table.columns.get(column_name(cluster, design.table.columns))) is None:
+        if (column := design.model_frame.columns.get(column_name(cluster, design.model_frame.columns))) is None:
             raise InputError(
                 f"cluster={cluster!r} is not among the columns that the model uses ({some(list(design.frame), 10)}), "
                 f"and a fit keeps no others. Pass the column itself: cluster=data[{cluster!r}]."
             )
         return as_factor(column).codes
-    values = InputFrame(pd.DataFrame(index=design.index)).line_up(cluster, "cluster").iloc[design.table.places]
-    table = read_model_frame({"cluster=": values}, design.table.labels)
-    if table.kept is not None:
-        rows = design.table.labels.delete(table.kept)
+    values = InputFrame(pd.DataFrame(index=design.index)).line_up(cluster, "cluster").iloc[design.model_frame.places]
+    model_frame = read_model_frame({"cluster=": values}, design.model_frame.labels)
+    if model_frame.kept is not None:
+        rows = design.model_frame.labels.delete(model_frame.kept)
         raise InputError(f"cluster= is missing in rows that the fit uses: {some(rows.tolist())}. Drop them and refit.")
-    for name, coded in table.unchecked_labels.items():
+    for name, coded in model_frame.text_levels.items():
         check_labels(name, to_list(coded.levels), "pass their codes: pandas.factorize(values)[0]")
-    return as_factor(table.columns["cluster="]).codes
+    return as_factor(model_frame.columns["cluster="]).codes

@@ -28,7 +28,7 @@ def row_order(first: Fit, other: Fit, names: str = "The fits") -> RowOrder:
     advice = "If a column has missing values, drop those rows from the data before fitting either."
     if a.nobs != b.nobs:
         raise InputError(f"{names} use different rows, {a.nobs:,} and {b.nobs:,}. {advice}")
-    mine, theirs = a.table.labels, b.table.labels
+    mine, theirs = a.model_frame.labels, b.model_frame.labels
     if not mine.equals(theirs) and a.index.equals(b.index):
         raise InputError(f"{names} use different rows, though as many. {advice}")
     orders: list[RowOrder] = [slice(None)]

@@ -66,8 +66,8 @@ class Predictor:
                 values[at][~self.null.gaps(rows.X).estimable] = np.nan
         if self.null.slack.size and np.isnan(values).any():
             warn(
-                f"The prediction is not estimable, and so is NaN, for {new.table.where(np.isnan(values))}: it depends "
-                "on a column that was dropped as empty or collinear. The summary names those columns."
+                f"The prediction is not estimable, and so is NaN, for {new.model_frame.where(np.isnan(values))}: it "
+                "depends on a column that was dropped as empty or collinear. The summary names those columns."
             )
         return values if new.offset is None else values + new.offset
 
@@ -195,4 +195,4 @@ def predict_interval(
         ses, half_widths = population_intervals(tester(), rows, alpha)
     estimate = predictor.values(rows)
     columns = {"estimate": estimate, "se": np.where(np.isnan(estimate), np.nan, ses)}
-    return rows.table.align_all(columns | {"lower": estimate - half_widths, "upper": estimate + half_widths})
+    return rows.model_frame.align_all(columns | {"lower": estimate - half_widths, "upper": estimate + half_widths})

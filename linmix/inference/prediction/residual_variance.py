@@ -20,9 +20,9 @@ from linmix.fitting.fits import Fits
 from linmix.fitting.residual_model import ResidualModel
 
 
-def _on_new_rows(new: NewRows, table: ModelFrame, values: Any) -> Floats:
-    """Values of a table's rows, on the rows of `new`, with NaN for those that the table lacks."""
-    return table.align(values).to_numpy()[new.table.places]
+def _on_new_rows(new: NewRows, model_frame: ModelFrame, values: Any) -> Floats:
+    """Values of a model frame's rows, on the rows of `new`, with NaN for those that it lacks."""
+    return model_frame.align(values).to_numpy()[new.model_frame.places]
 
 
 def _weights(fit: Fit, new: NewRows, data: Any, weights: Any) -> Floats:
@@ -42,9 +42,9 @@ def _weights(fit: Fit, new: NewRows, data: Any, weights: Any) -> Floats:
         frame.require([weights], "The new data")
     elif not isinstance(weights, list | tuple) and np.ndim(weights) == 0:
         weights = np.full(len(new.index), weights)
-    table = read_model_frame({}, new.index, frame.weights(weights))
+    model_frame = read_model_frame({}, new.index, frame.weights(weights))
     # A row whose weight is missing or zero has no interval.
-    return _on_new_rows(new, table, table.weights)
+    return _on_new_rows(new, model_frame, model_frame.weights)
 
 
 def _cells(fit: Fit, model: ResidualModel, new: NewRows, frame: InputFrame) -> Floats:
@@ -55,13 +55,13 @@ def _cells(fit: Fit, model: ResidualModel, new: NewRows, frame: InputFrame) -> F
     call = repeats.call
     names = [*call.outer, *(call.variables if model.by_time else ())]
     frame.require(names, "The new data", f"The variance under {model.text} needs it.")
-    table = read_model_frame({name: frame[name] for name in names}, frame.index)
-    fit.spec.check_value_kinds(table)
+    model_frame = read_model_frame({name: frame[name] for name in names}, frame.index)
+    fit.spec.check_value_kinds(model_frame)
 
     def find(known: Cells | None, columns: Iterable[str]) -> Ints:
-        if known is None or not len(table):
-            return np.zeros(len(table), dtype=np.intp)
-        own, cells = cross([as_factor(table.columns[name]) for name in columns])
+        if known is None or not len(model_frame):
+            return np.zeros(len(model_frame), dtype=np.intp)
+        own, cells = cross([as_factor(model_frame.columns[name]) for name in columns])
         return known.find(cells)[own]
 
     arms = find(repeats.arm_cells, call.outer)
@@ -70,10 +70,10 @@ def _cells(fit: Fit, model: ResidualModel, new: NewRows, frame: InputFrame) -> F
     cells[repeats.arms, repeats.times * model.by_time] = blocks.cells
     if (unseen := cells[arms, times] < 0).any():
         raise InputError(
-            f"{model.text} estimated no variance for the {' and '.join(names)} of {table.where(unseen)} of the new "
-            "data, so there is no prediction interval. Use kind='confidence' for the mean."
+            f"{model.text} estimated no variance for the {' and '.join(names)} of {model_frame.where(unseen)} of "
+            "the new data, so there is no prediction interval. Use kind='confidence' for the mean."
         )
-    return _on_new_rows(new, table, cells[arms, times])
+    return _on_new_rows(new, model_frame, cells[arms, times])
 
 
 class ResidualVariance:
@@ -95,7 +95,7 @@ class ResidualVariance:
                 InputFrame(data).require(needed, "The new data", f"The variance under {model.text} needs it.")
                 own = model.variance.spec.apply(data)
                 columns = (own.rows.X.toarray() - model.centres).T[model.kept]
-                self._by_row = np.vstack([self._by_row, *(_on_new_rows(new, own.table, each) for each in columns)])
+                self._by_row = np.vstack([self._by_row, *(_on_new_rows(new, own.model_frame, c) for c in columns)])
             self._weights = np.where(np.isnan(cells), np.nan, self._weights)
             self._cells, self._by_cell = np.nan_to_num(cells).astype(np.intp), model.cell_columns
 

@@ -85,7 +85,7 @@ def simulate(fit: Fit, n: int, seed: Any) -> pd.DataFrame:
     check_room(len(design.index), n)
     values = np.full((n, len(design.index)), np.nan)
     for draws in chunks:
-        values[draws.places.start : draws.places.stop, design.table.places] = truth.draw(draws)
+        values[draws.places.start : draws.places.stop, design.model_frame.places] = truth.draw(draws)
     return pd.DataFrame(values.T, design.index.view(), pd.RangeIndex(n, name="replicate"), copy=False)
 
 
