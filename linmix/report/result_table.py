@@ -1,0 +1,109 @@
+"""The frame that linmix returns its tables in: pandas in every way, but printed for a reader."""
+
+from __future__ import annotations
+
+from abc import ABCMeta
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+import pandas as pd
+
+from linmix.report import digits
+from linmix.report.cells import format_columns, format_labels, marks
+from linmix.report.document import Line, Section, Table
+from linmix.report.render import Report
+
+
+class _AdmitsAnyFrame(ABCMeta):
+    """`assert_frame_equal(a, b)` asks whether `a` is of `b`'s class, and a plain frame must pass on either side."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, pd.DataFrame)
+
+
+class ResultTable(Report, pd.DataFrame, metaclass=_AdmitsAnyFrame):
+    """A pandas frame that prints every column, with sensible digits, stars and its notes.
+
+    Its numbers are never rounded. Selections from it print in the same way, and have `as_text`, `as_html` and
+    `as_latex` too. `round` and ``pandas.DataFrame(table)`` give a plain frame.
+
+    Attributes
+    ----------
+    notes : tuple of str
+        The sentences under the table.
+
+    Examples
+    --------
+    >>> import linmix
+    >>> table = linmix.aov("weight ~ group", linmix.datasets.load("PlantGrowth")).table
+    >>> "toprule" in table[["F", "p"]].as_latex()
+    True
+    """
+
+    _metadata = ["notes"]  # noqa: RUF012 (pandas copies these attributes to the frames that it derives)
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, notes: Iterable[str] = ()) -> Self:
+        """The frame's own data, with sentences to print under it."""
+        table = cls(frame)
+        table.notes = tuple(notes)
+        return table
+
+    @property
+    def _constructor(self) -> type[Self]:
+        return type(self)
+
+    def round(self, *args: Any, **kwargs: Any) -> Any:
+        """A plain frame: the digits are now the caller's, and a rounded p-value would get the wrong stars."""
+        return pd.DataFrame(self).round(*args, **kwargs)
+
+    def _sections(self) -> list[Section]:
+        return [Section("", [*table_parts(self), *map(Line, self.notes)])]
+
+    def __repr__(self) -> str:
+        return self._abridged().as_text()
+
+    def _repr_html_(self) -> str:
+        return self._abridged().as_html()
+
+    def _abridged(self) -> Self:
+        """As many rows as pandas' option display.max_rows allows."""
+        limit = pd.get_option("display.max_rows")
+        if not limit or len(self) <= limit:
+            return self
+        note = f"These are the first {limit:,} of {len(self):,} rows. as_text() shows them all."
+        return self.of(self.iloc[:limit], [note, *self.notes])
+
+
+def table_parts(
+    frame: pd.DataFrame, groups: Sequence[object] = (), titles: Mapping[str, str] | None = None
+) -> list[Line | Table]:
+    """A frame as a table, with the legend of any stars. A rule divides the rows wherever `groups` changes.
+
+    `titles` gives some columns other headings.
+    """
+    columns = format_labels(frame) + format_columns(frame)
+    if not columns:
+        return [Line("The table is empty.")]
+    header, align = (
+        [(titles or {}).get(column.title, column.title) for column in columns],
+        [column.align for column in columns],
+    )
+    cells = [column.cells for column in columns]
+    position, stars = marks(frame)
+    if any(stars):
+        after = len(columns) - frame.shape[1] + position + 1
+        header.insert(after, "")
+        align.insert(after, "m")
+        cells.insert(after, stars)
+    rows = list(zip(*cells, strict=True))
+    ends = [0, *(i for i in range(1, len(groups)) if groups[i] != groups[i - 1]), len(rows)]
+    table = Table(header, [rows[start:stop] for start, stop in pairwise(ends)], "".join(align))
+    return [table, Line(digits.STARS_LEGEND)] if any(stars) else [table]
+
+
+def coverage_note(alpha: float) -> str:
+    """The note under a table of intervals."""
+    return f"Intervals cover {100 * (1 - alpha):g}%."
