@@ -14,7 +14,7 @@ from linmix.results.means import Means
 
 DOCS = Path(__file__).parent.parent / "docs"
 SPANS = re.findall(r"`([^`]+)`", (DOCS / "api.md").read_text(encoding="utf-8"))
-CLASSES = (linmix.Results, linmix.Model, linmix.ManyResults, Bootstrap, Means, Report)
+CLASSES = (linmix.Results, linmix.Model, linmix.ManyResults, linmix.AnovaResults, Bootstrap, Means, Report)
 PUBLIC = [(linmix, name) for name in linmix.__all__]
 PUBLIC += [(owner, name) for owner in CLASSES for name in dir(owner) if not name.startswith("_")]
 
@@ -68,6 +68,8 @@ def test_the_files_that_the_docs_name_exist():
         ("Dunnett's contrasts", "inference.prediction.max_t.MAX_SIMULATED"),
         ("in `influence`,", "inference.checks.row_influence.MAX_NEIGHBOURS"),
         ("in `influence(groups)`", "inference.checks.level_influence.MAX_WORK"),
+        ("levels of a term of `aov`", "inference.aov.indicators.MAX_CROSSED_LEVELS"),
+        ("levels of all random terms of `aov`", "inference.aov.henderson.MAX_TYPE_III_LEVELS"),
         ("panels", "report.plots.canvas.MAX_PANELS"),
         ("colours", "inference.checks.partial_residuals.MAX_COLOURS"),
         ("`levels=`", "inference.checks.partial_residuals.MAX_LINES"),

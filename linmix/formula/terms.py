@@ -209,6 +209,8 @@ class _Expander:
     def variable(self, node: Node) -> str:
         if node == self.response:
             raise node.error(f"{node.label!r} is the response, so it cannot also explain it.")
+        if node.kind == "call" and node.value == "Error":
+            raise node.error("Error() belongs to linmix.aov. In a mixed model, write a random term such as (1 | id).")
         if node.kind == "call" and node.args and _is_bar(bar := node.args[0]) and bar.args[0].kind in ("number", "sum"):
             known = ", ".join(TERM_FORMS)
             raise node.error(f"A random term's structure is one of {known}.{suggestion(node.value, TERM_FORMS)}")

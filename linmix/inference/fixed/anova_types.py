@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
@@ -49,14 +50,26 @@ class TermSpaces:
         self._fit, design, basis = fit, fit.design, fit.basis
         spec = design.spec.recoded
         (columns,) = design.fold_pair(spec, partial(_coordinates, fixed=basis.fixed)).arrays
-        self._terms, self._p = spec.terms, len(basis.kept)
-        self._columns = columns
+        self.terms, self._p = spec.terms, len(basis.kept)
+        self.columns = columns
         # The same bounds as decide which columns of X are collinear.
         norms, ones = np.linalg.norm(columns, axis=1), basis.ones
         centred = columns if ones is None else columns - np.outer(columns @ ones, ones) / (ones @ ones)
         spread = np.linalg.norm(centred, axis=1)
         floors = np.where(spread > 1e-13 * norms, np.clip(1e-5 * spread, 1e-14 * norms, 1e-7 * norms), 1e-7 * norms)
-        self._scaled = columns / np.where(norms > 0, floors, 1)[:, None]
+        self._floors = np.where(norms > 0, floors, 1)
+        self._scaled = columns / self._floors[:, None]
+
+    def in_coordinates(self, columns: Floats, more: Sequence[FixedTerm] = ()) -> TermSpaces:
+        """The same terms with other coordinates for their `columns`, as when they are projected on an error stratum.
+
+        Any further rows of `columns` are the indicators of `more` terms.
+        """
+        spaces = copy(self)
+        spaces.terms, spaces.columns, spaces._p = (*self.terms, *more), columns, columns.shape[1]
+        spaces._floors = np.r_[self._floors, 1e-5 * np.linalg.norm(columns[len(self.columns) :], axis=1)]
+        spaces._scaled = columns / spaces._floors[:, None]
+        return spaces
 
     def _span(self, terms: Iterable[FixedTerm]) -> Floats:
         spanned = np.empty((0, self._p))
@@ -105,38 +118,43 @@ class TermSpaces:
             if name in at_zero and name not in term.variables
         )
         title = f"Type {'I' * (type or 2)}" + (f" at {' = '.join(named)} = 0" if named else "")
-        test = (self._type_1, partial(self._type_2, covariates=at_zero), self._type_3)[(type or 2) - 1]
-        return {term.name: test(term) for term in self._terms if term.variables}, title
+        test = (self._type_1, partial(self._type_2, covariates=at_zero), lambda t: self.type_3(t, self.containing(t)))[
+            (type or 2) - 1
+        ]
+        return {term.name: test(term) for term in self.terms if term.variables}, title
 
     def _type_1(self, term: FixedTerm) -> Floats:
         """The term after those that come before it."""
-        return self._adjusted_for(term, self._terms[: self._terms.index(term)])
+        return self._adjusted_for(term, self.terms[: self.terms.index(term)])
 
     def _type_2(self, term: FixedTerm, covariates: Set[str]) -> Floats:
         """The term after all those that do not contain it. As in SAS, those that do have the same `covariates`."""
         others = (
             other
-            for other in self._terms
+            for other in self.terms
             if not set(term.variables) <= set(other.variables)
             or not covariates.isdisjoint(set(other.variables) - set(term.variables))
         )
         return self._adjusted_for(term, others)
 
-    def _type_3(self, term: FixedTerm) -> Floats:
+    def containing(self, term: FixedTerm) -> list[FixedTerm]:
+        """The terms that have this one's variables and further factors."""
+        return [
+            other
+            for other in self.terms
+            if set(term.variables) < set(other.variables) and set(term.numeric) == set(other.numeric)
+        ]
+
+    def type_3(self, term: FixedTerm, containing: Sequence[FixedTerm]) -> Floats:
         """The term after all others, where those that contain it give only their interaction contrasts.
 
         This is SAS's type III, which is defined with empty cells too, and otherwise the test under sum coding.
         """
-        containing = [
-            other
-            for other in self._terms
-            if set(term.variables) < set(other.variables) and set(term.numeric) == set(other.numeric)
-        ]
-        spanned = self._span(other for other in self._terms if other is not term and other not in containing)
+        spanned = self._span(other for other in self.terms if other is not term and other not in containing)
         own = _added_span(spanned, self._scaled[term.columns])
         if not containing or not len(own):
             return own
-        cells = np.vstack([self._columns[other.columns] for other in containing])
+        cells = np.vstack([self.columns[other.columns] for other in containing])
         further = _added_span(
             np.vstack([spanned, own]), np.vstack([self._scaled[other.columns] for other in containing])
         )

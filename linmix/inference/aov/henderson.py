@@ -1,0 +1,220 @@
+"""Random terms by Henderson's method III: sums of squares as if the terms were fixed, and their expectations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from linmix.arrays import Floats, Ints
+from linmix.design import FixedTerm
+from linmix.exceptions import InputError, some
+from linmix.inference.aov.fixed_part import FixedPart, Regression
+from linmix.inference.aov.indicators import IndicatorSpan, indicator_matrix, is_nested
+from linmix.inference.aov.strata import untested
+from linmix.inference.aov.subjects import is_constant_within
+from linmix.inference.aov.table import Analysis, Source, f_table
+
+RESIDUAL = "Residual"
+MAX_TYPE_III_LEVELS = 2_000  # of all the random terms together
+
+
+class Squares(NamedTuple):
+    """A sum of squares yᵀAy, for a projection A."""
+
+    sum_sq: float
+    df: int
+    traces: Floats  # per random term, tr(ZᵀAZ): the multiple of its variance in the expectation
+
+
+class _Reductions:
+    """Sums of squares of the terms, each after some of the others."""
+
+    def __init__(self, fixed: FixedPart, factors: Mapping[str, Ints]) -> None:
+        self.fixed, self.factors, self.columns = fixed, factors, fixed.columns()
+        self.Z = [indicator_matrix(codes) for codes in factors.values()]
+        self._unexplained: dict[frozenset[str], tuple[Floats, int, Floats]] = {}
+
+    def regression(self, names: frozenset[str]) -> tuple[IndicatorSpan, Regression]:
+        """The span of some random terms, and the regression on the fixed terms in what it leaves."""
+        span = IndicatorSpan([codes for name, codes in self.factors.items() if name in names])
+        return span, Regression(self.fixed, self.columns - span.project(self.columns))
+
+    def traces(self, vectors: Floats) -> Floats:
+        """`Squares.traces` of the projection on orthonormal `vectors` (n, c)."""
+        return np.array([np.square(Z.T @ vectors).sum() for Z in self.Z])
+
+    def unexplained(self, names: frozenset[str]) -> tuple[Floats, int, Floats]:
+        """The residuals after all the fixed terms and some random ones, with their df and traces."""
+        if names not in self._unexplained:
+            span, regression = self.regression(names)
+            explained = self.traces(regression.vectors(np.eye(regression.rank)))
+            explained += [span.trace(codes) for codes in self.factors.values()]
+            n = len(self.columns)
+            self._unexplained[names] = regression.residuals, n - span.rank - regression.rank, n - explained
+        return self._unexplained[names]
+
+    def random(self, name: str, others: frozenset[str]) -> Squares:
+        before, after = self.unexplained(others), self.unexplained(others | {name})
+        return Squares(float(np.square(before[0] - after[0]).sum()), before[1] - after[1], before[2] - after[2])
+
+    def residual(self) -> Squares:
+        residuals, df, _ = self.unexplained(frozenset(self.factors))
+        return Squares(float(residuals @ residuals), df, np.zeros(len(self.factors)))
+
+    def in_order(self, after: Mapping[str, frozenset[str]]) -> dict[str, Squares]:
+        """Types I and II. `after` gives, for each term, the random terms that it is adjusted for."""
+        squares = {}
+        for others in dict.fromkeys(others for name, others in after.items() if name not in self.factors):
+            _, regression = self.regression(others)
+            for name, rows in regression.hypotheses.items():
+                if after[name] == others:
+                    traces = self.traces(regression.vectors(rows))
+                    squares[name] = Squares(regression.sum_of_squares(rows), len(rows), traces)
+        return {name: self.random(name, after[name]) if name in self.factors else squares[name] for name in after}
+
+    def marginal(self, containing: Mapping[str, frozenset[str]]) -> dict[str, Squares]:
+        """Type III, in dense coordinates of the span of all the terms. `containing` is as `_containing` gives it."""
+        Z, spaces = sparse.hstack(self.Z, "csr"), self.fixed.spaces
+        if Z.shape[1] > MAX_TYPE_III_LEVELS:
+            raise InputError(
+                f"With random terms, type=3 is limited to {MAX_TYPE_III_LEVELS:,} levels in all, and these have "
+                f"{Z.shape[1]:,}. Leave out type=, or for repeated measures use Error()."
+            )
+        norms, (p, sums) = np.sqrt(Z.sum(0)), (len(self.fixed.gamma), Z.T @ self.columns)
+        on_Q = sums[:, :p]
+        shares, vectors = np.linalg.eigh(((Z.T @ Z).toarray() - on_Q @ on_Q.T) / norms / norms[:, None])
+        vectors, lengths = vectors[:, shares > 1e-9], np.sqrt(shares[shares > 1e-9])
+        levels = np.hstack([on_Q, vectors * lengths * norms[:, None]])  # the coordinates of each indicator
+        response = np.r_[self.fixed.gamma, sums[:, p] / norms @ vectors / lengths]
+        columns = np.vstack([np.pad(spaces.columns, ((0, 0), (0, len(lengths)))), levels])
+        ends = len(spaces.columns) + np.cumsum([0, *(each.shape[1] for each in self.Z)])
+        random = [FixedTerm(name, slice(*ends[i : i + 2]), (name,), ()) for i, name in enumerate(self.factors)]
+        whole = spaces.in_coordinates(columns, random)
+        squares = {}
+        for term in whole.terms:
+            if term.variables:
+                others = [] if term in random else spaces.containing(term)
+                rows = whole.type_3(term, others + [each for each in random if each.name in containing[term.name]])
+                traces = np.array([np.square(columns[each.columns] @ rows.T).sum() for each in random])
+                squares[term.name] = Squares(float(np.square(rows @ response).sum()), len(rows), traces)
+        return squares
+
+
+def _containing(fixed: FixedPart, factors: Mapping[str, Ints]) -> dict[str, frozenset[str]]:
+    """For each term, the other random terms within whose levels it is constant, however those are labelled."""
+    design, spec = fixed.fit.design, fixed.fit.spec
+    values = design.stored.encoded.values
+    constant = {
+        name: {v for v in spec.variables if all(is_constant_within(row, codes) for row in np.atleast_2d(values[v]))}
+        for name, codes in factors.items()
+    }
+    terms = {
+        t.name: frozenset(n for n in factors if set(t.variables) <= constant[n]) for t in spec.terms if t.variables
+    }
+    return terms | {
+        name: frozenset(other for other in factors if other != name and is_nested(factors[other], codes))
+        for name, codes in factors.items()
+    }
+
+
+def _outer_first(factors: Mapping[str, Ints]) -> dict[str, Ints]:
+    """The terms as they were typed, except that each waits for those that it is nested in."""
+    waiting, ordered = dict(factors), {}
+    while waiting:
+        name = next(
+            name
+            for name, codes in waiting.items()
+            if not any(other.max() < codes.max() and is_nested(codes, other) for other in waiting.values())
+        )
+        ordered[name] = waiting.pop(name)
+    return ordered
+
+
+def _squares(fixed: FixedPart, factors: Mapping[str, Ints]) -> dict[str, Squares]:
+    """The rows of the table: the fixed terms, the random ones and the residual."""
+    reductions, containing, names = _Reductions(fixed, factors), _containing(fixed, factors), list(factors)
+    if fixed.type == 3:
+        squares = reductions.marginal(containing)
+    elif fixed.type == 1:
+        squares = reductions.in_order({t: frozenset(names[: names.index(t) if t in names else 0]) for t in containing})
+    else:
+        squares = reductions.in_order({t: frozenset(names) - within - {t} for t, within in containing.items()})
+    for name in names:
+        if not squares[name].df:
+            raise InputError(
+                f"(1 | {name}) has no variance to estimate: it has one level, or the other terms already fit all its "
+                "levels. Remove it, or one of those."
+            )
+    if not (residual := reductions.residual()).df:
+        raise InputError(
+            f"(1 | {names[-1]}) cannot be told from the residual variance: the terms leave no df for that, as when a "
+            "term has one row per level. Remove the term."
+        )
+    return squares | {RESIDUAL: residual}
+
+
+def variance_components(fixed: FixedPart, factors: Mapping[str, Ints]) -> Analysis:
+    """The analysis of a model with a random intercept for each of `factors`."""
+    factors = _outer_first(factors)
+    components = [*factors, RESIDUAL]
+    for name in {term.name for term in fixed.fit.spec.terms}.intersection(components) | ({RESIDUAL} & set(factors)):
+        raise InputError(f"Two rows would be named {name!r}. Make it either fixed or random, or rename the column.")
+    squares = _squares(fixed, factors)
+    rows = [np.r_[each.traces, each.df] / (each.df or np.nan) for each in squares.values()]
+    expected = pd.DataFrame(rows, index=list(squares), columns=components)
+    expected = expected.mask(expected.abs() < 1e-9 * expected.to_numpy()[-len(components) :].max(), 0.0)
+    equations = expected.loc[components].to_numpy()
+    df = np.array([squares[name].df for name in components])
+    mean_squares = np.array([squares[name].sum_sq for name in components]) / df
+
+    sources, errors = {}, []
+    for name, each in list(squares.items())[:-1]:
+        # The error has the term's own expectation under the null hypothesis.
+        null = np.where(expected.columns == name, 0, expected.loc[name].fillna(0))
+        weights = np.linalg.solve(equations.T, null)
+        weights = np.where(np.abs(weights - weights.round()) < 1e-9, weights.round(), weights)
+        parts = weights * mean_squares
+        error, den_df = parts.sum(), _satterthwaite_df(parts, df, weights)
+        stratum = components[weights.argmax()]
+        sources[name] = Source(stratum, each.sum_sq, each.df, error * den_df, den_df)
+        errors.append(_spelled(dict(zip(components, weights, strict=True))))
+    sources[RESIDUAL] = Source(RESIDUAL, squares[RESIDUAL].sum_sq, squares[RESIDUAL].df, np.nan, np.nan)
+    all_errors = float(mean_squares @ df)
+    table = f_table(sources, all_errors, fixed.title).assign(error=[*errors, ""])
+    table.loc[components, "generalized_eta_sq"] = table["sum_sq"] / (all_errors or np.nan)  # they are among the errors
+
+    variances = np.linalg.solve(equations, mean_squares)
+    keys = [*((name, "Intercept", np.nan) for name in factors), (RESIDUAL, np.nan, np.nan)]
+    varcorr = pd.DataFrame(np.array(keys, dtype=object), columns=["group", "term1", "term2"])
+    varcorr = varcorr.assign(vcov=variances, sdcor=np.sqrt(np.where(variances < 0, np.nan, variances)))
+    return Analysis(table, (*untested(table.iloc[:-1]), *_notes(varcorr, errors)), (), expected, varcorr)
+
+
+def _satterthwaite_df(parts: Floats, df: Ints, weights: Floats) -> float:
+    """The df of a sum of `parts`, which are mean squares on `df` times their `weights`."""
+    if np.count_nonzero(weights) == 1:
+        return float(df[weights.argmax()])
+    return float(1 / (np.square(parts / parts.sum()) / df).sum()) if parts.sum() > 0 else np.nan
+
+
+def _spelled(weights: Mapping[str, float]) -> str:
+    """A combination of mean squares, as in "a:b + a:c - 0.98 Residual"."""
+    text = ""
+    for name, weight in weights.items():
+        if weight:
+            text += f" {'-' if weight < 0 else '+'} {f'{abs(weight):.4g} ' * bool(abs(weight) != 1)}{name}"
+    return text.removeprefix(" +").strip()
+
+
+def _notes(varcorr: pd.DataFrame, errors: list[str]) -> Iterator[str]:
+    if any(error and error not in set(varcorr["group"]) for error in errors):
+        yield "Where the error combines several mean squares, the F test is approximate, on Satterthwaite's df."
+    if negative := varcorr["group"][varcorr["vcov"] < 0].tolist():
+        yield (
+            f"The estimated variance of {some(negative)} is negative, since its mean square is below its error's. It "
+            "is shown as it is, which keeps it unbiased. linmix.fit gives estimates that cannot be negative."
+        )

@@ -1,0 +1,84 @@
+"""Error strata: each term is fitted and tested within the parts into which `Error()` divides the rows' space."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats, Ints
+from linmix.exceptions import some
+from linmix.inference.aov.fixed_part import FixedPart, Regression
+from linmix.inference.aov.indicators import IndicatorSpan
+from linmix.inference.aov.table import Analysis, Source, f_table
+
+WITHIN = "Within"  # R's name for the last stratum
+
+
+class Stratum(NamedTuple):
+    """The analysis of one stratum."""
+
+    name: str
+    terms: dict[str, tuple[float, int]]  # the sum of squares and df of each term
+    error_sum_sq: float
+    error_df: int
+
+
+def analyse_stratum(name: str, regression: Regression, size: int) -> Stratum:
+    """`size` is the dimension of the stratum."""
+    terms = {term: (regression.sum_of_squares(rows), len(rows)) for term, rows in regression.hypotheses.items()}
+    df = size - regression.rank
+    return Stratum(name, terms, float(regression.residuals @ regression.residuals) if df else 0.0, df)
+
+
+def projected_strata(fixed: FixedPart, errors: Mapping[str, Ints]) -> Iterator[Stratum]:
+    """The strata of any design: what each error term adds to the earlier ones, and then the rest."""
+    left: Floats = fixed.columns()
+    factors, rank = [], 0
+    for name, codes in errors.items():
+        factors.append(codes)
+        span = IndicatorSpan(factors)
+        if span.rank > rank:
+            own = span.project(left)
+            yield analyse_stratum(name, Regression(fixed, own), span.rank - rank)
+            left -= own
+            rank = span.rank
+    if rank < len(left):
+        yield analyse_stratum(WITHIN, Regression(fixed, left), len(left) - rank)
+
+
+def strata_table(strata: Iterable[Stratum], title: str) -> Analysis:
+    """A row for each term in each stratum where it has df. Its row in the last of them has the term's plain name."""
+    strata = list(strata)
+    homes = dict.fromkeys(strata[-1].terms, strata[-1].name)
+    homes |= {term: stratum.name for stratum in strata for term, (_, df) in stratum.terms.items() if df}
+    sources, split = {}, dict[str, None]()
+    for name, terms, error_sum_sq, error_df in strata:
+        for term, (sum_sq, df) in terms.items():
+            if homes[term] == name:
+                sources[term] = Source(name, sum_sq, df, error_sum_sq, error_df)
+            elif df:
+                sources[f"{term} ({name})"] = Source(name, sum_sq, df, error_sum_sq, error_df)
+                split[term] = None
+    table = f_table(sources, sum(stratum.error_sum_sq for stratum in strata), title)
+    notes = list(untested(table))
+    if split:
+        notes.append(
+            f"Several strata hold information on {some(list(split))}, and each has a test of its own. The row with "
+            "the plain name is that of the last stratum. A mixed model combines them."
+        )
+    return Analysis(table, tuple(notes), tuple(stratum.name for stratum in strata if stratum.error_df))
+
+
+def untested(table: pd.DataFrame) -> Iterator[str]:
+    """The notes that say why some rows have no F."""
+    is_empty = table["num_df"] == 0
+    if is_empty.any():
+        yield f"There is no test of {some(table.index[is_empty].tolist())}, to which the other terms leave no df."
+    if (lacks_error := np.isnan(table["F"]) & ~is_empty).any():
+        yield (
+            f"There is no test of {some(table.index[lacks_error].tolist())}, whose error has no df or no positive "
+            "mean square."
+        )
