@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from linmix.arrays import Floats, probe_stream
+from linmix.arrays import Floats, Ints, probe_stream
 from linmix.engine.random_matrix import RandomMatrix
 from linmix.engine.solvers.scaled_schur import Parts, ScaledSchur, blockwise, congruent
 from linmix.linalg.conjugate_gradients import conjugate_gradients
@@ -76,7 +75,7 @@ def _passed_to_lead(schur: ScaledSchur, blocks: Parts) -> Floats:
 class ScaledRows(NamedTuple):
     """Rows zᵀG of the random effects' model matrix, with the part of each zᵀKz that needs no probes."""
 
-    codes: list[np.ndarray]
+    codes: list[Ints]
     columns: list[Floats]  # per factor, (k, n)
     known: Floats  # (n,)
 

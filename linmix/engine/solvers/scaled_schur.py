@@ -46,7 +46,7 @@ class LevelScaling:
         T, T_dual = covariance_roots(cov[None])
         whole = sandwich(T.mT, own[None], T.mT) + np.eye(len(cov))[..., None]
         inverse_root = invert_roots(whole.copy())[0]
-        self.own, self.logdet = own, -2 * np.log(inverse_root.diagonal()).sum()
+        self.logdet = -2 * np.log(inverse_root.diagonal()).sum()
         self.root, self.dual = (np.einsum("ik,jkm->ijm", each[0], inverse_root) for each in (T, T_dual))
         self.transposed, self.inverse = self.root.swapaxes(0, 1), np.einsum("ikm,kjm->ijm", inverse_root, whole[0])
         self.trace = np.einsum("ikm,kjm->ij", self.dual, np.einsum("lkm,ljm->kjm", self.root, own))
@@ -61,7 +61,7 @@ class ScaledSchur:
     def __init__(
         self, layout: RandomLayout, ztz: ZtZ, links: dict[tuple[int, int], LinkMatrix], covs: list[Floats]
     ) -> None:
-        self.layout, self.links, self.lead = layout, links, layout.order[0]
+        self.layout, self.links, self.lead, self._ztz = layout, links, layout.order[0], ztz
         self.size = layout.size - layout.lead_size
         leading = LevelScaling(covs[self.lead], ztz.diagonal[self.lead][0])
         self._K = np.einsum("ikm,jkm->ijm", leading.root, leading.root)
@@ -74,7 +74,7 @@ class ScaledSchur:
         """Views of the remaining factors' parts of `vectors` (size, c)."""
         layout, start = self.layout, self.layout.lead_size
         stretches = {f: vectors[layout.spans[f].start - start : layout.spans[f].stop - start] for f in layout.rest}
-        return {f: each.reshape(layout.widths[f], layout.levels[f], -1) for f, each in stretches.items()}
+        return {f: each.reshape(layout.widths[f], layout.levels[f], vectors.shape[1]) for f, each in stretches.items()}
 
     def effects(self, vectors: Floats) -> Parts:
         """G times `vectors` (size, c)."""
@@ -120,10 +120,26 @@ class ScaledSchur:
         on_lead = self.onto_lead(effects)
         return self.scaled(self._from_other_levels(effects, on_lead)), on_lead
 
+    def _parts(self, vectors: Floats) -> Parts:
+        """Every factor's part of `vectors` (c, q), as a copy."""
+        return {f: np.moveaxis(self.layout.part(vectors, f), 0, 2).copy() for f in self.layout.order}
+
+    def _whole(self, parts: Parts) -> Floats:
+        """(c, q): the inverse of `_parts`."""
+        return _joined([parts[f] for f in self.layout.order]).T
+
+    def ztz_times(self, vectors: Floats) -> Floats:
+        """ZᵀZ applied to `vectors` (c, q)."""
+        parts = self._parts(vectors)
+        totals = {f: blockwise(self._ztz.diagonal[f][0], part) for f, part in parts.items()}
+        for (f, g), links in self.links.items():
+            totals[f] += links.times(parts[g])
+            totals[g] += links.times(parts[f], True)
+        return self._whole(totals)
+
     def solve(self, cross: Floats, inverse: Operator) -> tuple[Floats, Floats]:
         """As `Factorization.solve`, for `cross` (c, q). `inverse` applies S⁻¹."""
-        layout, lead = self.layout, self.lead
-        sides = {f: np.moveaxis(layout.part(cross, f), 0, 2).copy() for f in layout.order}
+        layout, lead, sides = self.layout, self.lead, self._parts(cross)
         absorbed = blockwise(self._K, sides[lead])
         for f in layout.rest:
             sides[f] -= self.links[lead, f].times(absorbed, True)
@@ -131,14 +147,13 @@ class ScaledSchur:
         on_lead = self.onto_lead(effects)
         # Each level is last solved for alone, given all the others, which keeps the digits of a at a zero variance.
         others = self._from_other_levels(effects, on_lead) | {lead: -on_lead}
-        b, a = np.empty(cross.shape), np.empty(cross.shape)
+        b, a = {}, {}
         for f, scaling in self.scalings.items():
             spherical = blockwise(scaling.transposed, sides[f] + others[f])
-            layout.part(b, f)[...] = np.moveaxis(blockwise(scaling.root, spherical), 2, 0)
-            layout.part(a, f)[...] = np.moveaxis(blockwise(scaling.dual, spherical), 2, 0)
-        return b, a
+            b[f], a[f] = blockwise(scaling.root, spherical), blockwise(scaling.dual, spherical)
+        return self._whole(b), self._whole(a)
 
 
 def _joined(parts: list[Floats]) -> Floats:
-    flat = [part.reshape(-1, part.shape[2]) for part in parts]
+    flat = [part.reshape(part.shape[0] * part.shape[1], part.shape[2]) for part in parts]
     return flat[0] if len(flat) == 1 else np.concatenate(flat)
