@@ -13,7 +13,7 @@ FILTER_DEGREE = 10
 
 
 def outlying_eigenvectors(E: Operator, size: int, most: int) -> Floats:
-    """(size, d): roughly the eigenvectors of E beyond ±`OUTLYING`, or none if there are more than `most`.
+    """(size, d): a rough basis of the eigenvectors of E beyond ±`OUTLYING`, or none if there are more than `most`.
 
     Random vectors are multiplied by a Chebyshev polynomial in E, which is small within those bounds and grows
     fast outside them. As long as every vector then yields such an eigenvalue there may be more, and more are tried.
@@ -25,8 +25,9 @@ def outlying_eigenvectors(E: Operator, size: int, most: int) -> Floats:
         for _ in range(FILTER_DEGREE - 1):
             earlier, latest = latest, E(latest) * (2 / OUTLYING) - earlier
         filtered = np.linalg.qr(np.hstack([filtered, latest]))[0]
-        values, vectors = np.linalg.eigh(filtered.T @ E(filtered))
-        if (outlying := np.abs(values) > OUTLYING).sum() < len(values) - 1:
+        images = E(filtered)  # by the eigenvalues of E², since those of either sign would average out
+        values, vectors = np.linalg.eigh(images.T @ images)
+        if (outlying := values > OUTLYING**2).sum() < len(values) - 1:
             return filtered @ vectors[:, outlying]
     return np.empty((size, 0))
 
