@@ -30,7 +30,9 @@ def column_products(first: Floats, second: Floats) -> Floats:
 def conjugate_gradients(times: Operator, sides: Floats, allowed: Floats | float) -> Iterations:
     """Solve for each column of `sides` (n, c), until the length of every residual is within what is `allowed`."""
     solutions, residuals, directions = np.zeros(sides.shape), sides.copy(), sides.copy()
-    squares, lengths, ratios = column_products(sides, sides), [], []
+    squares = column_products(sides, sides)
+    lengths: list[Floats] = []
+    ratios: list[Floats] = []
     while (squares > allowed**2).any() and len(lengths) < MAX_STEPS:
         # A column goes on with the others, so that the solutions are smooth in the matrix, until only rounding is left.
         moving = squares > 1e-12 * allowed**2

@@ -72,7 +72,7 @@ class MonteCarloInverse:
         solver, running = self._solver, RunningMean()
         for batch in self.probing:
             running.add(read(batch))
-            # With few places to stop at, two fits that a finite difference compares all but surely stop at the same.
+            # Stop only at a power of two, so that both sides of a finite difference take the same probes.
             if running.count.bit_count() > 1:
                 continue
             if not (wanted := needed(running)) > running.count:
@@ -89,7 +89,9 @@ class MonteCarloInverse:
         def needed(running: RunningMean) -> float:
             return max(running.count * float(running.error / LOGDET_ERROR) ** 2, 16)
 
-        running = self._mean(lambda batch: batch.logdets, needed, max(LONG_WORK / self._solver.solve_work, FEWEST_PROBES))
+        running = self._mean(
+            lambda batch: batch.logdets, needed, max(LONG_WORK / self._solver.solve_work, FEWEST_PROBES)
+        )
         # An error in the gradient of d standard errors leaves the criterion d² above its minimum.
         bias = self._traces[1] + self._solver.size * PROBE_TOLERANCE**2
         if running is None:

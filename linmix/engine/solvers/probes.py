@@ -48,7 +48,8 @@ class OuterProducts:
         """(rows, c), a chunk of rows at a time: each pair's part of zᵀKz."""
         for start in range(0, len(rows.known), ROWS_AT_ONCE):
             at = slice(start, start + ROWS_AT_ONCE)
-            total, lefts = np.zeros(1), []
+            total = np.zeros(1)
+            lefts: list[Floats] = []  # of the factors before this one
             for f in self._schur.layout.order:
                 codes, z = rows.codes[f][at], rows.columns[f][:, at]
                 total = total + np.einsum("kln,klnc->nc", z[:, None] * z, self.excess[f].take(codes, 2))
