@@ -91,7 +91,7 @@ class SquaredRoot(TermStructure):
         return self._from_spectrum(np.sqrt(np.abs(values)), vectors)
 
     def units(self, sd_units: Floats) -> Floats:
-        return sd_units @ self._shares
+        return 1 / (1 / sd_units @ self._shares)  # an entry of T between unlike columns has the size of the smaller
 
     def snap(self, phi: Floats, negligible: Floats) -> Floats:
         if self.invariance != "basis":  # the parameters are themselves the eigenvalues of T, but for their scale

@@ -18,7 +18,12 @@ def doubts(fit: Fit) -> Iterator[str]:
     """The notes that put some of the numbers in doubt. A call that hands the user a new fit also warns of them."""
     if not fit.converged:
         yield "The fit did not converge: these numbers may not be the optimum."
-    if fit.batch.sigma_is_zero[0]:
+    if fit.batch.sigma_is_zero[0] and (model := fit.problem.residual_model) is not None:
+        yield (
+            f"The fit is singular: under {model.text}, the residual variance of some rows, or of a combination of "
+            "them, is estimated as zero, and the figures shown are only near it."
+        )
+    elif fit.batch.sigma_is_zero[0]:
         yield "The fit is singular: the residual variance is estimated as zero, and the figure shown is only near it."
     yield from unidentified(fit)
 
@@ -130,7 +135,7 @@ def _residual_notes(fit: Fit) -> Iterator[str]:
     model = fit.problem.residual_model
     if model is None:
         return
-    if fit.batch.has_singular_residual[0]:
+    if fit.batch.has_singular_residual[0] and not fit.batch.sigma_is_zero[0]:
         bound = model.structure.at_bound(fit.batch.psi).any()
         cause = "a correlation is at its bound" if bound else "the variance of some rows is estimated as zero"
         yield f"The fit is singular: under {model.text}, {cause}."

@@ -13,6 +13,7 @@ from linmix.engine.objectives.gaussian import GaussianObjective
 from linmix.linalg.blocks import sum_by
 
 MAX_WIDTH = 12  # columns of a grouping factor, beyond which the moment equations cost more than they save
+MAX_RESCALINGS = 10
 
 
 def first_start(objective: GaussianObjective) -> Floats:
@@ -21,19 +22,29 @@ def first_start(objective: GaussianObjective) -> Floats:
     layout, count = products.layout, len(products.block)
     phi, by_moments = np.empty((count, parameters.count)), 0 < max(layout.widths, default=0) <= MAX_WIDTH
     covs = _henderson(products, objective.known_scale) if by_moments else None
+    if (residual := parameters.residual) is not None:
+        phi[:, parameters.residual_span] = _residual_start(residual, objective.weighting.residuals, not layout.terms)
+    scales = variance_scales(objective, phi[:, parameters.residual_span]) if layout.terms else []
     for t, (structure, span) in enumerate(parameters):
         f = layout.terms[t].factor
         # With a row per level, only relations or weights tell the term from the residual, and moments miss them.
         hidden = objective.known_scale is None and (f in layout.related or layout.levels[f] == products.n)
-        cov = np.eye(structure.size)[None] if covs is None or hidden else covs[t]
+        cov = np.eye(structure.size) * scales[t] if covs is None or hidden else covs[t]
         if not hidden:
             values, vectors = np.linalg.eigh(cov)
             values = np.maximum(values, 0.02 * layout.levels[f] / products.n + 0.1 * np.abs(values))
             cov = (vectors * values[:, None]) @ vectors.mT
         phi[:, span] = structure.nearest(cov)
-    if (residual := parameters.residual) is not None:
-        phi[:, parameters.residual_span] = _residual_start(residual, objective.weighting.residuals, not layout.terms)
     return phi
+
+
+def variance_scales(objective: GaussianObjective, psi: Floats) -> list[Floats]:
+    """Per term, (B, k, k): the factors that give Σ the units of each column's own residuals, as for several traits."""
+    if objective.parameters.residual is None:
+        return [np.ones((1, 1, 1))] * len(objective.parameters.terms)
+    pairs = zip(objective.products.ztz.diagonal, objective.weighting.level_blocks(psi), strict=True)
+    sds = (np.sqrt(np.nan_to_num(np.einsum("bkkm->bk", a) / np.einsum("bkkm->bk", b), nan=1)) for a, b in pairs)
+    return objective.products.layout.split_terms([each[:, None] * each[..., None] for each in sds])
 
 
 def _henderson(products: CrossProducts, known_scale: float | None) -> list[Floats]:
@@ -83,12 +94,18 @@ def _residual_start(residual: ResidualStructure, e: Floats, alone: bool) -> Floa
     e = e if residual.weights is None else e * np.sqrt(residual.weights)
     e = np.nan_to_num(e / np.sqrt((e * e).mean(1, keepdims=True)))
     psi, columns = np.empty((len(e), residual.count)), residual.variance_columns
-    if len(columns):  # regress the logs of the cells' mean squares
+    psi[:, residual.n_angles :] = 0
+    # Regress the logs of the cells' mean squares. Their floor hides a large ratio of variances, so then do it again.
+    for _ in range(MAX_RESCALINGS if len(columns) else 0):
         counts = np.bincount(residual.cells, minlength=columns.shape[1])
         logs = np.log((sum_by(e * e, residual.cells, len(counts)) + 0.05) / np.maximum(counts, 1))
         centred = columns - (columns @ counts / counts.sum())[:, None]
-        psi[:, residual.n_angles :] = np.linalg.solve((centred * counts) @ centred.T, (centred * counts) @ logs.T).T
-        e = e * np.exp(-residual.log_variances(psi) / 2).take(residual.cells, 1)
+        change = np.linalg.solve((centred * counts) @ centred.T, (centred * counts) @ logs.T).T
+        psi[:, residual.n_angles :] += change
+        e = e * np.exp(-change @ columns / 2).take(residual.cells, 1)
+        e = np.nan_to_num(e / np.sqrt((e * e).mean(1, keepdims=True)))
+        if np.ptp(change @ columns, axis=1).max() < 2:
+            break
     if residual.n_angles:
         psi[:, : residual.n_angles] = _correlation_start(residual, e, alone)
     return psi

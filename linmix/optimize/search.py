@@ -12,7 +12,7 @@ from linmix.engine.objectives.gaussian import GaussianObjective
 from linmix.engine.objectives.protocols import QuadraticModel, in_batches
 from linmix.engine.pls import PLSSolution
 from linmix.linalg.threads import one_thread
-from linmix.optimize import zero_sigma
+from linmix.optimize import singular_residual, zero_sigma
 from linmix.optimize.identifiability import FlatDirections, flat_directions, is_informative
 from linmix.optimize.moments import first_start
 from linmix.optimize.starts import CHEAP_WORK, further_starts, may_have_another
@@ -38,22 +38,32 @@ class Optima:
 class _Search:
     """The steps of the search, which remember what they last evaluated."""
 
-    def __init__(self, objective: GaussianObjective, tick: Tick) -> None:
-        self.objective, self._tick = objective, tick
+    def __init__(self, objective: GaussianObjective, tick: Tick, penalise: bool = True) -> None:
+        self.objective, self._tick, self._penalise = objective, tick, penalise
         self._is_precise = np.empty(len(objective.products.block), dtype=bool)
         self._last: tuple[Floats, PLSSolution] | None = None
+        self._scaling: Flags | None = None  # the terms' SDs, where the residuals have several variances
+        parameters = objective.parameters
+        if parameters.terms and parameters.residual is not None and len(parameters.residual.variance_columns):
+            kinds = [not term.ends_with_angle for term in parameters.terms]
+            self._scaling = np.repeat(
+                [*kinds, False], [each.count for each in (*parameters.terms, parameters.residual)]
+            )
 
     def model(self, phi: Floats, members: Ints) -> QuadraticModel:
         model = self.objective.quadratic_model(phi, members)
-        return model if self.objective.ceilings is None else zero_sigma.under_ceilings(self.objective, phi, model)
+        model = zero_sigma.under_ceilings(self.objective, phi, model)
+        return singular_residual.penalised(self.objective, phi, model) if self._penalise else model
 
-    def descend(self, starts: Floats, members: Ints, first: QuadraticModel | None = None) -> Minimum:
+    def descend(
+        self, starts: Floats, members: Ints, first: QuadraticModel | None = None, rough: bool = False
+    ) -> Minimum:
         """By Newton's method. `first` is the model at the starts, if it is at hand."""
-        tolerance = 1e-12 if self.objective.work < CHEAP_WORK else 1e-6
+        tolerance = 1e-6 if rough or self.objective.work >= CHEAP_WORK else 1e-12
         # No variance has more information than all the rows give. The angle of a very long, thin covariance does.
         stiff = 2 * self.objective.nobs
         first = first or self.model(starts, members)
-        return minimise(self.model, starts, first, members, tolerance, self._tick, stiff=stiff)
+        return minimise(self.model, starts, first, members, tolerance, self._tick, stiff=stiff, scaling=self._scaling)
 
     def _evaluate(self, phi: Floats, members: Ints) -> list[Floats]:
         self._last = None  # so that two large factorisations are never held at once
@@ -77,8 +87,10 @@ class _Search:
         return phi, rss
 
     def values(self, minima: Minimum) -> Floats:
-        """Those of true optima, and infinity for a descent that was running towards σ = 0 or a singular R."""
-        ended = minima.converged & ~self.objective.parameters.residual_is_singular(minima.phi)
+        """Those of true optima, and infinity for a descent that was running towards σ = 0 or a correlation's bound."""
+        parameters, ended = self.objective.parameters, minima.converged
+        if parameters.residual is not None:
+            ended = ended & ~parameters.residual.at_bound(minima.phi[:, parameters.residual_span]).any(1)
         return np.where(ended, minima.value, np.inf)
 
     def best(self, start: Floats, first: QuadraticModel) -> tuple[Floats, Flags]:
@@ -86,16 +98,19 @@ class _Search:
         members = np.arange(len(start))
         minimum = self.descend(start, members, first)
         phi, rss = self.settle(minimum, members)
-        doubtful = np.flatnonzero(may_have_another(self.objective, phi, rss) | np.isinf(self.values(minimum)))
+        singular = self.objective.parameters.residual_is_singular(phi)
+        doubtful = np.flatnonzero(may_have_another(self.objective, phi, rss) | singular | ~minimum.converged)
         if len(doubtful):
-            points = further_starts(self.objective, phi[doubtful])
-            others = self.descend(points.reshape(-1, phi.shape[1]), np.tile(doubtful, len(points)))
+            points = further_starts(self.objective, phi[doubtful], doubtful)
+            rough = self._scaling is not None  # the last digits next to a singular R take hundreds of steps
+            others = self.descend(points.reshape(-1, phi.shape[1]), np.tile(doubtful, len(points)), rough=rough)
             values = self.values(others).reshape(len(points), -1)
             # The first start wins a tie, so that rounding does not choose among the points of a flat ridge.
             better = values.min(0) < minimum.value[doubtful] + np.where(minimum.converged[doubtful], -1e-6, 1e-3)
             if better.any():
                 best, winners = (values.argmin(0) * len(doubtful) + np.arange(len(doubtful)))[better], doubtful[better]
-                phi[winners] = self.settle(Minimum(*(each[best] for each in others)), winners)[0]
+                ends = self.descend(others.phi[best], winners) if rough else Minimum(*(each[best] for each in others))
+                phi[winners] = self.settle(ends, winners)[0]
                 minimum.converged[winners] = True
         return phi, minimum.converged
 
@@ -104,8 +119,10 @@ class _Search:
             in_batches(self.objective, self._evaluate, phi, np.arange(len(phi)))
         assert self._last is not None
         solution = self._last[1] if np.array_equal(self._last[0], phi, equal_nan=True) else None
-        at_zero = zero_sigma.at_ceiling(self.objective, phi)
-        return Optima(self.objective, phi, converged, self._is_precise, at_zero, flat, solution)
+        singular, held_back = singular_residual.judge(self.objective, phi)
+        at_zero = singular | zero_sigma.at_ceiling(self.objective, phi)
+        precise = singular | (self._is_precise & ~(held_back & self._penalise))
+        return Optima(self.objective, phi, converged, precise, at_zero, flat, solution)
 
 
 @one_thread()
@@ -132,12 +149,10 @@ def refine(optima: Optima, source: Source, tick: Tick = lambda: None) -> Optima:
     while True:
         objective, solution = optima.objective, optima.solution
         assert solution is not None
-        settled = solution.cancellation[0] < zero_sigma.MAX_CANCELLATION or (
-            passes and zero_sigma.is_exact(solution)[0]
-        )
+        settled = optima.is_precise[0] or (passes and zero_sigma.is_exact(solution)[0])
         if settled or passes == MAX_REREADINGS or not objective.parameters.count:
             break
-        search, passes = _Search(objective.near(solution, source), tick), passes + 1
+        search, passes = _Search(objective.near(solution, source), tick, penalise=False), passes + 1
         minimum = search.descend(optima.phi, member)
         optima = search.optima(search.settle(minimum, member)[0], minimum.converged, optima.flat)
     if objective.known_scale is None and (passes or not optima.converged[0]):
@@ -147,7 +162,8 @@ def refine(optima: Optima, source: Source, tick: Tick = lambda: None) -> Optima:
 
 def local_optima(objective: GaussianObjective, phi: Floats, tick: Tick) -> Floats:
     """(optima, P): the distinct optima of the one response that any start leads to, `phi` (1, P) among them."""
-    search, starts = _Search(objective, tick), np.vstack([phi, first_start(objective), *further_starts(objective, phi)])
+    search, further = _Search(objective, tick), further_starts(objective, phi, np.zeros(1, dtype=np.intp))
+    starts = np.vstack([phi, first_start(objective), *further])
     minima = search.descend(starts, np.zeros(len(starts), dtype=np.intp))
     values = search.values(minima)
     order = values.argsort()[: np.isfinite(values).sum()]

@@ -8,6 +8,7 @@ from linmix.arrays import Flags, Floats, Ints
 from linmix.covariance.parameters import CovarianceParameters
 from linmix.engine.objectives.gaussian import GaussianObjective
 from linmix.engine.objectives.protocols import in_batches
+from linmix.optimize.moments import first_start, variance_scales
 
 CHEAP_WORK = 3e7  # operations per evaluation, below which a few more evaluations cost next to nothing
 EXCESS = 1.2  # the ratio of mean squares beyond which levels are taken to disagree
@@ -82,7 +83,7 @@ def _with_covs(parameters: CovarianceParameters, phi: Floats, covs: list[Floats]
     return points
 
 
-def further_starts(objective: GaussianObjective, phi: Floats) -> Floats:
+def further_starts(objective: GaussianObjective, phi: Floats, members: Ints) -> Floats:
     """(S, responses, P): large variances; and unless the model is costly, small ones and some in fixed random axes."""
     layout, parameters = objective.products.layout, objective.parameters
     count = min(2 * parameters.count + 2 * (parameters.count > 1), 14)
@@ -97,7 +98,22 @@ def further_starts(objective: GaussianObjective, phi: Floats) -> Floats:
         values[:1], values[1:2] = 100, 0.3 * layout.levels[term.factor] / objective.nobs
         covs.append((axes * values) @ axes.mT)
     points = _with_covs(parameters, phi, covs)
-    return points if layout.terms and count == 1 else _over_correlations(parameters, points)
+    if layout.terms and count == 1:
+        return points
+    points = _over_correlations(parameters, points)
+    return _in_own_units(objective, points, members) if layout.terms and parameters.residual is not None else points
+
+
+def _in_own_units(objective: GaussianObjective, points: Floats, members: Ints) -> Floats:
+    """The starts `points`, which suppose equal residual variances, moved to those that least squares leaves."""
+    parameters, residual = objective.parameters, objective.parameters.residual
+    assert residual is not None
+    first, logs = first_start(objective)[members], parameters.residual_span.start + residual.n_angles
+    points[..., logs:] += first[:, logs:]
+    scales = variance_scales(objective, first[:, parameters.residual_span])
+    for each in points:
+        each[:] = parameters.with_term_covs(each, list(map(np.multiply, parameters.term_covs(each), scales)))
+    return points
 
 
 def _over_correlations(parameters: CovarianceParameters, points: Floats) -> Floats:

@@ -32,12 +32,14 @@ def minimise(
     tick: Callable[[], object] = lambda: None,
     steps: int = MAX_STEPS,
     stiff: float = np.inf,
+    scaling: Flags | None = None,
 ) -> Minimum:
     """Descend from each row of `start` until less than `tolerance` is left to gain.
 
     `function` is called with the points that are still moving, and with their entries of `members`.
     `here` is its result at the start. The region is narrowed along any direction whose information, over one unit, is
-    more than `stiff`. It would otherwise shrink as a whole, and the other directions would crawl.
+    more than `stiff`. It would otherwise shrink as a whole, and the other directions would crawl. Parameters
+    marked in `scaling` (P,) grow together on a log scale; see `_moved`.
     """
     count, size = start.shape
     minimum = Minimum(
@@ -66,7 +68,8 @@ def minimise(
             step, gain, length = step[moving], gain[moving], length[moving]
             here = QuadraticModel(*(each[moving] for each in here))
 
-        there = function(phi + step, members[index])
+        moved = phi + step if scaling is None else _moved(phi, step, here.units, scaling)
+        there = function(moved, members[index])
         rounding = 1e-13 * np.abs(here.value) + 1e-11
         # When σ is tiny, rounding can hide a small fall of the value, which the gradients still show.
         fall, by_gradients = here.value - there.value, -((here.gradient + there.gradient) * step).sum(1) / 2
@@ -78,11 +81,22 @@ def minimise(
         earlier = gain * better
         secant = _secant_update(secant, here, there, step, better & (gain < NEAR_GAIN))
         if better.all():
-            phi, here = phi + step, there
+            phi, here = moved, there
         else:
-            phi = phi + step * better[:, None]
+            phi = np.where(better[:, None], moved, phi)
             here = QuadraticModel(*(np.where(better, new.T, old.T).T for new, old in zip(there, here, strict=True)))
     return minimum
+
+
+def _moved(phi: Floats, step: Floats, units: Floats, scaling: Flags) -> Floats:
+    """φ after a step, in which the common growth of the `scaling` parameters is compounded unless they are near zero.
+
+    As σ shrinks, SDs over σ grow as the exponentials of log variances over σ². Straight steps would crawl there.
+    """
+    sizes = scaling * phi / units
+    square = (sizes * sizes).sum(1, keepdims=True)
+    growth = scaling * (sizes * step / units).sum(1, keepdims=True) * square / (square * square + 0.03)
+    return (phi + step - growth * phi) * np.exp(growth)
 
 
 def _is_finite(model: QuadraticModel) -> Flags:

@@ -3,6 +3,7 @@
 The parameters are variances over σ², so σ = 0 lies at infinity, and on the way there rounding grows with their square.
 That happens when a term saturates the rows, giving each an effect of its own, as in an animal model or in
 `ar1(0 + time | g)` with a row a time. Such a term's SDs get a ceiling, at which σ counts as zero.
+Where R has parameters it can vanish in some directions only: see `singular_residual`.
 """
 
 from __future__ import annotations
@@ -29,6 +30,8 @@ class PerfectFitError(Exception):
 
 def ceilings(products: CrossProducts, parameters: CovarianceParameters, reml: bool) -> Floats | None:
     """(P,): the largest size of each parameter, which is infinite for most. None if no term saturates the rows."""
+    if parameters.residual is not None:
+        return None
     layout, largest = products.layout, np.full(parameters.count, np.inf)
     for t, (structure, span) in enumerate(parameters):
         sizes = _saturating_eigenvalues(products, t)
@@ -53,19 +56,10 @@ def _saturating_eigenvalues(products: CrossProducts, t: int) -> Floats:
     return values[values > 1e-11 * values.max()]
 
 
-def _ceilings_at(objective: GaussianObjective, phi: Floats) -> Floats:
-    """(B or 1, P): the ceilings, which are relative to the largest residual SD where the rows have several."""
-    ceilings, parameters = objective.ceilings, objective.parameters
-    assert ceilings is not None
-    if parameters.residual is None:
-        return ceilings[None]
-    largest = parameters.residual.log_variances(phi[:, parameters.residual_span]).max(1, keepdims=True)
-    return ceilings * np.exp(largest / 2)
-
-
 def under_ceilings(objective: GaussianObjective, phi: Floats, model: QuadraticModel) -> QuadraticModel:
     """Change the `model` at φ so that the SD furthest past its ceiling is held there, unless it is drawn back."""
-    ceilings = _ceilings_at(objective, phi)
+    if (ceilings := objective.ceilings) is None:
+        return model
     np.minimum(model.units, ceilings / 10, out=model.units)
     shares = np.abs(phi) / ceilings
     each, at = np.arange(len(phi)), shares.argmax(1)
@@ -80,7 +74,7 @@ def at_ceiling(objective: GaussianObjective, phi: Floats) -> Flags:
     """(B,): whether a saturating term leaves σ as good as zero."""
     if objective.ceilings is None:
         return np.zeros(len(phi), dtype=bool)
-    return np.any(np.abs(phi) >= _ceilings_at(objective, phi), axis=1)
+    return np.any(np.abs(phi) >= objective.ceilings, axis=1)
 
 
 def rss_ratio(solution: PLSSolution) -> Floats:

@@ -34,6 +34,9 @@ class Weighting(Protocol):
     def at(self, block: FixedResponseBlock, psi: Floats, members: Ints | slice) -> WeightedProducts:
         """At ψ, for the `members` of the responses whose `block` under the weights alone is given."""
 
+    def level_blocks(self, psi: Floats) -> list[Floats]:
+        """Per grouping factor, (B or 1, k, k, m): each level's own block of ZᵀR⁻¹Z."""
+
     @property
     def residuals(self) -> Floats:
         """(responses, n): the least-squares residuals in the data's order, or none if the rows are not kept."""

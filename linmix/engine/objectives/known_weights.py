@@ -38,6 +38,9 @@ class KnownWeights:
     def at(self, block: FixedResponseBlock, psi: Floats, members: Ints | slice) -> ProductsUnderWeights:
         return ProductsUnderWeights(-self.log_weights, self.solver, block[members])
 
+    def level_blocks(self, psi: Floats) -> list[Floats]:
+        return self.solver.ztz.diagonal
+
     def with_responses(self, block: FixedResponseBlock, responses: Floats) -> Self:
         return self
 

@@ -92,6 +92,9 @@ class PatternSums:
     def residuals(self) -> Floats:
         return self.general.residuals
 
+    def level_blocks(self, psi: Floats) -> list[Floats]:
+        return []
+
     def with_responses(self, block: FixedResponseBlock, responses: Floats) -> Self:
         return replace(self, general=self.general.with_responses(block, responses))
 

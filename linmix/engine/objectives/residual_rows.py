@@ -67,6 +67,9 @@ class ResidualRows:
         unsorted[:, self.structure.pattern.order] = self.e
         return unsorted
 
+    def level_blocks(self, psi: Floats) -> list[Floats]:
+        return self.ztz_map(self.structure.at(psi).precision).diagonal
+
     def with_responses(self, block: FixedResponseBlock, responses: Floats) -> Self:
         centred = responses[:, self.structure.pattern.order] - block.level[:, None] * self.constant
         return replace(self, e=centred - block.effects @ self.Q)
