@@ -3,8 +3,6 @@
 import numpy as np
 import pandas as pd
 
-import linmix
-
 FORMS = ["us", "cs", "csh", "ar1", "ar1h", "toep", "toeph", "ad", "adh", "sp_exp"]
 
 
@@ -27,17 +25,3 @@ def kinship(levels, rank=None, seed=0):
     levels = rng.permutation(levels)
     root = rng.normal(size=(len(levels), rank or 2 * len(levels)))
     return pd.DataFrame(root @ root.T / root.shape[1], index=levels, columns=levels)
-
-
-def row_per_level(seed, reml):
-    """An animal model for an odd seed, and otherwise known weights: its fit, y, K and the weights."""
-    rng = np.random.default_rng(seed)
-    n, sd = rng.choice([6, 15, 40]), rng.choice([0, 0.1, 0.3, 1])
-    if seed % 2:
-        known = kinship(np.arange(n), seed=seed).sort_index().sort_index(axis=1)
-        K, weights, cov = known.to_numpy(), np.ones(n), {"g": known}
-    else:
-        K, weights, cov = np.eye(n), rng.lognormal(size=n), None
-    y = np.linalg.cholesky(K) @ rng.normal(size=n) + sd * rng.normal(size=n) / weights**0.5
-    res = linmix.fit("y ~ (1 | g)", {"y": y, "g": np.arange(n)}, weights=weights, cov=cov, reml=reml)
-    return res, y, K, weights

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -19,6 +19,8 @@ from linmix.linalg.threads import one_thread
 from linmix.optimize.identifiability import FlatDirections
 from linmix.optimize.search import Optima, find_optima
 from linmix.pickling import PicklesWithoutCache
+
+Deviance = TypeVar("Deviance", float, Floats)  # of a fit, or of a batch of fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +121,19 @@ class Fits(PicklesWithoutCache):
             return self.criterion
         n = self.problem.design.nobs
         return n * (1 + np.log(2 * np.pi * self.rss / n)) - self.problem.products.log_weights
+
+    @property
+    def npar(self) -> int:
+        """The number of estimated parameters, σ among them. Variances that cannot be told apart count once."""
+        problem, model = self.problem, self.problem.residual_model
+        idle = self.flat.count if self.flat.confounded else 0 if model is None else model.unobserved
+        return problem.p + problem.parameters.count - idle + (problem.sigma is None)
+
+    def aic(self, deviance: Deviance) -> Deviance:
+        return deviance + 2 * self.npar
+
+    def bic(self, deviance: Deviance) -> Deviance:
+        return deviance + float(np.log(self.problem.design.nobs)) * self.npar
 
     @property
     def rss(self) -> Floats:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
@@ -32,8 +31,6 @@ from linmix.optimize.search import Optima, find_optima, refine
 from linmix.optimize.zero_sigma import PerfectFitError, ceilings
 from linmix.pickling import PicklesWithoutCache
 from linmix.progress import Progress
-
-Deviance = TypeVar("Deviance", float, Floats)  # of a fit, or of a batch of fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,18 +142,6 @@ class Problem(PicklesWithoutCache):
         """The names of the other columns, which are empty or collinear with earlier ones."""
         kept = set(self.names)
         return [name for name in self.spec.x_names if name not in kept]
-
-    @property
-    def npar(self) -> int:
-        """The number of estimated parameters, σ among them."""
-        unobserved = 0 if self.residual_model is None else self.residual_model.unobserved
-        return self.p + self.parameters.count - unobserved + (self.sigma is None)
-
-    def aic(self, deviance: Deviance) -> Deviance:
-        return deviance + 2 * self.npar
-
-    def bic(self, deviance: Deviance) -> Deviance:
-        return deviance + float(np.log(self.design.nobs)) * self.npar
 
     @cached_property
     def _weighting(self) -> Weighting:

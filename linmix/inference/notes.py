@@ -28,8 +28,8 @@ def doubts(fit: Fit) -> Iterator[str]:
     yield from unidentified(fit)
 
 
-def unidentified(fit: Fit) -> Iterator[str]:
-    """The notes on variance parameters that the design does not determine, whatever the response."""
+def confounded(fit: Fit) -> Iterator[str]:
+    """The note on terms that trade variance with each other or with the residual, if there are any."""
     flat, model = fit.batch.flat, fit.problem.residual_model
     if flat.confounded:
         residual = "the residual variance" if model is None else model.text
@@ -43,9 +43,15 @@ def unidentified(fit: Fit) -> Iterator[str]:
         entries += [f"the matching part of {residual}"] * (RESIDUAL in flat.confounded)
         yield (
             f"The data cannot divide some variance between {' and '.join(parts)}. The fixed effects and their tests "
-            f"stand, but other values fit equally well, so these mean nothing alone, nor do BLUPs, ICCs and "
-            f"predictions for groups that rest on them: {_listed(entries)}."
+            f"stand, but other values fit equally well, so these mean nothing alone, nor do their bootstrap intervals "
+            f"or the BLUPs, ICCs, conditional R² and predictions for groups that rest on them: {_listed(entries)}."
         )
+
+
+def unidentified(fit: Fit) -> Iterator[str]:
+    """The notes on variance parameters that the design does not determine, whatever the response."""
+    flat, model = fit.batch.flat, fit.problem.residual_model
+    yield from confounded(fit)
     for t in flat.terms:
         if t not in flat.confounded:
             yield (

@@ -229,8 +229,8 @@ def _estimates(template: Fit) -> tuple[list[Labels], Reader]:
     """The default tables: the coefficients, `varcorr` and `status`."""
 
     def read(fits: Fits) -> list[Floats]:
-        problem, deviance, sigma = fits.problem, fits.deviance, fits.reported_scale**0.5
-        columns = -deviance / 2, problem.aic(deviance), problem.bic(deviance), sigma, fits.is_singular
+        deviance, sigma = fits.deviance, fits.reported_scale**0.5
+        columns = -deviance / 2, fits.aic(deviance), fits.bic(deviance), sigma, fits.is_singular
         status = np.stack(columns, 1, dtype=np.float64)[:, None]
         return [model_tester(fits).coefficients(), np.stack(component_values(fits), 2), status]
 

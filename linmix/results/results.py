@@ -159,12 +159,12 @@ class Results(PicklesWithVersion):
     @property
     def aic(self) -> float:
         """Akaike's criterion. It counts σ as a parameter, as R does."""
-        return self._fit.problem.aic(self.deviance)
+        return self._fit.batch.aic(self.deviance)
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, with the log of `nobs`."""
-        return self._fit.problem.bic(self.deviance)
+        return self._fit.batch.bic(self.deviance)
 
     @property
     def nobs(self) -> int:
@@ -174,7 +174,7 @@ class Results(PicklesWithVersion):
     @property
     def df_resid(self) -> int:
         """n − p for least squares; otherwise n less all parameters."""
-        return self.nobs - (self._fit.p if self._fit.problem.least_squares else self._fit.problem.npar)
+        return self.nobs - (self._fit.p if self._fit.problem.least_squares else self._fit.batch.npar)
 
     @property
     def scale(self) -> float:

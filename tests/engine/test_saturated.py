@@ -1,13 +1,15 @@
 """Models with one row per level, whose optimum may be at σ = 0, against a search of the dense likelihood on a grid."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
 
 import linmix
-from tests.structured import row_per_level
 
+ROW_PER_LEVEL = Path(__file__).parents[1] / "data" / "simulated" / "row_per_level"
 SHARES = np.r_[0, expit(np.linspace(-8, 8, 200)), 1]  # of the term in the variance
 
 
@@ -25,9 +27,12 @@ def check(res, values):
 
 
 @pytest.mark.parametrize("reml", [True, False])
-@pytest.mark.parametrize("seed", [33, 97, 121, 126, 185, 196, 218, 219, 224, 262, 264, 340, 345, 372, 394])
-def test_an_animal_model_or_known_weights(seed, reml):
-    res, y, K, weights = row_per_level(seed, reml)
+@pytest.mark.parametrize("path", sorted(ROW_PER_LEVEL.glob("*.csv")), ids=lambda path: path.stem)
+def test_an_animal_model_or_known_weights(path, reml):
+    data = pd.read_csv(path).assign(g=lambda rows: rows.index)
+    y, weights, related = data.y.to_numpy(), data.w.to_numpy(), "K0" in data
+    K = data.filter(like="K").to_numpy() if related else np.eye(len(data))
+    res = linmix.fit("y ~ (1 | g)", data, weights="w", cov={"g": pd.DataFrame(K)} if related else None, reml=reml)
     check(res, [deviance(y, share * K + np.diag((1 - share) / weights), reml) for share in SHARES])
 
 

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Rows, add_up
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, warn
 from linmix.fitting.fit import Fit
 from linmix.inference.estimates.least_squares import about_mean, squares
+from linmix.inference.notes import confounded
 
 
 def _sums(beta: Floats, terms: list[tuple[int, Floats, Floats]], rows: Rows) -> tuple[Floats, Floats]:
@@ -26,6 +27,7 @@ def _sums(beta: Floats, terms: list[tuple[int, Floats, Floats]], rows: Rows) -> 
 
 def variance_parts(fit: Fit) -> tuple[float, Floats, float]:
     """The variances of the fixed part, of each grouping factor and of the residuals: weighted means over rows."""
+    warn(*confounded(fit))
     layout, design = fit.layout, fit.design
     beta = fit.basis.fixed @ about_mean(fit)  # the mean would swamp the squares
     factors = np.array([term.factor for term in layout.terms], dtype=np.intp)

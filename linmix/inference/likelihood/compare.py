@@ -132,6 +132,8 @@ def compare(
             test = _wald_f_test(small, _by_reml(fits[i + 1], progress), orders[i])
         elif by_default and small.p == large.p and fits[i + 1].restricted and heading != "REML":
             test = _restricted_ratio_test(_by_reml(fits[i], progress), fits[i + 1], lost)
+        elif by_default and small.p == large.p and heading != "REML":
+            test = _ratio_test_of_ml_variances(small, large, lost, progress)
         else:
             test = chi_square_test(small, large, small.deviance - large.deviance, lost)
             is_doubtful = by_default and small.p < large.p and _is_chi_square_liberal(small, large, orders[i], df)
@@ -155,9 +157,7 @@ def tabulate(
 ) -> pd.DataFrame:
     """A row per fit. The `heading` stands in the corner, where a plain frame still prints it."""
     pairs = zip(fits, map(deviance, fits), strict=True)
-    rows = [
-        (fit.problem.npar, fit.problem.aic(value), fit.problem.bic(value), -value / 2, value) for fit, value in pairs
-    ]
+    rows = [(fit.batch.npar, fit.batch.aic(value), fit.batch.bic(value), -value / 2, value) for fit, value in pairs]
     table = pd.DataFrame(rows, columns=["npar", "aic", "bic", "llf", "deviance"])
     return table.join(pd.DataFrame(tests).astype({"df": float})).set_axis(list(names)).rename_axis(columns=heading)
 
@@ -206,3 +206,10 @@ def _restricted_ratio_test(small: Fit, large: Fit, lost: Sequence[int]) -> Compa
     small_criterion, large_criterion = (float(fit.batch.criterion[0]) - fit.basis.logdet for fit in (small, large))
     test = chi_square_test(small, large, small_criterion - large_criterion, lost)
     return test._replace(test=f"{test.test}, by REML")
+
+
+def _ratio_test_of_ml_variances(small: Fit, large: Fit, lost: Sequence[int], progress: bool | None) -> Comparison:
+    """The ratio by ML, or that by REML where fitting the fixed effects has raised it by over a tenth."""
+    test = chi_square_test(small, large, small.deviance - large.deviance, lost)
+    restricted = _restricted_ratio_test(_by_reml(small, progress), _by_reml(large, progress), lost)
+    return restricted if test.statistic > 1.1 * restricted.statistic + 0.1 else test

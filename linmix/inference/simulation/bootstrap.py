@@ -12,10 +12,11 @@ import pandas as pd
 
 from linmix.arguments import check_alpha
 from linmix.arrays import Floats
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, warn
 from linmix.fitting.components import component_keys, component_values
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
+from linmix.inference.notes import unidentified
 from linmix.inference.simulation.simulate import Truth, replicate
 from linmix.pickling import PicklesWithVersion
 
@@ -56,6 +57,7 @@ class Bootstrap(PicklesWithVersion):
         self, fit: Fit, n: int, seed: Any, statistic: Statistic | None, executor: Any, progress: bool | None
     ) -> None:
         self._names, self._keys = fit.names, pd.DataFrame(component_keys(fit.spec))
+        self._doubts = list(unidentified(fit))
         self._labels = None if statistic is None else _as_series(statistic(fit)).index
         read = partial(_estimates, statistic=statistic, labels=self._labels)
         readings = replicate(Truth.of(fit), read, n, seed, executor, progress, "Bootstrap")
@@ -153,6 +155,7 @@ class Bootstrap(PicklesWithVersion):
         >>> list(boot.varcorr_int().columns)
         ['group', 'term1', 'term2', 'lower', 'upper']
         """
+        warn(*self._doubts)
         return self._keys.join(_percentiles(self._reml_sdcor, alpha, self._keys.index))
 
     def statistic_int(self, alpha: float = 0.05) -> pd.DataFrame:
