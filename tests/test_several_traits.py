@@ -92,16 +92,23 @@ def test_a_trait_that_is_determined_leaves_no_bound(residual, second):
 
 
 def test_a_saturating_term_beside_a_model_of_the_variance():
-    """Series smoother than AR(1) leave σ = 0 in both arms, and so the model is that of AR(1) residuals."""
+    """Series smoother than AR(1) leave σ = 0 in one of the arms."""
     lags, (subject, t) = np.abs(np.subtract.outer(range(5), range(5))), np.divmod(np.arange(300), 5)
     y = np.random.default_rng(0).multivariate_normal(np.zeros(5), 0.7 ** (lags**1.8), 60).ravel()
     data = pd.DataFrame({"y": y, "id": subject, "t": t, "arm": subject % 2})
     with pytest.warns(FitWarning, match="estimated as zero"):
         res = linmix.fit("y ~ t + ar1(0 + factor(t) | id)", data, variance="~ factor(arm)")
-    residuals = linmix.fit("y ~ t", data, residual="ar1(t | id)")
+
+    def deviance(x):
+        W = np.linalg.inv([x[0] ** 2 * np.tanh(x[1]) ** lags + sd**2 * np.eye(5) for sd in x[2:]])
+        X, Y = np.c_[np.ones(5), range(5)], y.reshape(30, 2, 5)
+        information = 30 * X.T @ W.sum(0) @ X
+        e = Y - X @ np.linalg.solve(information, X.T @ np.einsum("aij,saj->i", W, Y))
+        logdet = np.linalg.slogdet(information)[1] - 30 * np.linalg.slogdet(W)[1].sum()
+        return logdet + np.einsum("sai,aij,saj", e, W, e) + 298 * np.log(2 * np.pi)
+
     assert res.converged and res.is_singular
-    assert res.deviance == pytest.approx(residuals.deviance, abs=2e-2)
-    np.testing.assert_allclose(res.coef_table()[["se", "df"]], residuals.coef_table()[["se", "df"]], rtol=1e-2)
+    assert res.deviance == pytest.approx(minimize(deviance, [1, 0.5, 0.3, 0.3]).fun, abs=5e-3)
 
 
 @pytest.mark.parametrize("sigma", [1e-2, 3e-3, 1e-5])
