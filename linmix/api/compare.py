@@ -31,9 +31,9 @@ def compare(
         Two or more, with the same rows, response and weights.
     method : {None, "lrt", "bootstrap"}
         By default, fits that differ only in fixed effects get the larger one's F test, under REML, and others a
-        likelihood ratio, which is bootstrapped where its χ² would reject too often. "lrt" refers the ratio of the
-        table's likelihoods to a χ² or a mixture of two, and "bootstrap" to the ratios of responses simulated from
-        the smaller model.
+        likelihood ratio, which is taken by REML or bootstrapped where ML's χ² would reject too often. "lrt" refers
+        the ratio of the table's likelihoods to a χ² or a mixture of two, and "bootstrap" to the ratios of responses
+        simulated from the smaller model.
     names : list of str, optional
         The rows' labels. By default "model 1" is the first that was given.
     n, seed, executor, progress
