@@ -27,6 +27,15 @@ def check_choice(name: str, value: object, choices: tuple[str | int | None, ...]
         raise InputError(f"{name} must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, not {value!r}.")
 
 
+def anova_type(type: int | str | None) -> int | None:
+    """The user's `type` of sums of squares as a number. R also takes "III" and "3"."""
+    spellings = {"I": 1, "II": 2, "III": 3, "1": 1, "2": 2, "3": 3}
+    if isinstance(type, str) and type.upper() in spellings:
+        return spellings[type.upper()]
+    check_choice("type", type, (None, 1, 2, 3))
+    return None if type is None else int(type)
+
+
 def need_rows(design: Design, what: str) -> None:
     """Refuse, by its name, something that a fit to a Dask frame cannot give."""
     if not design.in_memory:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from linmix.api.fit_many import without_responses
 from linmix.api.model import Model
-from linmix.arguments import check_at_hand, check_flag
+from linmix.arguments import anova_type, check_at_hand, check_flag
 from linmix.exceptions import InputError
 from linmix.fitting.refits import fit_to_noise
 from linmix.formula import parse_formula
@@ -25,7 +25,7 @@ def power(
     n: int = 1000,
     seed: Any = None,
     alpha: float = 0.05,
-    type: int | None = None,
+    type: int | str | None = None,
     reml: bool = True,
     executor: Any = None,
     progress: bool | None = None,
@@ -53,14 +53,14 @@ def power(
         A seed gives the same result with any executor and any number of workers.
     alpha : float
         The level of the tests.
-    type : {1, 2, 3}, optional
+    type : {1, 2, 3, "I", "II", "III"}, optional
         As in `anova`, whose default F tests these are.
     reml, progress
         As in `fit`.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Where chunks of studies are fitted. By default, in this process.
     **options
-        `weights`, `contrasts` and `cov`, as in `fit`.
+        `weights`, `contrasts`, `cov` and `context`, as in `fit`.
 
     Returns
     -------
@@ -93,4 +93,4 @@ def power(
         formula = formula[formula.index("~", response.stop) :]
     problem = Model(formula, design, **options)._problem
     truth = planning.stated_truth(fit_to_noise(problem, bool(reml)), params, varcorr, sigma)
-    return planning.power(truth, n, seed, alpha, type, executor, progress)
+    return planning.power(truth, n, seed, alpha, anova_type(type), executor, progress)

@@ -24,17 +24,21 @@ from linmix.design.expressions import (
     evaluate_finite,
     fit_variable,
     fold_constants,
+    replace_group_means,
 )
 from linmix.design.frames import InputFrame
 from linmix.design.functions import Arithmetic, Summary
+from linmix.design.group_means import GroupMeans
 from linmix.design.levels import Cells, CodedColumn, cross
 from linmix.design.model_frame import ModelFrame, ModelFrames, read_model_frame
+from linmix.design.stateful import FORMULAIC_TRANSFORMS, user_function
+from linmix.design.transforms import STATEFUL_TRANSFORMS, center
 from linmix.design.user_functions import SeriesAttribute, UserFunction
 from linmix.exceptions import suggestion
 from linmix.formula import Bar, Formula, Node, Term, parse_formula
 
 _ABSENT = object()
-_TAKE_NUMBERS = ("as.numeric", "as.integer", "ifelse", "scale", "center", "poly", "bs", "ns", "cut")
+_TAKE_NUMBERS = ("as.numeric", "as.integer", "ifelse", "ave", *STATEFUL_TRANSFORMS, *FORMULAIC_TRANSFORMS)
 # The keyword arguments that are never a column, even if they happen to have one value per row.
 _CONSTANT_KEYWORDS = ("knots", "boundary_knots", "levels", "labels", "contrasts", "contr", "bins", "breaks")
 
@@ -58,6 +62,15 @@ class BoundFormula:
     def columns(self) -> tuple[str, ...]:
         responses = [] if self.response is None else [self.response]
         return columns_of([*responses, *self.variables.values(), *self.offsets])
+
+    def bare_columns(self, names: Iterable[str]) -> dict[str, str]:
+        """Of some variables, those that are a column as it is, each with its name in the data: `Q("a")` is `a`."""
+        return {name: self.variables[name].columns[0] for name in names if isinstance(self.variables[name], DataColumn)}
+
+    def with_group_means(self, by: Callable[[Call], Expression]) -> BoundFormula:
+        """The same, with something else in place of each `ave(x, g)` and `center(x, by = g)` on the right side."""
+        variables = {name: replace_group_means(variable, by) for name, variable in self.variables.items()}
+        return replace(self, variables=variables, offsets=tuple(replace_group_means(each, by) for each in self.offsets))
 
     def with_offsets(self, names: Iterable[str]) -> list[Expression]:
         """The expressions of some variables, and then the offsets."""
@@ -135,7 +148,7 @@ def _meant_columns(expressions: Iterable[Expression]) -> frozenset[str]:
 def _check_no_factor_as_number(call: Call) -> None:
     """Refuse `as.numeric(factor(x))` and its like, where R would take the levels' positions or give NA."""
     if isinstance(call.function, Arithmetic | Summary) or call.node.value in _TAKE_NUMBERS:
-        for arg in call.inputs:
+        for arg in call.inputs[: 1 if isinstance(call.function, GroupMeans) else None]:  # groups may be factors
             while isinstance(arg, Call) and arg.args and (arg.node.kind == "brackets" or arg.node.value == "I"):
                 arg = arg.args[0]
             is_builtin = isinstance(arg, Call) and not isinstance(arg.function, UserFunction)
@@ -143,6 +156,12 @@ def _check_no_factor_as_number(call: Call) -> None:
                 raise arg.node.error(
                     "The levels of a factor are not numbers. Use the column itself, or make one in the data."
                 )
+
+
+def _pass_in_context(kind: str, name: str) -> str:
+    """Advice for a name that the caller's frame does not hold, as under `DataFrame.pipe`."""
+    head = name.partition(".")[0]
+    return f"If it is a {kind} of yours, pass context={{{head!r}: {head}}}."
 
 
 class _Binder:
@@ -154,7 +173,9 @@ class _Binder:
     def variable(self, node: Node, *, bare: bool = True) -> Expression:
         if node.kind == "name" and bare:
             if node.value not in self.frame.keys:
-                raise node.error(self.frame.lacks(node.value))
+                is_vector = isinstance(self.context.get(node.value), np.ndarray | pd.Series | pd.Categorical | list)
+                advice = f" To use your variable of that name, write I({node.text})." if is_vector else ""
+                raise node.error(self.frame.lacks(node.value) + advice)
             return DataColumn(node, (node.value,))
         expression = self.bind(node)
         if not expression.columns:
@@ -172,15 +193,20 @@ class _Binder:
         function, args = self.function(node) if node.kind == "call" else (functions.OPERATORS[node.kind], [])
         is_builtin = not isinstance(function, UserFunction)
         takes_one_column = node.kind == "%in%" or (is_builtin and node.value in functions.ONE_COLUMN_CALLS)
-        options = {}
+        options: dict[str, Expression] = {}
         for arg in node.args:
             if arg.kind != "keyword":
                 args.append(self.bind(arg, wants_constant=wants_constant or (takes_one_column and bool(args))))
                 continue
-            key = arg.value.lower().replace(".", "_") if is_builtin else arg.value  # R's Boundary.knots, how.many
+            key = functions.argument_name(arg.value) if is_builtin else arg.value
             if key in options:
                 raise arg.error(f"{arg.value!r} is given twice.")
-            options[key] = self.bind(arg.args[0], wants_constant=wants_constant or key in _CONSTANT_KEYWORDS)
+            if is_builtin and key == "fun":  # ave's FUN = mean names a function
+                options[key] = Constant(arg.args[0], arg.args[0].label)
+            else:
+                options[key] = self.bind(arg.args[0], wants_constant=wants_constant or key in _CONSTANT_KEYWORDS)
+        if function is center and "by" in options:
+            function, args, takes_one_column = GroupMeans(subtract=True), [*args, options.pop("by")], False
         call = Call(node, function, tuple(args), options, takes_one_column)
         _check_no_factor_as_number(call)
         return fold_constants(call)
@@ -191,7 +217,7 @@ class _Binder:
         value = self.from_caller(node, functions.CONSTANTS | (functions.CONTRASTS if wants_constant else {}))
         if value is _ABSENT:
             if (attribute := self.attribute(node, is_method=False)) is None:
-                raise node.error(self.frame.lacks(node.value))
+                raise node.error(f"{self.frame.lacks(node.value)} {_pass_in_context('variable', node.value)}")
             return Call(node, attribute[0], tuple(attribute[1]))
         is_vector = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list) and not wants_constant
         if is_vector and getattr(value, "ndim", 1) == 1 and len(value) == len(self.frame.index) > 1:
@@ -215,7 +241,7 @@ class _Binder:
         if isinstance(function, np.ufunc) and function.nout == 1 and function.signature is None:
             return Arithmetic(function), []
         if callable(function):
-            return UserFunction(function), []
+            return user_function(function), []
         if name in functions.FUNCTIONS:
             return functions.FUNCTIONS[name], []
         if method := self.attribute(node, is_method=True):
@@ -225,8 +251,9 @@ class _Binder:
                 f"A random term's structure is one of {', '.join(TERM_FORMS)}.{suggestion(name, TERM_FORMS)} A "
                 f"covariance of the residuals, as in mmrm, goes outside the formula: residual={node.label!r}."
             )
+        advice = "Q() takes the name of a column, in quotes." if name == "Q" else _pass_in_context("function", name)
         hint = suggestion(name, [*functions.RESERVED, *functions.FUNCTIONS])
-        raise replace(node, stop=node.start + len(name)).error(f"There is no function {name!r}.{hint}")
+        raise replace(node, stop=node.start + len(name)).error(f"There is no function {name!r}.{hint} {advice}")
 
     def from_caller(self, node: Node, fallback: Mapping[str, Any]) -> Any:
         """The caller's object of this name. `a.b` is looked up here, so that no module is kept: they do not pickle."""

@@ -17,6 +17,9 @@ from linmix.design.levels import CodedColumn, as_text, match
 from linmix.exceptions import InputError, some
 
 CONTRAST_NAMES = ("treatment", "sum", "helmert", "poly", "diff", "SAS")
+# What each contrast may be called. MASS's successive differences are formulaic's backward differences.
+CONTRAST_SPELLINGS = {**{name: name for name in CONTRAST_NAMES}, "sdif": "diff"}
+MAX_STATED_LEVELS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,16 @@ class NamedContrast:
             raise InputError("only treatment coding has a base level")
         return NamedContrast(self.name, base if label is None else str(label), size)
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
+        """Its matrix, for arithmetic such as `contr.sum(2) / 2`."""
+        if self.size is None or not 2 <= self.size <= MAX_STATED_LEVELS:
+            raise InputError(f"to compute with a contrast, give its number of levels, as in contr.{self.name}(2)")
+        levels = pd.Index(np.arange(1, self.size + 1))
+        return _coding(CodedColumn(np.arange(self.size), levels), self).to_dense()
+
+    def __repr__(self) -> str:
+        return f"contr.{self.name}"
+
 
 @dataclass(frozen=True, eq=False)
 class CompletedContrast:
@@ -67,6 +80,14 @@ class CompletedContrast:
 
 
 ORDERED = NamedContrast("poly")  # the contrast of an ordered factor
+
+
+def named_contrast(text: str) -> NamedContrast:
+    """The contrast that text such as "sum" or "contr.sum" names."""
+    names = {spelling.lower(): name for spelling, name in CONTRAST_SPELLINGS.items()}
+    if (name := names.get(text.lower().removeprefix("contr."))) is None:
+        raise InputError(f"{text!r} is no contrast. Choose from {some(CONTRAST_NAMES, 10)}, or give a matrix")
+    return NamedContrast(name)
 
 
 def _formulaic() -> Any:
@@ -137,10 +158,7 @@ def _coding(factor: CodedColumn, contrast: Any) -> Coding:
         return Coding(tuple(f"[T.{label}]" for label in labels[1:]), len(labels), is_treatment=True)
     contrasts = _formulaic()
     if isinstance(contrast, str):
-        names = {name.lower(): name for name in CONTRAST_NAMES}
-        if (name := names.get(contrast.lower().removeprefix("contr."))) is None:
-            raise InputError(f"{contrast!r} is no contrast. Choose from {some(CONTRAST_NAMES, 10)}, or give a matrix")
-        contrast = NamedContrast(name)
+        contrast = named_contrast(contrast)
     if isinstance(contrast, NamedContrast):
         if contrast.size not in (None, len(levels)):
             raise InputError(f"it has {len(levels)} levels, not {contrast.size}. Name a reference level with base =")

@@ -48,6 +48,11 @@ class DaskData:
         unknown = [str(key) for key, dtype in data.dtypes.items() if dtype == "category" and not data[key].cat.known]
         return cls(data, partial(_read, partial(bound_formula.read, names=names, weights=weights), unknown))
 
+    def map(self, change: Callable[[ModelFrame], ModelFrame]) -> DaskData:
+        """The same data, with a change to the columns of each model frame."""
+        read = self.read
+        return DaskData(self.data, lambda partition: change(read(partition)))
+
     def total(self, summarise: Callable[[ModelFrame], T], combine: Callable[[T, T], T] = operator.add) -> T:
         return self.count(summarise, combine)[0]
 

@@ -1,4 +1,4 @@
-"""Designs made from another: with a named response, or on the rows of a planned study."""
+"""Designs made from another: with a named response, with group means as columns, or on a planned study's rows."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 
 from linmix.design.bound_formula import columns_of
 from linmix.design.design import Design, InMemoryData, from_model_frame
-from linmix.design.expressions import DataColumn, check_rowwise
+from linmix.design.expressions import Call, DataColumn, check_rowwise, evaluate_numbers, fit_group_means
 from linmix.design.frames import InputFrame
 from linmix.design.make_spec import check_text
-from linmix.design.model_frame import no_rows
+from linmix.design.model_frame import ModelFrame, no_rows
 from linmix.design.model_spec import ModelSpec
 from linmix.design.variables import evaluate
 from linmix.formula import Node
@@ -30,6 +30,28 @@ def with_named_response(design: Design, name: str) -> Design:
     return from_model_frame(bound_formula, replace(stored.model_frame, columns=columns), stored.contrasts)
 
 
+def with_group_means_as_columns(design: Design) -> Design:
+    """The design as if each `ave(x, g)` and `center(x, by = g)` were a column of the data, named as it was typed.
+
+    A reference grid can then hold a group's mean and a deviation from it apart, and needs no axis for the groups.
+    """
+    calls: dict[Node, Call] = {}
+
+    def as_column(call: Call) -> DataColumn:
+        return DataColumn(call.node, (calls.setdefault(call.node, call).node.label,))
+
+    def extended(model_frame: ModelFrame) -> ModelFrame:
+        for call in calls.values():
+            columns = {**model_frame.columns, call.node.label: evaluate_numbers(call, model_frame)}
+            model_frame = replace(model_frame, columns=columns)
+        return model_frame
+
+    bound_formula, data = design.spec.bound_formula.with_group_means(as_column), design.data
+    if not calls:
+        return design
+    return replace(design, spec=replace(design.spec, bound_formula=bound_formula), data=data.map(extended))
+
+
 def planned_design(spec: ModelSpec, data: Any, weights: Any = None, extra: Sequence[str] = ()) -> Design:
     """The design of a planned study: new groups and no response, with the fit's contrasts and transforms."""
     frame, bound_formula = InputFrame(data), replace(spec.bound_formula, response=None)
@@ -40,8 +62,9 @@ def planned_design(spec: ModelSpec, data: Any, weights: Any = None, extra: Seque
     model_frame = bound_formula.read(frame, names, weights)
     if not len(model_frame):
         raise no_rows(len(frame.index), {})
-    # The groups are new, so their labels may be of any kind.
+    # The groups are new, so they have means of their own, and their labels may be of any kind.
     carried = columns_of(bound_formula.with_offsets(bound_formula.predictors))
+    bound_formula = bound_formula.with_group_means(lambda call: fit_group_means(call, model_frame))
     spec.check_value_kinds(replace(model_frame, columns={name: model_frame.columns[name] for name in carried}))
     categorical = {name: variable.categorical for name, variable in spec.variables.items()}
     evaluated = evaluate(bound_formula, model_frame, categorical=categorical)

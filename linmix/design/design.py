@@ -36,6 +36,10 @@ class InMemoryData:
     contrasts: Mapping[str, Any] | None
     has_own_response: bool = False  # the response was given as values, in place of the formula's
 
+    def map(self, change: Callable[[ModelFrame], ModelFrame]) -> InMemoryData:
+        """The same data, with a change to the columns of its model frame."""
+        return replace(self, model_frame=change(self.model_frame))
+
 
 @dataclass(frozen=True, eq=False)
 class Design(PicklesWithoutCache):

@@ -14,9 +14,11 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.design.columns import Basis, Column, all_finite, as_factor, as_numbers
 from linmix.design.factors import STATEFUL_FACTORS
-from linmix.design.functions import FACTOR_CALLS, TEXT_CALLS, Arithmetic, Summary, ifelse
+from linmix.design.functions import FACTOR_CALLS, LABEL_CALLS, Arithmetic, Summary, call_builtin, ifelse
+from linmix.design.group_means import GroupMeans
 from linmix.design.levels import Cells, CodedColumn, cross, factorise
 from linmix.design.model_frame import ModelFrame, ModelFrames
+from linmix.design.stateful import FORMULAIC_TRANSFORMS, StatefulTransform
 from linmix.design.transforms import STATEFUL_TRANSFORMS, Sample
 from linmix.design.user_functions import (
     UserFunction,
@@ -30,9 +32,12 @@ from linmix.design.user_functions import (
 from linmix.exceptions import InputError
 from linmix.formula.parser import Node, has_carets
 
-_STATEFUL = (*STATEFUL_TRANSFORMS.values(), *STATEFUL_FACTORS.values())
+_STATEFUL = (*STATEFUL_TRANSFORMS.values(), *FORMULAIC_TRANSFORMS.values(), *STATEFUL_FACTORS.values())
 _NO_ROWS = ModelFrame({}, pd.RangeIndex(0))
 _NOT_A_COLUMN = "it does not give one value for each row"
+_NEEDS_ALL_ROWS = "This needs all the rows at once, which a Dask frame does not give. Compute it first."
+# Python's own messages may name the class of a value, which the user knows by other words.
+_CLASS_WORDS = {"CodedColumn": "factor", "Basis": "several columns", "NamedContrast": "contrast"}
 
 
 @contextmanager
@@ -45,6 +50,8 @@ def errors_at(node: Node, doing: str = "evaluate") -> Iterator[None]:
         if has_carets(error):
             raise
         reason = str(error).rstrip(".") or type(error).__name__
+        for name, words in _CLASS_WORDS.items():
+            reason = reason.replace(f"'{name}'", f"'{words}'")
         raise node.error(f"Cannot {doing} {node.label[:80]}: {reason}.") from error
 
 
@@ -97,7 +104,7 @@ class Call:
         args = [self._argument(arg, model_frame) for arg in self.args]
         options = {key: self._argument(arg, model_frame) for key, arg in self.options.items()}
         with errors_at(self.node):
-            return self.function(*args, **options)
+            return call_builtin(self.function, *args, **options)
 
     def _argument(self, arg: Expression, model_frame: ModelFrame) -> Any:
         value = arg(model_frame) if self._accepts_nan else evaluate_finite(arg, model_frame)
@@ -163,13 +170,13 @@ def column_uses(expressions: Iterable[Expression], *calls: Call) -> Iterator[tup
 
 def coerced_columns(expressions: Iterable[Expression]) -> list[str]:
     """The columns whose own values `factor()` or the like takes as categories."""
-    names = (*FACTOR_CALLS, *TEXT_CALLS)
+    names = (*FACTOR_CALLS, *LABEL_CALLS)
     return [name for name, calls in column_uses(expressions) if calls and all(c.node.value in names for c in calls)]
 
 
 def fold_constants(call: Call) -> Expression:
     """Replace a call that reads no column by its value."""
-    if call.columns or call.function in _STATEFUL:
+    if call.columns or call.function in _STATEFUL or isinstance(call.function, GroupMeans | StatefulTransform):
         return call
     value = call.run(_NO_ROWS)
     return Constant(call.node, value.item() if isinstance(value, np.number | np.bool_) else value)
@@ -192,6 +199,12 @@ def _fit(expression: Expression, parts: ModelFrames) -> Expression:
         raise call.node.error(f"Cannot evaluate {call.node.label[:80]}: it takes one column, and then constants.")
     if call.function in _STATEFUL:
         return _fit_stateful(call, parts)
+    if isinstance(call.function, GroupMeans):
+        return fit_group_means(call, parts)
+    if isinstance(call.function, StatefulTransform):
+        if not isinstance(parts, ModelFrame):
+            raise call.node.error(_NEEDS_ALL_ROWS)
+        call = replace(call, function=call.run(parts))
     if not call.columns:
         return fold_constants(call)
     if isinstance(call.function, UserFunction):
@@ -214,9 +227,39 @@ def _fit_stateful(call: Call, parts: ModelFrames) -> Call:
         options = {key: arg(_NO_ROWS) for key, arg in call.options.items()}
         if call.function in STATEFUL_FACTORS.values():
             cells = parts.total(lambda part: cross([as_factor(evaluate_finite(arg, part)) for arg in columns])[1])
-            return Call(call.node, call.function(*cells.parts, *constants, **options), columns)
-        transform = call.function(Sample(parts, partial(_numbers_of_no_factor, columns[0])), *constants, **options)
+            return Call(call.node, call_builtin(call.function, *cells.parts, *constants, **options), columns)
+        sample = Sample(parts, partial(_numbers_of_no_factor, columns[0]))
+        transform = call_builtin(call.function, sample, *constants, **options)
         return Call(call.node, Arithmetic(transform, propagates_nan=False), columns)
+
+
+def fit_group_means(call: Call, parts: ModelFrames) -> Call:
+    """Give `ave(x, g)` or `center(x, by = g)` the means of the groups in the data."""
+    assert isinstance(call.function, GroupMeans)
+
+    def read(model_frame: ModelFrame) -> list[Any]:
+        x, *groups = call.args
+        return [_numbers_of_no_factor(x, model_frame), *(evaluate_finite(group, model_frame) for group in groups)]
+
+    with errors_at(call.node):
+        if len(call.args) < 2 or not all(arg.columns for arg in call.args):
+            raise InputError("it takes a column and its groups, without quotes, as in ave(x, g) or center(x, by = g)")
+        if any(key != "fun" or arg.node.value not in ("mean", "np.mean") for key, arg in call.options.items()):
+            raise InputError("it takes no options, and gives means. Make any other summary a column of the data")
+        return Call(call.node, call.function.fit(parts, read), call.args)
+
+
+def replace_group_means(expression: Expression, by: Callable[[Call], Expression]) -> Expression:
+    """An expression with something else in place of each `ave(x, g)` and `center(x, by = g)`, the innermost first."""
+    if not isinstance(expression, Call):
+        return expression
+    args = tuple(replace_group_means(arg, by) for arg in expression.args)
+    options = {key: replace_group_means(arg, by) for key, arg in expression.options.items()}
+    if isinstance(expression.function, GroupMeans):
+        return by(replace(expression, args=args))
+    # The example rows of a user's function hold the columns and the means of the fit.
+    is_changed = (*args, *options.values()) != expression.inputs
+    return replace(expression, args=args, options=options, example=None) if is_changed else expression
 
 
 def _numbers_of_no_factor(expression: Expression, model_frame: ModelFrame) -> Floats:
@@ -233,7 +276,7 @@ def _fit_user_function(call: Call, parts: ModelFrames) -> Expression:
     if is_rowwise and (isinstance(parts, ModelFrame) or _try_rowwise(call, rows)[0]):
         return replace(call, example=(rows, call(rows)))
     if not isinstance(parts, ModelFrame):
-        raise call.node.error("This needs all the rows at once, which a Dask frame does not give. Compute it first.")
+        raise call.node.error(_NEEDS_ALL_ROWS)
     result = call.run(parts)
     if not _is_column(result, len(parts)):
         return Constant(call.node, result)

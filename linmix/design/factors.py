@@ -1,4 +1,4 @@
-"""R's functions that make factors: `factor`, `C`, `relevel`, `interaction` and `paste`."""
+"""R's functions that make factors: `factor`, `C`, `relevel`, `interaction` and `paste`; and lme4's `dummy`."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.design.columns import as_factor, as_list
+from linmix.arrays import Floats, Ints
+from linmix.design.columns import Basis, as_factor, as_list
 from linmix.design.contrasts import ORDERED, CompletedContrast, NamedContrast, find_level
 from linmix.design.levels import Cells, CodedColumn, as_text, cross, match
+from linmix.design.model_frame import check_room
 from linmix.exceptions import InputError, some
 
 
@@ -100,6 +102,23 @@ def _in_order(order: pd.Index, x: Any) -> CodedColumn:
     return replace(coded, order_is_incidental=True).without_unused_levels()
 
 
+def dummy(x: CodedColumn, levelstokeep: Any = None) -> Callable[..., Floats | Basis]:
+    """From all the levels of a factor, the function that gives numeric indicators of some: by default all but one."""
+    wanted = x.levels[1:] if levelstokeep is None else pd.Index(as_list(levelstokeep))
+    if not len(wanted) or ((positions := match(x.levels, wanted)) < 0).any():
+        raise InputError(f"it needs one or more of the levels {some(x.levels.tolist(), 10)}")
+    return partial(_indicators, x.levels, positions)
+
+
+def _indicators(levels: pd.Index, wanted: Ints, x: Any) -> Floats | Basis:
+    coded = as_factor(x)
+    if ((positions := match(levels, coded.levels)) < 0).any():
+        raise InputError(f"the model was not fitted on the levels {some(coded.levels[positions < 0].tolist())}")
+    check_room(len(coded), len(wanted))
+    values = (wanted[:, None] == positions[coded.codes]).astype(np.float64)
+    return values[0] if len(wanted) == 1 else Basis(values, tuple(as_text(levels[wanted], trim=True)))
+
+
 def paste(*parts: Any, sep: str = " ") -> CodedColumn:
     """Columns and constants joined as text. Unlike in `a:b`, combinations that are spelled alike are one level."""
     size = max((len(part) for part in parts if isinstance(part, CodedColumn | np.ndarray)), default=1)
@@ -120,7 +139,6 @@ def _as_character(levels: pd.Index) -> list[str]:
 
 
 # These need all the levels first, which on a Dask frame no single partition has.
-STATEFUL_FACTORS: dict[str, Callable[..., Callable[..., CodedColumn]]] = {
-    "relevel": relevel,
-    "interaction": interaction,
+STATEFUL_FACTORS: dict[str, Callable[..., Callable[..., Any]]] = {
+    each.__name__: each for each in (relevel, interaction, dummy)
 }

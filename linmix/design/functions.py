@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,16 +15,22 @@ import numpy as np
 import pandas as pd
 
 from linmix.design.columns import Basis, as_factor, as_list, as_numbers, to_series
-from linmix.design.contrasts import CONTRAST_NAMES, NamedContrast
-from linmix.design.factors import factor, interaction, paste, relevel, with_contrast
+from linmix.design.contrasts import CONTRAST_NAMES, CONTRAST_SPELLINGS, NamedContrast
+from linmix.design.factors import dummy, factor, interaction, paste, relevel, with_contrast
+from linmix.design.group_means import GroupMeans
 from linmix.design.labels import tidy
 from linmix.design.levels import CodedColumn, match
+from linmix.design.stateful import FORMULAIC_TRANSFORMS
 from linmix.design.transforms import STATEFUL_TRANSFORMS
 from linmix.design.user_functions import UserFunction, from_pandas, to_pandas
 from linmix.exceptions import InputError
 from linmix.formula.terms import LOGICALS
 
 MAX_RANGE = 10_000
+_R_ARGUMENTS = {
+    name.lower().replace(".", "_"): name
+    for name in ("Boundary.knots", "how.many", "include.lowest", "lex.order", "levelsToKeep", "na.rm")
+}
 
 
 @dataclass(frozen=True)
@@ -36,11 +44,39 @@ class Arithmetic:
         # NumPy would take one argument too many as the place to write its result.
         if isinstance(self.function, np.ufunc) and (options or len(args) != self.function.nin):
             raise InputError(f"it takes {self.function.nin} unnamed argument{'s' * (self.function.nin > 1)}")
-        return self.function(*map(as_numbers, args), **options)
+        return call_builtin(self.function, *map(as_numbers, args), **options)
 
 
 class Summary(UserFunction):
     """One of R's summaries of a column, such as `mean`. Its arguments must be finite, since pandas skips NaN."""
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        options.pop("na.rm", None)  # rows with missing values are already gone
+        return call_builtin(self.function, *args, **options)
+
+
+def call_builtin(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Call one of the formula's own functions. If the arguments do not fit it, the error lists those that do."""
+    try:
+        return function(*args, **options)
+    except TypeError:
+        if isinstance(function, np.ufunc):
+            raise
+        signature = inspect.signature(function)
+        try:
+            signature.bind(*args, **options)
+        except TypeError as error:
+            parameters = signature.parameters.values()
+            names = ("..." if each.kind is each.VAR_POSITIONAL else each.name for each in parameters)
+            listed = ", ".join(_R_ARGUMENTS.get(name, name) for name in names)
+            reason = re.sub(r"'(\w+)'", lambda name: repr(_R_ARGUMENTS.get(name[1], name[1])), str(error))
+            raise InputError(f"{reason}. Its arguments are ({listed})") from None
+        raise
+
+
+def argument_name(typed: str) -> str:
+    """The name in the code of a keyword argument of a built-in function, as R or patsy spells it."""
+    return "intercept" if typed == "include_intercept" else typed.lower().replace(".", "_")
 
 
 def _identity(x: Any) -> Any:
@@ -114,6 +150,10 @@ def ifelse(test: Any, yes: Any, no: Any) -> Any:
     return from_pandas(chosen) if chosen.ndim else chosen[()]
 
 
+def _series_method(name: str, x: Any) -> Any:
+    return getattr(pd.Series(x), name)()
+
+
 def _quantile(x: pd.Series, probs: Any = (0, 0.25, 0.5, 0.75, 1)) -> Any:
     return np.quantile(x, probs)
 
@@ -156,7 +196,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 _CONTRAST_CALLS = {
-    **{f"contr.{name}": NamedContrast(name) for name in CONTRAST_NAMES},
+    **{f"contr.{spelling}": NamedContrast(name) for spelling, name in CONTRAST_SPELLINGS.items()},
     **{name.capitalize(): NamedContrast(name, from_patsy=True) for name in CONTRAST_NAMES if name != "SAS"},
 }
 
@@ -190,17 +230,20 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("ordered", "as.ordered"), partial(factor, ordered=True)),
     "ifelse": ifelse,
     "interaction": interaction,
+    "dummy": dummy,
+    "ave": GroupMeans(subtract=False),
+    **FORMULAIC_TRANSFORMS,
     "c": _concatenate,
-    **{name: Summary(operator.methodcaller(name)) for name in ("mean", "median")},
-    "sd": Summary(operator.methodcaller("std")),
+    **{name: Summary(partial(_series_method, name)) for name in ("mean", "median", "var")},
+    "sd": Summary(partial(_series_method, "std")),
     **{name: Summary(partial(_extreme, getattr(np, name))) for name in ("min", "max")},
     "quantile": Summary(_quantile),
 }
-# The functions that make a factor of a column's own values, those that make text of them, and the calls whose
-# arguments after the first are constants.
+# The functions that make a factor of a column's own values, the others that read them as labels, and the calls
+# whose arguments after the first are constants.
 FACTOR_CALLS = ("factor", "as.factor", "C", "relevel", "interaction", "ordered", "as.ordered", "droplevels")
-TEXT_CALLS = ("as.character", "paste", "paste0")
-ONE_COLUMN_CALLS = (*STATEFUL_TRANSFORMS, "factor", "ordered", "C", "relevel")
+LABEL_CALLS = ("dummy", "as.character", "paste", "paste0")
+ONE_COLUMN_CALLS = (*STATEFUL_TRANSFORMS, *FORMULAIC_TRANSFORMS, "dummy", "factor", "ordered", "C", "relevel")
 # These would find nothing to act on, since rows with missing values are dropped first.
 MISSING_VALUE_FUNCTIONS = ("is.na", "isna", "isnull", "notna", "notnull", "isnan", "fillna", "nan_to_num", "ffill")
 CONSTANTS: dict[str, Any] = {**LOGICALS, "NULL": None, "None": None, "pi": np.pi, "Inf": np.inf, "np": np}

@@ -17,6 +17,7 @@ import pandas as pd
 from linmix.arrays import Floats, Ints
 from linmix.design.bound_formula import columns_of
 from linmix.design.columns import Column, as_list, read_column, to_series, value_kind
+from linmix.design.derived import with_group_means_as_columns
 from linmix.design.design import Design
 from linmix.design.expressions import coerced_columns
 from linmix.design.levels import CodedColumn, cell_codes, enclosing_levels, match
@@ -113,6 +114,7 @@ class ReferenceGrid:
     def __init__(
         self, design: Design, names: list[Any], by: list[Any], at: Mapping[str, Any], proportional: bool
     ) -> None:
+        design = with_group_means_as_columns(design)
         self.design, self.proportional = design, proportional
         bound_formula = design.spec.bound_formula
         self._variables = {name: bound_formula.variables[name] for name in bound_formula.formula.fixed.variables}
@@ -150,6 +152,11 @@ class ReferenceGrid:
                 return name
             if name in self._variables and len(wrapped := coerced_columns([self._variables[name]])) == 1:
                 return wrapped[0]
+            if name in (quoted := self.design.spec.bound_formula.bare_columns(self._variables)):
+                return quoted[name]
+            alike = [each for each in self.columns if "(" in each and each.replace(" ", "") == name.replace(" ", "")]
+            if len(alike) == 1:
+                return alike[0]
         known = f"Those are {some(self.columns, 10)}." if self.columns else "It has none."
         raise InputError(
             f"{name!r} is not a column that the fixed part of the model uses. {known}"

@@ -42,6 +42,12 @@ class Sample:
     def range(self) -> Floats:
         return self.total(lambda x: (-x.min(), x.max()), np.maximum) * [-1, 1]
 
+    def values(self, alternative: str) -> Floats:
+        """All the values. A Dask frame is refused, with the `alternative` that it allows."""
+        if not isinstance(self.parts, ModelFrame):
+            raise InputError(f"it needs all the rows at once, so on a Dask frame, {alternative}")
+        return self.read(self.parts)
+
     def reserve(self, columns: int) -> None:
         """Refuse a basis of so many columns that it would not fit in memory."""
         if isinstance(self.parts, ModelFrame):
@@ -56,19 +62,19 @@ def _numbered_basis(values: Floats) -> Basis:
     return Basis(np.ascontiguousarray(values), tuple(str(j + 1) for j in range(len(values))))
 
 
-def _whole_number(name: str, value: Any, least: int = 1) -> int:
+def whole_number(name: str, value: Any, least: int = 1) -> int:
     if not isinstance(value, int | float | np.integer) or value % 1 != 0 or not least <= value <= MAX_BASIS:
         raise InputError(f"{name} must be a whole number from {least} to {MAX_BASIS}")
     return int(value)
 
 
-def scale(x: Sample, center: bool | float = True, scale: bool | float = True) -> Transform:
-    """(x − center) / scale: by default the mean, and the root mean square about the centre on n − 1 df."""
+def scale(x: Sample, center: bool | float = True, scale: bool | float = True, ddof: float = 1) -> Transform:
+    """(x − center) / scale: by default the mean, and the root mean square about the centre on n − ddof df."""
     count, mean = x.count_and_mean()
     origin = mean if center is True else float(center)
     unit = 1.0 if scale is False else float(scale)
     if scale is True:
-        unit = math.sqrt(x.total(lambda x: np.square(x - origin).sum()) / max(count - 1, 1))
+        unit = math.sqrt(x.total(lambda x: np.square(x - origin).sum()) / max(count - ddof, 1))
         if not unit > 1e-15 * abs(origin):
             raise InputError("a constant cannot be scaled")
     return partial(_standardise, origin, unit)
@@ -84,7 +90,7 @@ def _standardise(origin: float, unit: float, x: Floats) -> Floats:
 
 def poly(x: Sample, degree: int = 1, raw: bool = False) -> Transform:
     """Orthonormal polynomials, by the three-term recurrence: its coefficients are sums, which add over partitions."""
-    degree = _whole_number("the degree", degree)
+    degree = whole_number("the degree", degree)
     x.reserve(degree)
     if raw:
         return partial(_powers, degree)
@@ -122,10 +128,22 @@ def _powers(degree: int, x: Floats) -> Basis:
 
 
 def bs(
-    x: Sample, df: Any = None, knots: Any = None, degree: int = 3, intercept: bool = False, boundary_knots: Any = None
+    x: Sample,
+    df: Any = None,
+    knots: Any = None,
+    degree: int = 3,
+    intercept: bool = False,
+    boundary_knots: Any = None,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
 ) -> Transform:
-    """B-splines, continued beyond the boundary knots as polynomials."""
-    degree = _whole_number("the degree", degree)
+    """B-splines, continued beyond the boundary knots as polynomials. The bounds are patsy's way to give those."""
+    if (lower_bound, upper_bound) != (None, None):
+        if boundary_knots is not None:
+            raise InputError("give either Boundary.knots, or lower_bound and upper_bound")
+        bounds = zip((lower_bound, upper_bound), x.range(), strict=True)
+        boundary_knots = [end if bound is None else bound for bound, end in bounds]
+    degree = whole_number("the degree", degree)
     all_knots = _knots(x, df, degree + bool(intercept), knots, boundary_knots, degree)
     return partial(_spline, all_knots, np.eye(len(all_knots) - degree - 1)[:, not intercept :], degree)
 
@@ -160,10 +178,8 @@ def _knots(x: Sample, df: Any, least_df: int, knots: Any, boundary: Any, degree:
     if ends.shape != (2,) or not ends[0] < ends[1]:
         raise InputError("a spline needs two distinct boundary knots")
     low, high = ends
-    if knots is None and df is not None and (count := _whole_number("df", df, least_df) - least_df):
-        if not isinstance(x.parts, ModelFrame):
-            raise InputError("on a Dask frame, give the knots, as in knots = c(10, 20), in place of df")
-        values = x.read(x.parts)
+    if knots is None and df is not None and (count := whole_number("df", df, least_df) - least_df):
+        values = x.values("give the knots, as in knots = c(10, 20), in place of df")
         knots = np.quantile(values[(low <= values) & (values <= high)], np.linspace(0, 1, count + 2)[1:-1])
         # Where ties put a quantile on the boundary, R moves it an eighth of the way to the next knot.
         for end in ends:
@@ -180,7 +196,7 @@ def cut(x: Sample, breaks: Any, labels: Any = None, include_lowest: bool = False
     """A factor of the intervals between `breaks`, or of that many intervals of equal width."""
     if np.size(breaks) == 1:
         low, high = x.range()
-        edges = np.linspace(low, high, _whole_number("the number of intervals", breaks, 2) + 1)
+        edges = np.linspace(low, high, whole_number("the number of intervals", breaks, 2) + 1)
         edges[[0, -1]] += (high - low) / 1000 * np.array([-1, 1])
     else:
         edges = np.sort(np.array(breaks, dtype=float).ravel()) + 0.0  # no label shows a negative zero

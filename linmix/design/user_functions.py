@@ -77,7 +77,8 @@ def same_values(first: Column | Basis, second: Column | Basis) -> bool:
     if np.array_equal(a, b):
         return True
     is_float = a.shape == b.shape and a.dtype.kind == b.dtype.kind == "f"
-    return is_float and np.allclose(a, b, rtol=1e-9, atol=0, equal_nan=True)
+    # A matrix product rounds differently for other numbers of rows, so a zero may come out as 1e-17.
+    return is_float and np.allclose(a, b, 1e-9, 1e-14 * np.abs(b[np.isfinite(b)]).max(initial=0), equal_nan=True)
 
 
 def _sort_key(column: Column | Basis) -> Floats:

@@ -20,10 +20,10 @@ _TOO_DEEP = f"The formula is nested more than {MAX_DEPTH} deep."
 
 _TOKEN = re.compile(
     r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
-      | (?P<name>(?:(?:splines|stats|base)::(?=[\w.]+\s*\())?(?:[^\W0-9]|\.)[\w.]*)
+      | (?P<name>(?:(?:splines|stats|base|lme4|MASS)::(?=contr\.|[\w.]+\s*\())?(?:[^\W0-9]|\.)[\w.]*)
       | (?P<quoted>`[^`]+`)
       | (?P<text>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
-      | (?P<sign>%in%|%%|%/%|\*\*|//|\|\||[<>=!]=|[-+*/^:~|&!<>=%,()\[\]])
+      | (?P<sign>%in%|%%|%/%|\*\*|//|\|\||[<>=!]=|[-+*/^:~|&!<>=%,()\[\]{}])
       | (?P<space>\s+)
       | (?P<stray>.)""",
     re.VERBOSE | re.DOTALL,
@@ -58,8 +58,9 @@ class Node:
 
     @property
     def label(self) -> str:
-        """As shown in tables: on one line, and a bare name without its backticks."""
-        return self.value if self.kind == "name" else re.sub(r"\s*\n\s*", " ", self.text)
+        """As shown in tables: as typed but on one line, and a bare name without its backticks."""
+        is_bare = self.kind == "name" and not self.text.endswith(")")  # not Q("name")
+        return self.value if is_bare else re.sub(r"\s*\n\s*", " ", self.text)
 
     def walk(self) -> Iterator[Node]:
         yield self
@@ -137,6 +138,8 @@ class _Parser:
             message = "The formula ends too early." if self.source.strip() else "The formula is empty."
         elif token.kind == "stray" and token.text in "`'\"":
             message = f"This {token.text} is never closed."
+        elif token.kind == "[" or token.text == "if" or self.source.startswith(").", token.start - 1):
+            message = "A formula has no indexing, conditional expressions or chained methods. Put them in a function."
         elif token.kind in ("name", "quoted", "number", "stray"):
             message = (
                 f"Unexpected {token.text!r}. Put an operator between terms, and backticks around a column name "
@@ -173,7 +176,7 @@ class _Parser:
         return self.node("sum", first.start, parts[-1].stop, *parts)
 
     def operand(self) -> Node:
-        if self.next.kind not in ("number", "name", "quoted", "text", "(", "[", *_PREFIX_RANK):
+        if self.next.kind not in ("number", "name", "quoted", "text", "(", "[", "{", *_PREFIX_RANK):
             raise self.unexpected()
         kind, text, start, stop = token = self.pending.pop()
         if kind == "number":
@@ -185,9 +188,14 @@ class _Parser:
             return self.node(kind, start, stop, value=re.sub(r"\\([\\'\"])", r"\1", text[1:-1]))
         if kind == "name" and self.next.kind == "(":
             arguments, stop = self.arguments(self.pending.pop(), ")")
+            if text == "Q" and [argument.kind for argument in arguments] == ["text"]:  # patsy's way to quote a name
+                return self.node("name", start, stop, value=arguments[0].value)
             return self.node("call", start, stop, *arguments, value=text.rpartition("::")[2])
         if kind in ("name", "quoted"):
-            return self.node("name", start, stop, value=text.strip("`"))
+            return self.node("name", start, stop, value=text[1:-1] if kind == "quoted" else text.rpartition("::")[2])
+        if kind == "{":  # formulaic's way to write I()
+            inner = self.expression(0)
+            return self.node("call", start, self.close(token, "}"), inner, value="I")
         if kind == "[":
             items, stop = self.arguments(token, "]")
             return self.node("list", start, stop, *items)

@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from linmix.arguments import check_choice
+from linmix.arguments import anova_type
 from linmix.arrays import Columns, Floats, Rows, Totals
 from linmix.design import FixedTerm, ModelSpec
 from linmix.fitting.fit import Fit
@@ -97,14 +97,14 @@ class TermSpaces:
         own = own - np.linalg.solve(dual @ spanned.T, dual @ own.T).T @ spanned
         return np.linalg.qr(self._metric @ own.T).Q.T
 
-    def hypotheses(self, type: int | None) -> tuple[dict[str, Floats], str]:
+    def hypotheses(self, type: int | str | None) -> tuple[dict[str, Floats], str]:
         """Per term but the intercept, (df, p): orthonormal rows L of the hypothesis Lγ = 0, which may be none.
 
         With them comes a title: the type, and any covariates at whose zero some term is tested. R's type II is car's
         for least squares, and otherwise lmerTest's, which depends on the covariates' origins. Without a `type` it is
         car's for every model.
         """
-        check_choice("type", type, (None, 1, 2, 3))
+        type = anova_type(type)
         spec = self._fit.spec
         at_zero = {name for term in spec.terms for name in term.numeric}
         if type != 3:

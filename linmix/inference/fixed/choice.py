@@ -17,13 +17,16 @@ from linmix.inference.fixed.testers import Tester
 from linmix.inference.fixed.wald import Exact
 
 
-def check_ddf(ddf: str | None) -> None:
-    check_choice("ddf", ddf, (None, "satterthwaite", "kenward-roger"))
+def check_ddf(ddf: str | None) -> str | None:
+    """The user's `ddf` in lower case. R spells it "Kenward-Roger"."""
+    name = ddf.lower() if isinstance(ddf, str) else ddf
+    check_choice("ddf", name, (None, "satterthwaite", "kenward-roger"))
+    return name
 
 
 def model_tester(fits: Fits, ddf: str | None = None) -> Tester:
     """The tests that the user's `ddf` names."""
-    check_ddf(ddf)
+    ddf = check_ddf(ddf)
     if not (fits.problem.parameters.count and fits.problem.p):
         return Tester(fits, Exact(fits.gamma_root, fits.scale_df))
     if ddf != "kenward-roger":
@@ -38,7 +41,7 @@ def model_tester(fits: Fits, ddf: str | None = None) -> Tester:
 
 def choose_tester(fit: Fit, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> Tester:
     """The tests that the user's `ddf`, `robust` and `cluster` name."""
-    check_ddf(ddf)
+    ddf = check_ddf(ddf)
     check_choice("robust", robust, (None, "CR2", "HC3"))
     if cluster is not None and robust != "CR2":
         raise InputError("cluster= is for cluster-robust standard errors. Pass robust='CR2' with it.")

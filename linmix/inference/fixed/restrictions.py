@@ -15,6 +15,7 @@ from linmix.arrays import Flags, Floats
 from linmix.exceptions import InputError, some
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_END_OF_LABEL = r"(?![\w.]|\s*[:(\[])"
 _MAX_NUMBER = 1e70  # the df take fourth powers
 _MAX_DEPTH = 50  # of brackets
 
@@ -109,6 +110,19 @@ def _not_a_coefficient(name: str, names: Sequence[str], dropped: Sequence[str]) 
     return f"{name!r} is not a coefficient. {hint}"
 
 
+def _loosely(label: str) -> str:
+    """A pattern for a label with either kind of quotes, and any spacing within brackets and around colons.
+
+    Elsewhere spaces count, so that `a - b` is never taken for a column named `a-b`.
+    """
+    pattern, depth = "", 0
+    for piece in re.findall(r"[\w.]+(?:\s+[\w.]+)*|\S", label):
+        is_free = depth > 0 or piece in ":([" or pattern.endswith(":")
+        pattern += r"\s*" * (is_free and bool(pattern)) + ("['\"]" if piece in "'\"" else re.escape(piece))
+        depth += (piece in "([{") - (piece in ")]}")
+    return pattern + _END_OF_LABEL
+
+
 class _HypothesisParser:
     """Equations, between commas. A linear form is its multiples of the coefficients, and last a constant.
 
@@ -118,7 +132,20 @@ class _HypothesisParser:
     def __init__(self, text: str, names: Sequence[str], dropped: Sequence[str]) -> None:
         self._text, self._names, self._dropped, self._at = text, list(names), dropped, 0
         labels = "|".join(map(re.escape, sorted([*names, *dropped], key=len, reverse=True))) or "(?!)"
-        self._label = rf"(`?)({labels})\1(?![\w.:\[])"
+        self._label = rf"(`?)({labels})\1{_END_OF_LABEL}"
+
+    def _take_label(self) -> str | None:
+        """The label that comes next. If none does as it is spelled, the one that does with other spaces or quotes."""
+        if token := self._take(self._label):
+            return token[2]
+        rest, labels = self._text[self._at :], [*self._names, *self._dropped]
+        matches = {label: re.match(_loosely(label), rest) for label in labels if label[:1] == rest[:1]}
+        lengths = {label: match.end() for label, match in matches.items() if match}
+        longest = max(lengths.values(), default=0)
+        if len(fitting := [label for label, length in lengths.items() if length == longest]) != 1:
+            return None
+        self._at += longest
+        return fitting[0]
 
     def _take(self, pattern: str) -> re.Match[str] | None:
         self._at = len(self._text) - len(self._text[self._at :].lstrip())
@@ -135,16 +162,35 @@ class _HypothesisParser:
         """Each equation's text, and the form that it sets to zero. `a = b = c` is two."""
         rows = []
         while True:
-            sides = [self._side()]
-            while self._take("==?"):
-                sides.append(self._side())
-            if len(sides) == 1:
-                rows.append(sides[0])
-            rows += [(f"{a} = {b}", left - right) for (a, left), (b, right) in pairwise(sides)]
+            is_bracketed = self._opens_equations()
+            rows += self._equation()
+            if is_bracketed:
+                while self._take("[,;]"):
+                    rows += self._equation()
+                if not self._take(r"\)"):
+                    self._fail("The hypothesis needs a closing bracket here.")
             if self._take(r"\Z"):
                 return rows
             if not self._take("[,;]"):
                 self._fail("The hypothesis needs one of + - * / = or a comma here.")
+
+    def _opens_equations(self) -> bool:
+        """Take a bracket that stands around whole equations, as in `(a = 0), (b = 0)`, and not around a sum."""
+        start = self._at
+        if not self._take(self._label) and self._take(r"\("):
+            inside = self._at
+            self._sum(1)
+            if self._take("[=,;]"):
+                self._at = inside
+                return True
+        self._at = start
+        return False
+
+    def _equation(self) -> list[tuple[str, Floats]]:
+        sides = [self._side()]
+        while self._take("==?"):
+            sides.append(self._side())
+        return [(f"{a} = {b}", left - right) for (a, left), (b, right) in pairwise(sides)] or sides
 
     def _side(self) -> tuple[str, Floats]:
         start = self._at
@@ -173,11 +219,12 @@ class _HypothesisParser:
         sign, form = 1, np.zeros(len(self._names) + 1)
         while token := self._take("[-+]"):
             sign *= -1 if token[0] == "-" else 1
-        if token := self._take(self._label):
-            if token[2] in self._dropped:
-                self._at = token.start()
-                self._fail(_not_a_coefficient(token[2], self._names, self._dropped))
-            form[self._names.index(token[2])] = sign
+        start = self._at
+        if (label := self._take_label()) is not None:
+            if label in self._dropped:
+                self._at = start
+                self._fail(_not_a_coefficient(label, self._names, self._dropped))
+            form[self._names.index(label)] = sign
         elif token := self._take(_NUMBER):
             form[-1] = sign * float(token[0])
         elif self._take(r"\("):
