@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
@@ -55,7 +55,10 @@ class NamedContrast:
         size = first if not self.from_patsy and isinstance(first, int) else None
         label = reference if first is None or size is not None else first
         if options:
-            return getattr(_formulaic().ContrastsRegistry, self.name)(**options)
+            kind = getattr(_formulaic().ContrastsRegistry, self.name)
+            if unknown := sorted(options.keys() - (known := [each.name for each in fields(kind)])):
+                raise InputError(f"it has no option {some(unknown)}. Its options are {some(known) or 'none'}")
+            return kind(**options)
         if (base, label) != (None, None) and self.name not in ("treatment", "SAS"):
             raise InputError("only treatment coding has a base level")
         return NamedContrast(self.name, base if label is None else str(label), size)

@@ -33,7 +33,7 @@ def with_named_response(design: Design, name: str) -> Design:
 def with_group_means_as_columns(design: Design) -> Design:
     """The design as if each `ave(x, g)` and `center(x, by = g)` were a column of the data, named as it was typed.
 
-    A reference grid can then hold a group's mean and a deviation from it apart, and needs no axis for the groups.
+    A reference grid or a plot can then vary a group's mean and a deviation from it apart, without choosing a group.
     """
     calls: dict[Node, Call] = {}
 
@@ -49,7 +49,10 @@ def with_group_means_as_columns(design: Design) -> Design:
     bound_formula, data = design.spec.bound_formula.with_group_means(as_column), design.data
     if not calls:
         return design
-    return replace(design, spec=replace(design.spec, bound_formula=bound_formula), data=data.map(extended))
+    spec, added = design.spec, {call.node.label: "numbers" for call in calls.values()}
+    variables = {name: replace(v, columns=bound_formula.variables[name].columns) for name, v in spec.variables.items()}
+    spec = replace(spec, bound_formula=bound_formula, variables=variables, value_kinds={**spec.value_kinds, **added})
+    return replace(design, spec=spec, data=data.map(extended))
 
 
 def planned_design(spec: ModelSpec, data: Any, weights: Any = None, extra: Sequence[str] = ()) -> Design:

@@ -48,6 +48,7 @@ class CovariateSummary:
     @property
     def mean(self) -> pd.Series:
         mean = self.total / self.count
+        mean = mean if abs(mean) > 1e-15 * np.abs(self.limits).max() else 0.0  # that of a centred column
         return self.ends.iloc[:1] + pd.Timedelta(days=mean - self.limits[0]) if self.is_time else pd.Series([mean])
 
 
