@@ -11,14 +11,25 @@ import linmix
 
 ROOT = Path(linmix.__file__).parent
 SHARED = ["exceptions", "pickling", "arrays", "distributions", "progress", "parallel"]
-LAYERS = [*SHARED, "datasets", "linalg", "covariance", "formula", "design", "arguments", "engine", "optimize"]
+LAYERS = [
+    *SHARED,
+    "datasets",
+    "linalg",
+    "covariance",
+    "families",
+    "formula",
+    "design",
+    "arguments",
+    "engine",
+    "optimize",
+]
 LAYERS += ["fitting", "inference", "report", "results", "many", "api"]
 MODULES = sorted(path for path in ROOT.rglob("*.py") if path != ROOT / "__init__.py")
 # What a layer must not know, although it stands lower or outside.
 ENGINE = {"engine", "optimize"}
 NAMES = {"pandas", "formulaic", "formula", "design", "exceptions"}
 UNKNOWN = {"formula": {"numpy", "pandas", "datasets"}}
-UNKNOWN |= dict.fromkeys(["linalg", "covariance", *ENGINE], NAMES)
+UNKNOWN |= dict.fromkeys(["linalg", "covariance", "families", *ENGINE], NAMES)
 UNKNOWN |= dict.fromkeys(LAYERS[LAYERS.index("inference") :], ENGINE)
 
 

@@ -54,6 +54,8 @@ class BoundFormula:
     predictors: tuple[str, ...]  # the variables in X and Z
     meant: frozenset[str]  # the columns whose text labels are taken as they are, without any check
     weights: str | None = None  # their column, if they were given by name
+    trials: Expression | None = None  # of a response that was cbind(successes, failures), and is now their proportion
+    response_labels: pd.Index | None = None  # of a response that was labels, and is now their positions
 
     @property
     def factors(self) -> tuple[Term, ...]:

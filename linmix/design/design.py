@@ -18,6 +18,7 @@ from linmix.design.labels import column_name
 from linmix.design.make_spec import design_notes, make_spec
 from linmix.design.model_frame import ModelFrame, no_rows
 from linmix.design.model_spec import EncodedVariables, ModelSpec, NewRows
+from linmix.design.outcomes import ResponseReader, read_numbers
 from linmix.design.variables import evaluate
 from linmix.exceptions import InputError
 from linmix.pickling import PicklesWithoutCache
@@ -174,6 +175,7 @@ def build(
     contrasts: Mapping[str, Any] | None = None,
     context: Mapping[str, Any] | None = None,
     extra: Sequence[str] = (),
+    read_response: ResponseReader = read_numbers,
 ) -> Design:
     """Apply a formula to data.
 
@@ -192,6 +194,8 @@ def build(
     extra : sequence of str
         Further columns that the model uses: their missing values drop rows too, and they appear in `Design.frame`.
         As in a formula, `factor(name)` says that a column's labels are meant.
+    read_response : callable
+        Turns a response of labels or of trials into numbers.
 
     Returns
     -------
@@ -223,7 +227,7 @@ def build(
     model_frame = bound_formula.read(frame, names, weights)
     if not len(model_frame):
         raise no_rows(len(frame.index), {name: int(frame[name].isna().sum()) for name in names})
-    return from_model_frame(bound_formula, model_frame, contrasts)
+    return from_model_frame(*read_response(bound_formula, model_frame), contrasts)
 
 
 def from_model_frame(bound_formula: BoundFormula, model_frame: ModelFrame, contrasts: Any) -> Design:

@@ -103,6 +103,11 @@ def _round(x: Any, digits: Any = 0) -> Any:
     return np.where(is_down, down, up) + 0.0  # no label shows a negative zero
 
 
+def cbind(*columns: Any, **named: Any) -> Any:
+    """A binomial family reads the two columns itself, so this is called only where the pair has no meaning."""
+    raise InputError("cbind(successes, failures) can only be the response under family='binomial' or 'beta_binomial'")
+
+
 def _concatenate(*items: Any) -> list[Any]:
     if any(isinstance(item, CodedColumn | Basis) for item in items):
         raise InputError("a list holds constants, not columns")
@@ -217,6 +222,7 @@ RESERVED: dict[str, Callable[..., Any]] = {
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: Arithmetic(getattr(np, name)) for name in ("abs", "tan", "tanh", "log1p", "expm1", "floor", "sign")},
     **{name: Arithmetic(getattr(np, f"arc{name[1:]}")) for name in ("asin", "acos", "atan")},
+    "cbind": cbind,
     "ceiling": Arithmetic(np.ceil),
     "round": Arithmetic(_round),
     "pmin": Arithmetic(np.minimum),

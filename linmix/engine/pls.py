@@ -13,8 +13,11 @@ from typing import TYPE_CHECKING, Protocol, Self
 import numpy as np
 
 from linmix.arrays import Floats
+from linmix.engine.basis import WorkingBasis
 from linmix.engine.cross_products import CrossProducts, FixedResponseBlock
+from linmix.engine.objectives.term_derivatives import changes_times
 from linmix.engine.solvers.protocols import Factorization, Solver
+from linmix.engine.ztz import ZtZ
 from linmix.linalg.dense import inverse_root, log_diagonal
 
 if TYPE_CHECKING:
@@ -47,7 +50,7 @@ class WeightedProducts(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class PLSSolution:
-    """The criterion is −2 log L = logdet + rss/σ² + df · log(2πσ²), for Var(y) = σ²H and H = R + ZGZᵀ.
+    """A `Solution`. The criterion is −2 log L = logdet + rss/σ² + df · log(2πσ²), for Var(y) = σ²H and H = R + ZGZᵀ.
 
     Everything is in the working basis, with a leading batch axis. W = [Q e] is as in `FixedResponseBlock`.
     """
@@ -85,6 +88,14 @@ class PLSSolution:
         logdet = factorization.logdet + weighted.logdet + reml * (products.basis.logdet - 2 * logs[:, :p].sum(1))
         variance = rss / (products.n - p * reml) if scale is None else scale * np.ones(len(rss))
         return cls(products, weighted, factorization, reml, U, ZtHinvW, root, rss, logdet, variance, scale is None)
+
+    @property
+    def basis(self) -> WorkingBasis:
+        return self.products.basis
+
+    @property
+    def ztz(self) -> ZtZ:
+        return self.weighted.solver.ztz
 
     @property
     def df(self) -> int:
@@ -146,6 +157,14 @@ class PLSSolution:
         """(B, q): the BLUPs."""
         return (self.combinations[:, -1:] @ self.U)[:, 0]
 
+    @property
+    def blup_slopes(self) -> Floats:
+        return self.U[:, :-1]
+
+    @property
+    def runaway_gamma(self) -> Floats:
+        return self.gamma[:, None][:, :0]
+
     @cached_property
     def standardised(self) -> Floats:
         """(B, p + 1, p + 1): the combinations of W's columns that give Q Fᵀ, and last (y − Xβ) / σ."""
@@ -177,27 +196,13 @@ class PLSSolution:
         """Per term, (B, k, k): ∂ logdet / ∂Σ."""
         return self._traces_less_scores(slice(self.products.p * self.reml))
 
-    def changes_times(self, directions: Sequence[Floats], vectors: Floats) -> Floats:
-        """(B, P, q): Gᵢ @ `vectors` (B, q), where each Gᵢ changes one term's Σ by one of its `directions`.
-
-        Those are per term, (B, Pₜ, k, k).
-        """
-        layout, start = self.products.layout, 0
-        changed = np.zeros((len(vectors), sum(each.shape[1] for each in directions), layout.size))
-        for term, columns, each in zip(layout.terms, layout.columns, directions, strict=True):
-            level_cov = layout.level_covs[term.factor]
-            part = level_cov.root_times(level_cov.root_project(layout.part(vectors, term.factor)[:, None, columns]))
-            layout.part(changed, term.factor)[:, start : start + each.shape[1], columns] = each @ part
-            start += each.shape[1]
-        return changed
-
     def average_information(self, directions: Sequence[Floats]) -> tuple[Floats, Floats]:
         """Gilmour, Thompson and Cullis's stand-in for the Hessian of `value`, which costs one solve a direction.
 
         Returns it among the `directions` (see `changes_times`), (B, P, P), and between them and log σ², (B, P).
         For log σ² with itself it is rss/σ².
         """
-        variates = self.changes_times(directions, self.scores[:, -1])
+        variates = changes_times(self.products.layout, directions, self.scores[:, -1])
         on_scores = variates @ self.scores.mT
         on_fixed = on_scores[..., :-1]
         return variates @ self.factorization.project(variates).mT - on_fixed @ on_fixed.mT, on_scores[..., -1]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -33,6 +33,11 @@ class ZtZ:
 
     diagonal: list[Floats]  # per factor, (B, k, k, m): each level's own block
     off_diagonal: dict[tuple[int, int], OffDiagonalBlocks]  # by pair of factors, in the order of elimination
+
+    def __getitem__(self, members: Ints) -> ZtZ:
+        """A copy for some members of the batch."""
+        links = {pair: replace(each, values=each.values[members]) for pair, each in self.off_diagonal.items()}
+        return ZtZ([blocks[members] for blocks in self.diagonal], links)
 
 
 class ZtZMap:

@@ -11,8 +11,8 @@ from linmix.arrays import Floats, Ints
 from linmix.engine.objectives.protocols import in_batches
 from linmix.engine.pls import PLSSolution
 from linmix.fitting.fits import Fits
-from linmix.fitting.parameter_covariance import CENTRAL_WORK, covariance_root, delta_method, difference_step
-from linmix.linalg.roots import matrix_roots
+from linmix.fitting.parameter_covariance import CENTRAL_WORK, delta_method, difference_step
+from linmix.linalg.roots import covariance_root, matrix_roots
 from linmix.linalg.threads import one_thread
 
 

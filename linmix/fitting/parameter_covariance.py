@@ -11,12 +11,11 @@ import scipy
 from linmix.arrays import Floats, Ints
 from linmix.engine.objectives.protocols import in_batches
 from linmix.fitting.fits import Fits
-from linmix.linalg.roots import matrix_roots
+from linmix.linalg.roots import covariance_root, matrix_roots
 from linmix.linalg.threads import one_thread
 from linmix.optimize.zero_sigma import rounding_power
 
 CENTRAL_WORK = 1e7  # operations per evaluation, below which differences of second order cost little more than of first
-FLAT_CURVATURE = 1e-6  # over a large but sensible step; a direction with less is one that the data do not determine
 FAR_FROM_ZERO = 6  # standard errors, beyond which the boundary does not matter to a variance
 
 
@@ -35,12 +34,6 @@ class DeltaMethod:
 def difference_step(fits: Fits) -> Floats:
     """(B,): the step of a finite difference in standard errors, which is longer where rounding is magnified."""
     return np.clip(np.cbrt(1e-16 * fits.solution.cancellation ** rounding_power(fits.problem.products)), 1e-4, 0.1)
-
-
-def covariance_root(hessian: Floats) -> Floats:
-    """Rows whose outer products add up to twice the pseudo-inverse of each well-scaled `hessian` (..., P, P)."""
-    values, vectors = np.linalg.eigh(np.nan_to_num(hessian + hessian.mT) / 2)
-    return vectors.mT * np.sqrt(2 / np.where(values > FLAT_CURVATURE, values, np.inf))[..., None]
 
 
 @one_thread()

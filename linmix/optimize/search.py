@@ -1,8 +1,7 @@
-"""From an objective to its optimum, for a batch of responses: descents from several starts, and then the boundary."""
+"""From the objective of a linear model to its optimum, for a batch of responses."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,10 +14,10 @@ from linmix.linalg.threads import one_thread
 from linmix.optimize import singular_residual, zero_sigma
 from linmix.optimize.identifiability import FlatDirections, flat_directions, is_informative
 from linmix.optimize.moments import first_start
+from linmix.optimize.multistart import Tick, best_optima, final_values, settle
 from linmix.optimize.starts import CHEAP_WORK, further_starts, may_have_another
 from linmix.optimize.trust_region import Minimum, minimise
 
-Tick = Callable[[], object]  # called at every step, for a progress bar
 MAX_REREADINGS = 5  # of the rows, when σ is tiny
 
 
@@ -36,11 +35,12 @@ class Optima:
 
 
 class _Search:
-    """The steps of the search, which remember what they last evaluated."""
+    """A `Surface`, which remembers what it last evaluated."""
 
     def __init__(self, objective: GaussianObjective, tick: Tick, penalise: bool = True) -> None:
         self.objective, self._tick, self._penalise = objective, tick, penalise
         self._is_precise = np.empty(len(objective.products.block), dtype=bool)
+        self._rss = np.empty(len(self._is_precise))
         self._last: tuple[Floats, PLSSolution] | None = None
         self._scaling: Flags | None = None  # the terms' SDs, where the residuals have several variances
         parameters = objective.parameters
@@ -49,6 +49,7 @@ class _Search:
             self._scaling = np.repeat(
                 [*kinds, False], [each.count for each in (*parameters.terms, parameters.residual)]
             )
+        self.has_slow_ends = self._scaling is not None  # as next to a singular R
 
     def model(self, phi: Floats, members: Ints) -> QuadraticModel:
         model = self.objective.quadratic_model(phi, members)
@@ -58,7 +59,6 @@ class _Search:
     def descend(
         self, starts: Floats, members: Ints, first: QuadraticModel | None = None, rough: bool = False
     ) -> Minimum:
-        """By Newton's method. `first` is the model at the starts, if it is at hand."""
         tolerance = 1e-6 if rough or self.objective.work >= CHEAP_WORK else 1e-12
         # No variance has more information than all the rows give. The angle of a very long, thin covariance does.
         stiff = 2 * self.objective.nobs
@@ -72,47 +72,22 @@ class _Search:
         self._is_precise[members] = (solution.cancellation < zero_sigma.MAX_CANCELLATION) & ~zero_sigma.is_exact(
             solution
         )
-        return [solution.value, solution.rss]
+        self._rss[members] = solution.rss
+        return [solution.value]
 
-    def settle(self, minimum: Minimum, members: Ints) -> tuple[Floats, Floats]:
-        """Take the last step, and put what is next to the boundary on it, where neither does harm: φ and rss."""
-        phi, rss, todo = minimum.phi.copy(), np.empty(len(members)), np.arange(len(members))
-        for step, negligible in ((1, 1e-3), (1, 1e-6), (0, 1e-3), (0, 0)):
-            stepped = minimum.phi[todo] + step * minimum.step[todo]
-            phi[todo] = self.objective.parameters.snap(stepped, negligible * minimum.units[todo])
-            value, rss[todo] = in_batches(self.objective, self._evaluate, phi[todo], members[todo])
-            todo = todo[~(value <= minimum.value[todo] + 1e-8 + 1e-13 * np.abs(minimum.value[todo]))]
-            if not len(todo):
-                break
-        return phi, rss
+    def values(self, phi: Floats, members: Ints) -> Floats:
+        return in_batches(self.objective, self._evaluate, phi, members)[0]
 
-    def values(self, minima: Minimum) -> Floats:
-        """Those of true optima, and infinity for a descent that was running towards σ = 0 or a correlation's bound."""
-        parameters, ended = self.objective.parameters, minima.converged
-        if parameters.residual is not None:
-            ended = ended & ~parameters.residual.at_bound(minima.phi[:, parameters.residual_span]).any(1)
-        return np.where(ended, minima.value, np.inf)
+    def is_proper(self, phi: Floats) -> Flags:
+        parameters = self.objective.parameters
+        if parameters.residual is None:
+            return np.ones(len(phi), dtype=bool)
+        return ~parameters.residual.at_bound(phi[:, parameters.residual_span]).any(1)
 
-    def best(self, start: Floats, first: QuadraticModel) -> tuple[Floats, Flags]:
-        """Descend from `start` (responses, P), and from further starts where that may not be enough."""
-        members = np.arange(len(start))
-        minimum = self.descend(start, members, first)
-        phi, rss = self.settle(minimum, members)
+    def further_starts(self, phi: Floats, converged: Flags) -> tuple[Ints, Floats]:
         singular = self.objective.parameters.residual_is_singular(phi)
-        doubtful = np.flatnonzero(may_have_another(self.objective, phi, rss) | singular | ~minimum.converged)
-        if len(doubtful):
-            points = further_starts(self.objective, phi[doubtful], doubtful)
-            rough = self._scaling is not None  # the last digits next to a singular R take hundreds of steps
-            others = self.descend(points.reshape(-1, phi.shape[1]), np.tile(doubtful, len(points)), rough=rough)
-            values = self.values(others).reshape(len(points), -1)
-            # The first start wins a tie, so that rounding does not choose among the points of a flat ridge.
-            better = values.min(0) < minimum.value[doubtful] + np.where(minimum.converged[doubtful], -1e-6, 1e-3)
-            if better.any():
-                best, winners = (values.argmin(0) * len(doubtful) + np.arange(len(doubtful)))[better], doubtful[better]
-                ends = self.descend(others.phi[best], winners) if rough else Minimum(*(each[best] for each in others))
-                phi[winners] = self.settle(ends, winners)[0]
-                minimum.converged[winners] = True
-        return phi, minimum.converged
+        doubtful = np.flatnonzero(may_have_another(self.objective, phi, self._rss) | singular | ~converged)
+        return doubtful, further_starts(self.objective, phi[doubtful], doubtful) if len(doubtful) else phi[None, :0]
 
     def optima(self, phi: Floats, converged: Flags, flat: FlatDirections) -> Optima:
         if self._last is None:
@@ -138,7 +113,7 @@ def find_optima(
     first = search.model(start, np.arange(count))
     if flat is None:
         flat = FlatDirections() if is_informative(first, objective.nobs) else flat_directions(objective, source)
-    return search.optima(*search.best(start, first), flat)
+    return search.optima(*best_optima(search, start, first), flat)
 
 
 @one_thread()
@@ -154,7 +129,7 @@ def refine(optima: Optima, source: Source, tick: Tick = lambda: None) -> Optima:
             break
         search, passes = _Search(objective.near(solution, source), tick, penalise=False), passes + 1
         minimum = search.descend(optima.phi, member)
-        optima = search.optima(search.settle(minimum, member)[0], minimum.converged, optima.flat)
+        optima = search.optima(settle(search, minimum, member), minimum.converged, optima.flat)
     if objective.known_scale is None and (passes or not optima.converged[0]):
         optima.sigma_is_zero[0] |= zero_sigma.tends_to_zero(objective, optima.phi, solution)
     return optima
@@ -165,6 +140,6 @@ def local_optima(objective: GaussianObjective, phi: Floats, tick: Tick) -> Float
     search, further = _Search(objective, tick), further_starts(objective, phi, np.zeros(1, dtype=np.intp))
     starts = np.vstack([phi, first_start(objective), *further])
     minima = search.descend(starts, np.zeros(len(starts), dtype=np.intp))
-    values = search.values(minima)
+    values = final_values(search, minima)
     order = values.argsort()[: np.isfinite(values).sum()]
     return minima.phi[order[np.diff(values[order], prepend=-np.inf) > 1e-4]]

@@ -13,6 +13,7 @@ from linmix.arrays import Floats, Ints, Rows, Source
 from linmix.covariance.parameters import CovarianceParameters
 from linmix.engine.cross_products import CrossProducts, FixedResponseBlock
 from linmix.engine.objectives.protocols import QuadraticModel, in_batches
+from linmix.engine.objectives.term_derivatives import complete_terms, term_gradients
 from linmix.engine.pls import PLSSolution, WeightedProducts
 from linmix.engine.responses import block_near, block_of
 
@@ -50,7 +51,7 @@ class Weighting(Protocol):
 
 @dataclass(frozen=True)
 class GaussianObjective:
-    """An `Objective`, with β and any unknown σ² profiled out."""
+    """A `FittedObjective`, with β and any unknown σ² profiled out."""
 
     products: CrossProducts  # under the weights alone, which fix the working basis and give the starts
     parameters: CovarianceParameters
@@ -76,6 +77,10 @@ class GaussianObjective:
         """The same model for the responses whose cross-products and weighting are given."""
         weighting = weighting if block.nearby is None else weighting.general
         return replace(self, products=replace(self.products, block=block), weighting=weighting)
+
+    def checkpoint(self, members: Ints) -> FixedResponseBlock | None:
+        """For a tiny σ, the cross-products that were formed near the optimum."""
+        return self.products.block if self.products.block.nearby else None
 
     def with_responses(self, rows: Rows, responses: Floats) -> GaussianObjective:
         """The same model for a batch of `responses` (B, n) on all its rows, less any offset."""
@@ -124,20 +129,14 @@ class GaussianObjective:
         if solution.is_profiled:
             information -= with_scale[:, :, None] * with_scale[:, None] / solution.df
         hessian, units = information.copy(), np.empty(phi.shape)
-        traces = layout.split_terms(solution.factorization.traces)
-        for t, (structure, span) in enumerate(parameters):
-            hessian[:, span, span] += structure.curvature(phi[:, span], by_cov[t])
-            # A level's own estimate has the variance Σ + noise, which is about m / trace.
-            noisy = layout.levels[layout.terms[t].factor] / np.abs(traces[t].diagonal(0, 1, 2))
-            variances = structure.cov(phi[:, span]).diagonal(0, 1, 2)
-            units[:, span] = structure.units(np.sqrt(variances + np.minimum(noisy, 1e3 * (1 + variances))))
+        model = QuadraticModel(solution.value, gradient, hessian, units, information)
+        complete_terms(model, layout, parameters, phi, by_cov, solution.factorization.traces)
         if (residual := parameters.residual) is not None:
             span = parameters.residual_span
             units[:, span], own = residual.units(phi[:, span]), np.arange(parameters.count)[span]
             hessian[:, own, own] += residual.curvature(phi[:, span], gradient[:, span])
-        return QuadraticModel(solution.value, gradient, hessian, units, information)
+        return model
 
 
 def _gradient(jacobians: Sequence[Floats], by_cov: Sequence[Floats], solution: PLSSolution) -> Floats:
-    of_terms = (np.einsum("bikl,bkl->bi", *pair) for pair in zip(jacobians, by_cov, strict=True))
-    return np.concatenate([*of_terms, solution.weighted.gradient(solution)], axis=1)
+    return np.concatenate([*term_gradients(jacobians, by_cov), solution.weighted.gradient(solution)], axis=1)

@@ -1,14 +1,17 @@
-"""What the optimiser needs of an objective, and how an objective evaluates a long batch."""
+"""What the optimiser and a fit need of an objective, and how an objective evaluates a long batch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from linmix.arrays import Floats, Ints
 from linmix.covariance.parameters import CovarianceParameters
+from linmix.engine.basis import WorkingBasis
+from linmix.engine.solvers.protocols import Factorization
+from linmix.engine.ztz import ZtZ
 from linmix.linalg.threads import one_thread
 
 BATCH_MEMORY = 2**19  # floats in one batch's arrays: enough to spread Python's cost, few enough to stay in the cache
@@ -42,6 +45,68 @@ class Objective(Protocol):
         """The floating-point operations for one member's value and derivatives, roughly."""
 
     def quadratic_model(self, phi: Floats, members: Ints) -> QuadraticModel: ...
+
+
+class Solution(Protocol):
+    """The estimates at a batch of φ, in the working basis: a `PLSSolution` or a `LaplaceSolution`."""
+
+    @property
+    def basis(self) -> WorkingBasis: ...
+
+    @property
+    def value(self) -> Floats:
+        """(B,): the objective."""
+
+    @property
+    def scale(self) -> Floats:
+        """(B,): σ², to which all covariances are relative. It is one where the family has none."""
+
+    @property
+    def gamma(self) -> Floats:
+        """(B, p): the coefficients of Q."""
+
+    @property
+    def level(self) -> Floats:
+        """(B,): the part of the intercept that is kept apart from γ."""
+
+    @property
+    def cov_root(self) -> Floats:
+        """(B, p, p): F with FᵀF = Var(γ)/σ²."""
+
+    @property
+    def runaway_gamma(self) -> Floats:
+        """(B, r, p): rows that span the directions in which γ has no finite estimate. Some may be zero."""
+
+    @property
+    def b(self) -> Floats:
+        """(B, q): the BLUPs."""
+
+    @property
+    def blup_slopes(self) -> Floats:
+        """(B, p, q): how far the BLUPs fall as each of γ rises."""
+
+    @property
+    def ztz(self) -> ZtZ: ...
+
+    @property
+    def factorization(self) -> Factorization: ...
+
+    @property
+    def cancellation(self) -> Floats:
+        """(B,): the factor by which rounding is magnified."""
+
+
+class FittedObjective(Objective, Protocol):
+    """An objective as a fit reads it, at and near the optimum. Each takes back only its own kind of `Solution`."""
+
+    def at(self, phi: Floats, members: Ints) -> Solution: ...
+
+    def gradient(self, phi: Floats, solution: Any) -> Floats: ...
+
+    def model_at(self, phi: Floats, solution: Any) -> QuadraticModel: ...
+
+    def checkpoint(self, members: Ints) -> Any:
+        """What a pickle must keep of the search, beside φ, for some responses to have the same solutions again."""
 
 
 @one_thread()

@@ -15,6 +15,7 @@ from scipy import sparse
 from linmix.arrays import Floats, Ints, Rows, Source
 from linmix.covariance.residual import ResidualCovariance, ResidualStructure
 from linmix.engine.cross_products import CrossProducts, FixedResponseBlock
+from linmix.engine.objectives.term_derivatives import changes_times
 from linmix.engine.pls import PLSSolution
 from linmix.engine.responses import block_of, noise
 from linmix.engine.solvers import choose_solver
@@ -141,7 +142,7 @@ class ProductsOnRows:
         among, on_Z, on_scores = self.products_of(solution, variates)
         on_fixed = on_scores[..., :-1]
         terms, terms_with_scale = solution.average_information(directions)
-        of_terms = solution.changes_times(directions, solution.scores[:, -1])
+        of_terms = changes_times(solution.basis.layout, directions, solution.scores[:, -1])
         between = of_terms @ on_Z.mT - of_terms @ solution.scores[:, :-1].mT @ on_fixed.mT
         information = np.block([[terms, between], [between.mT, among - on_fixed @ on_fixed.mT]])
         return information, np.hstack([terms_with_scale, on_scores[..., -1]])

@@ -1,0 +1,112 @@
+"""Responses that are not plain numbers: successes out of trials, two labels, and ordered categories."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from linmix.arrays import Floats
+from linmix.design.bound_formula import BoundFormula
+from linmix.design.columns import Column, as_factor
+from linmix.design.expressions import Call, Expression, evaluate_finite, evaluate_numbers, fit_variable
+from linmix.design.functions import Arithmetic, cbind
+from linmix.design.level_order import in_order
+from linmix.design.levels import CodedColumn, match
+from linmix.design.model_frame import ModelFrame
+from linmix.exceptions import InputError, some
+
+Reading = tuple[BoundFormula, ModelFrame]  # with a response that gives numbers, on the rows that have one
+ResponseReader = Callable[[BoundFormula, ModelFrame], Reading]
+
+
+@dataclass(frozen=True, eq=False)
+class LabelPositions:
+    """Each row's position among some labels."""
+
+    labels: pd.Index
+
+    def __call__(self, column: Column) -> Floats:
+        factor = as_factor(column)
+        return match(self.labels, factor.levels)[factor.codes].astype(np.float64)
+
+
+def _proportion(successes: Floats, failures: Floats) -> Floats:
+    return successes / (1.0 * successes + failures)
+
+
+def _labelled(bound_formula: BoundFormula, response: Expression, labels: pd.Index) -> BoundFormula:
+    numbered = Call(response.node, LabelPositions(labels), (response,))
+    return replace(bound_formula, response=numbered, response_labels=labels)
+
+
+def _as_labels(response: Expression, table: ModelFrame) -> CodedColumn | None:
+    value = evaluate_finite(fit_variable(response, table), table)
+    if isinstance(value, CodedColumn) and value.is_factor:
+        return value
+    return as_factor(value) if getattr(value, "dtype", None) == np.bool_ else None
+
+
+def read_numbers(bound_formula: BoundFormula, table: ModelFrame) -> Reading:
+    """The response as it is."""
+    return bound_formula, table
+
+
+def read_successes(bound_formula: BoundFormula, table: ModelFrame) -> Reading:
+    """The response as a proportion. Of two labels the later is the success, and a row of no trials is left out."""
+    response = bound_formula.response
+    if response is None:
+        return bound_formula, table
+    if isinstance(response, Call) and response.function is cbind:
+        return _read_pair(bound_formula, response, table)
+    factor = _as_labels(response, table)
+    if factor is None or factor.levels.tolist() in ([0], [1]):
+        return bound_formula, table
+    if len(factor.levels) != 2:
+        _refuse_labels(response, factor, table)
+    return _labelled(bound_formula, response, factor.levels), table
+
+
+def _refuse_labels(response: Expression, factor: CodedColumn, table: ModelFrame) -> NoReturn:
+    name, labels = response.node.label, factor.levels.tolist()
+    if len(labels) == 1:
+        raise InputError(f"{name} is {labels[0]!r} in every row used, so there is nothing to explain.")
+    rarest = int(np.bincount(factor.codes).argmin())
+    raise InputError(
+        f"A yes/no response has two labels, and {name} has {len(labels):,}: {some(labels)}. The rarest, "
+        f"{labels[rarest]!r}, is in {table.where(factor.codes == rarest)}. Merge or correct them, or for ordered "
+        "categories use family='ordinal'."
+    )
+
+
+def _read_pair(bound_formula: BoundFormula, call: Call, table: ModelFrame) -> Reading:
+    if len(call.inputs) != 2:
+        raise call.node.error("A binomial response has two columns, as in cbind(successes, failures).")
+    pair = tuple(fit_variable(each, table) if each.columns else each for each in call.inputs)
+    counts = [evaluate_numbers(each, table) if each.columns else each(table) + np.zeros(len(table)) for each in pair]
+    for each, values, hint in zip(pair, counts, ("", " They are the trials less the successes."), strict=True):
+        if (bad := (values < 0) | (np.abs(values - np.round(values)) > 1e-6)).any():
+            raise each.node.error(
+                f"The {'failures' if hint else 'successes'} must be whole numbers that are not negative, but "
+                f"{each.node.label} is {some(values[bad].tolist())} in {table.where(bad)}.{hint}"
+            )
+    if (is_empty := counts[0] + counts[1] < 0.5).all():
+        raise call.node.error("No row has any trials.")
+    if is_empty.any():
+        table = replace(table.take(np.flatnonzero(~is_empty)), n_zero_weight=table.n_zero_weight + int(is_empty.sum()))
+    proportion, trials = (Call(call.node, Arithmetic(function), pair) for function in (_proportion, np.add))
+    return replace(bound_formula, response=proportion, trials=trials), table
+
+
+def read_categories(bound_formula: BoundFormula, table: ModelFrame) -> Reading:
+    """Labels as their positions in order, among which any category without rows keeps its place. Numbers stay."""
+    response = bound_formula.response
+    if response is None or (factor := _as_labels(response, table)) is None:
+        return bound_formula, table
+    factor = in_order(response.node.label, factor, "family='ordinal'")
+    return _labelled(
+        bound_formula, response, factor.levels if factor.declared is None else factor.declared.categories
+    ), table

@@ -1,0 +1,1 @@
+"""The parts of the likelihood of a generalised model. See docs/methods/generalised.md."""

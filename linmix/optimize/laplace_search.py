@@ -1,0 +1,124 @@
+"""The optimum of a generalised model: Laplace's first, and then with more nodes until the estimates stand still."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from linmix.arrays import Flags, Floats, Ints
+from linmix.covariance.parameters import CovarianceParameters
+from linmix.engine.generalised.quadrature import node_limits
+from linmix.engine.generalised.rows import FamilyRows
+from linmix.engine.objectives.laplace import LaplaceObjective, LaplacePoint
+from linmix.engine.objectives.profiled_laplace import LaplaceOptimum
+from linmix.engine.objectives.protocols import QuadraticModel, in_batches
+from linmix.linalg.threads import one_thread
+from linmix.optimize.laplace_start import first_start
+from linmix.optimize.multistart import Tick, best_optima, settle
+from linmix.optimize.starts import CHEAP_WORK
+from linmix.optimize.trust_region import Minimum, minimise
+
+NODES = (5, 9, 15, 25, 41, 65, 101, 151, 201)  # three would leave an error of the same order as Laplace's
+SETTLED_MOVE = 0.01  # of the estimates, in standard errors
+SETTLED_VALUE = 0.01, 1e-6  # a change of −2 log L: absolute, and relative
+FEW_LEVELS = 8  # for each effect of a level, below which a term often has several optima
+
+
+class LaplaceSearch:
+    """The search for a batch of responses. It is its own `Surface`, and remembers what it last evaluated."""
+
+    has_slow_ends = True  # as under separation
+
+    @one_thread()
+    @np.errstate(all="ignore")
+    def __init__(self, rows: FamilyRows, parameters: CovarianceParameters, tick: Tick) -> None:
+        self._start, working = first_start(rows, parameters)
+        self._tick, self._members = tick, np.arange(len(self._start))
+        self.objective = LaplaceObjective(rows, parameters, working, np.ones(len(self._start), dtype=np.intp))
+        self.last: LaplacePoint | None = None
+        self.latest = np.full(len(self._start), np.inf)  # each response's value where it was last settled
+        self._first = self.objective.quadratic_model(self._start, self._members)
+
+    def model_of_terms(self) -> QuadraticModel:
+        """At the start, as a function of the random terms' parameters alone."""
+        first, own = self._first, slice(self.objective.parameters.count)
+        information, rest = np.nan_to_num(first.information), slice(own.stop, None)
+        inverse = np.linalg.pinv(information[:, rest, rest], hermitian=True)
+        left = information[:, own, own] - information[:, own, rest] @ inverse @ information[:, rest, own]
+        return QuadraticModel(first.value, first.gradient[:, own], left, first.units[:, own], left)
+
+    def descend(
+        self, starts: Floats, members: Ints, first: QuadraticModel | None = None, rough: bool = False
+    ) -> Minimum:
+        model, tolerance = self.objective.quadratic_model, 1e-6 if rough or self.objective.work >= CHEAP_WORK else 1e-10
+        return minimise(model, starts, first or model(starts, members), members, tolerance, self._tick)
+
+    def _evaluate(self, x: Floats, members: Ints) -> list[Floats]:
+        self.last = None  # so that two large factorisations are never held at once
+        self.last = self.objective.at(x, members)
+        self.latest[members] = self.last.value
+        return [self.last.value]
+
+    def values(self, phi: Floats, members: Ints) -> Floats:
+        return in_batches(self.objective, self._evaluate, phi, members)[0]
+
+    def is_proper(self, phi: Floats) -> Flags:
+        return np.ones(len(phi), dtype=bool)
+
+    def further_starts(self, phi: Floats, converged: Flags) -> tuple[Ints, Floats]:
+        """Large variances, small ones, and some in fixed random axes."""
+        objective, layout, parameters = self.objective, self.objective.layout, self.objective.parameters
+        doubtful, is_cheap = ~converged, objective.work < CHEAP_WORK
+        if is_cheap:
+            for term, rank in zip(layout.terms, parameters.ranks(phi), strict=True):
+                size, levels = term.structure.size, layout.levels[term.factor]
+                doubtful = (
+                    doubtful | term.structure.ends_with_angle | (parameters.count > 1 and levels < FEW_LEVELS * size)
+                )
+                doubtful |= (rank < size) & (parameters.count > 1)
+        count, members = min(1 + parameters.count, 6) if is_cheap else 1, np.flatnonzero(doubtful)
+        points, rng = np.tile(phi[members], (count, 1, 1)), np.random.default_rng(0)
+        for term, span in parameters if len(members) else ():
+            axes = np.linalg.qr(rng.normal(size=(count, term.size, term.size)))[0]
+            values = 10 ** rng.uniform(-2, 1, size=(count, 1, term.size))
+            values[:1], values[1:2] = 4, 0.05
+            points[..., span] = term.nearest((axes * values) @ axes.mT)[:, None]
+        return members, points
+
+    @one_thread()
+    @np.errstate(all="ignore")
+    def run(self, nodes: int | None) -> tuple[LaplaceOptimum, Flags]:
+        """With so many `nodes`, or if that is None with as many as each response needs; and which converged."""
+        objective, members = self.objective, self._members
+        if self._start.size:
+            x, converged = best_optima(self, self._start, self._first)
+        else:
+            x, converged = self._start, np.isfinite(self.values(self._start, members))
+        limit = max(node_limits(objective.layout), default=1)
+        steps = [each for each in (NODES if nodes is None else [min(nodes, limit)]) if 1 < each <= limit]
+        moving = members[np.isfinite(self.latest) & bool(steps)]
+        for more in steps:
+            if not len(moving):
+                break
+            before, fewer = self.latest[moving], objective.nodes[moving]
+            objective.nodes[moving], objective.working.value[moving] = more, np.inf
+            model = self.objective.quadratic_model(x[moving], moving)
+            if nodes is None:
+                enough = _stands_still(x[moving], model, before)
+                objective.nodes[moving[enough]] = fewer[enough]
+                moving, model = moving[~enough], QuadraticModel(*(each[~enough] for each in model))
+            if len(moving):
+                minimum = self.descend(x[moving], moving, model)
+                x[moving], converged[moving] = settle(self, minimum, moving), minimum.converged
+        has_enough_nodes = ~np.isin(members, moving) | (nodes is not None)
+        optimum = LaplaceOptimum(x, objective.nodes, has_enough_nodes, objective.working)
+        return optimum, converged & np.isfinite(self.latest)
+
+
+def _stands_still(x: Floats, model: QuadraticModel, before: Floats) -> Flags:
+    """Whether a `model` with more nodes agrees with the optimum `x`, whose value it was `before`."""
+    step = minimise(lambda *_: model, x, model, np.arange(len(x)), np.inf, steps=1).step
+    squared_distance = -np.vecdot(model.gradient, step) / 2
+    absolute, relative = SETTLED_VALUE
+    return (squared_distance < SETTLED_MOVE**2) & (
+        np.abs(model.value - before) < np.maximum(absolute, relative * np.abs(before))
+    )
