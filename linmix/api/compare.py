@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ import pandas as pd
 
 from linmix.arguments import check_choice, need_rows
 from linmix.exceptions import InputError
+from linmix.inference.estimates.residual_covariance import settings
+from linmix.report.result_table import ResultTable
 from linmix.results import Results
 
 
@@ -35,7 +38,7 @@ def compare(
         the ratio of the table's likelihoods to a χ² or a mixture of two, and "bootstrap" to the ratios of responses
         simulated from the smaller model.
     names : list of str, optional
-        The rows' labels. By default "model 1" is the first that was given.
+        The rows' labels. By default they are the formulas, with any options that tell the fits apart.
     n, seed, executor, progress
         As in `Results.bootstrap`.
 
@@ -57,19 +60,35 @@ def compare(
     >>> data = linmix.datasets.load("sleepstudy")
     >>> flat = linmix.fit("Reaction ~ (Days | Subject)", data)
     >>> sloped = linmix.fit("Reaction ~ Days + (Days | Subject)", data)
-    >>> linmix.compare(flat, sloped)[["npar", "aic", "statistic", "test"]].round(2).tail(1)
-    refitted by ML  npar      aic  statistic               test
-    model 2            6  1763.94      45.85  F(1, 17), by REML
+    >>> linmix.compare(flat, sloped)[["npar", "aic", "statistic", "p", "test"]]
+     refitted by ML                      npar      aic  statistic        p      test
+     Reaction ~ (Days | Subject)            5  1785.48
+     Reaction ~ Days + (Days | Subject)     6  1763.94      45.85  3.3e-06 ***  F(1, 17), by REML
+    Signif. codes:  0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1
     """
     from linmix.inference.likelihood import compare as comparing
 
     labels = fit_names("compare", fits, names, 2)
+    if names is None:
+        labels = _formulas(fits)
     check_choice("method", method, (None, "lrt", "bootstrap"))
     for fit in fits:
         need_rows(fit._fit.design, "compare")
     # The default test must be the same in every call, also where it is simulated.
     simulation = comparing.Simulation(n, 0 if method is None and seed is None else seed, executor, progress)
-    return comparing.compare([fit._fit for fit in fits], labels, method, simulation, progress)
+    return ResultTable.of(comparing.compare([fit._fit for fit in fits], labels, method, simulation, progress))
+
+
+def _formulas(fits: Sequence[Results]) -> list[str]:
+    """Each fit's formula, with the settings that not all fits share. A label that repeats is numbered."""
+    own = [settings(fit._fit).items() for fit in fits]
+    labels, seen = [], Counter[str]()
+    for fit, items in zip(fits, own, strict=True):
+        differing = (f"{name.lower()}: {text}" for name, text in items if any((name, text) not in each for each in own))
+        label = "; ".join([" ".join(map(str.strip, fit.formula.strip().splitlines())), *differing])
+        seen[label] += 1
+        labels.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
+    return labels
 
 
 def fit_names(caller: str, fits: Sequence[object], names: Sequence[str] | None, fewest: int) -> list[str]:

@@ -13,6 +13,7 @@ from linmix.exceptions import InputError
 from linmix.fitting.refits import fit_to_noise
 from linmix.formula import parse_formula
 from linmix.inference.simulation import power as planning
+from linmix.report.result_table import ResultTable
 
 
 def power(
@@ -93,4 +94,4 @@ def power(
         formula = formula[formula.index("~", response.stop) :]
     problem = Model(formula, design, **options)._problem
     truth = planning.stated_truth(fit_to_noise(problem, bool(reml)), params, varcorr, sigma)
-    return planning.power(truth, n, seed, alpha, anova_type(type), executor, progress)
+    return ResultTable.of(planning.power(truth, n, seed, alpha, anova_type(type), executor, progress))

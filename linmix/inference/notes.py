@@ -63,8 +63,8 @@ def unidentified(fit: Fit) -> Iterator[str]:
         yield f"The data determine only part of {model.text}. Other values fit as well, so some mean nothing alone."
 
 
-def notes(fit: Fit) -> Iterator[str]:
-    """All the notes of the summary, with the doubts first."""
+def notes(fit: Fit, ddf: str | None = None, robust: str | None = None) -> Iterator[str]:
+    """All the notes of the summary, with the doubts first. `ddf` and `robust` name its tests."""
     yield from doubts(fit)
     yield from fit.design.notes
     if dropped := fit.problem.dropped:
@@ -78,11 +78,12 @@ def notes(fit: Fit) -> Iterator[str]:
         if fit.batch.ranks[t][0] < len(term.names):
             yield _singular_note(term, fit.covs[t], fit.batch.ranks[t][0])
     yield from _residual_notes(fit)
-    yield from _test_notes(fit)
+    if robust is None and ddf in (None, "satterthwaite"):
+        yield from _test_notes(fit, is_default=ddf is None)
 
 
-def _test_notes(fit: Fit) -> Iterator[str]:
-    corrected = corrected_rows(fit.problem, fit.basis.fixed[fit.basis.kept])
+def _test_notes(fit: Fit, is_default: bool) -> Iterator[str]:
+    corrected = corrected_rows(fit.problem, fit.basis.fixed[fit.basis.kept]) & is_default
     if corrected.any():
         names = [name for name, flag in zip(fit.names, corrected, strict=True) if flag]
         yield (

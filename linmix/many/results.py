@@ -24,6 +24,7 @@ from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
 from linmix.inference.notes import unidentified
 from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
 from linmix.pickling import PicklesWithVersion
+from linmix.report.result_table import ResultTable
 from linmix.results.results import Results, with_warnings
 
 STATUS = ("llf", "aic", "bic", "sigma", "is_singular")
@@ -206,7 +207,7 @@ class ManyResults(PicklesWithVersion):
             table[key] = np.concatenate(tiled)[order]
         numbers = np.concatenate([values.reshape(-1, len(columns)) for _, _, values in blocks])[order]
         table.update(zip(columns, numbers.T, strict=True))
-        return pd.DataFrame({**table, "note": pd.Series(notes[places[order]], dtype=object)})
+        return ResultTable.of(pd.DataFrame({**table, "note": pd.Series(notes[places[order]], dtype=object)}))
 
 
 def _with_q(table: pd.DataFrame) -> pd.DataFrame:

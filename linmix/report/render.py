@@ -178,6 +178,8 @@ def _latex(text: str) -> str:
 
 
 def _latex_number(cell: str) -> str:
+    if interval := re.fullmatch(r"\[(\S+), (\S+)\]", cell):
+        return f"{{[}}{_latex_number(interval[1])}, {_latex_number(interval[2])}]"
     if not (match := _NUMBER.fullmatch(cell)):
         return _latex(cell)
     power = rf" \times 10^{{{int(match['exponent'])}}}" if match["exponent"] else ""

@@ -112,17 +112,17 @@ class Summary(Report):
 def _lm_sections(summary: Summary) -> Iterator[Section]:
     yield _heading("Linear model fit by least squares", summary)
     yield from _residuals_section("Weighted residuals" if summary.weighted else "Residuals", summary)
-    yield Section("Coefficients", _coefficient_table(summary.coefficients, with_df=False))
+    caption = f" (t-tests use {summary.df_method})" if summary.df_method else ""
+    yield Section(f"Coefficients{caption}", _coefficient_table(summary.coefficients, with_df=bool(caption)))
     lines = _sigma_line(summary, f" on {summary.df_resid} degrees of freedom")
     if (squares := summary.explained) and squares.df_model:
         r2, adjusted, f = (
             f"{value:.{digits.DIGITS}g}" for value in (squares.rsquared, squares.rsquared_adj, squares.fvalue)
         )
         (p,) = digits.p_values([squares.f_pvalue], digits.DIGITS)
-        lines += [
-            Line(f"Multiple R-squared: {r2}, Adjusted R-squared: {adjusted}"),
-            Line(f"F-statistic: {f} on {squares.df_model} and {summary.df_resid} DF, p-value: {p}"),
-        ]
+        lines.append(Line(f"Multiple R-squared: {r2}, Adjusted R-squared: {adjusted}"))
+        if not summary.df_method:  # beside robust t tests, this F would mislead
+            lines.append(Line(f"F-statistic: {f} on {squares.df_model} and {summary.df_resid} DF, p-value: {p}"))
     yield Section("", [*lines, _counts_line(summary)])
 
 

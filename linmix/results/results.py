@@ -24,7 +24,7 @@ from linmix.inference.estimates import blups, groups, least_squares, r2_icc, res
 from linmix.inference.fixed import linear_tests
 from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import choose_tester
-from linmix.inference.fixed.testers import T_COLUMNS, Tester
+from linmix.inference.fixed.testers import Tester
 from linmix.inference.notes import doubts, notes
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.predict import Predictor, predict_interval
@@ -32,7 +32,9 @@ from linmix.inference.simulation import power
 from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.inference.simulation.simulate import simulate
 from linmix.pickling import PicklesWithVersion
+from linmix.report.result_table import ResultTable, coverage_note
 from linmix.report.summary import Summary
+from linmix.results import tables
 from linmix.results.means import Means, marginal_means, reference_grid
 from linmix.results.summary import summarise
 
@@ -144,7 +146,7 @@ class Results(PicklesWithVersion):
         Days           -1.45  2.39
         """
         root = self._fit.params_root
-        return pd.DataFrame(root @ root.T, index=self._labels.view(), columns=self._labels.view())
+        return ResultTable.of(pd.DataFrame(root @ root.T, index=self._labels.view(), columns=self._labels.view()))
 
     @property
     def deviance(self) -> float:
@@ -211,7 +213,7 @@ class Results(PicklesWithVersion):
     @property
     def varcorr(self) -> pd.DataFrame:
         """A row per variance and covariance: `group`, `term1`, `term2`, `vcov`, and `sdcor` (SD or correlation)."""
-        return components.varcorr(self._fit)
+        return ResultTable.of(components.varcorr(self._fit))
 
     def marginal_cov(self, level: Any, group: str | None = None) -> pd.DataFrame:
         """The covariance matrix of the response among the rows of one level.
@@ -238,7 +240,7 @@ class Results(PicklesWithVersion):
         1   621.7  1321.3
         """
         need_rows(self._fit.design, "marginal_cov")
-        return groups.marginal_cov(self._fit, level, group)
+        return ResultTable.of(groups.marginal_cov(self._fit, level, group))
 
     @property
     def ngroups(self) -> dict[str, int]:
@@ -267,7 +269,7 @@ class Results(PicklesWithVersion):
         >>> res.group_sizes().loc["Subject"].to_dict()
         {'levels': 18, 'smallest': 10, 'largest': 10, 'rule': 'random'}
         """
-        return groups.group_sizes(self._fit)
+        return ResultTable.of(groups.group_sizes(self._fit))
 
     def ranef(self) -> dict[str, pd.DataFrame]:
         """The best linear unbiased predictions (BLUPs) of the random effects.
@@ -289,7 +291,7 @@ class Results(PicklesWithVersion):
         >>> res.ranef()["Subject"].loc[308].round(2).to_dict()
         {'Intercept': 2.26, 'Days': 9.2}
         """
-        return blups.ranef(self._fit)
+        return {name: ResultTable.of(table) for name, table in blups.ranef(self._fit).items()}
 
     def coef(self) -> dict[str, pd.DataFrame]:
         """Each level's own coefficients: the fixed effects plus its BLUPs.
@@ -306,7 +308,7 @@ class Results(PicklesWithVersion):
         >>> res.coef()["Subject"].loc[308].round(2).to_dict()
         {'Intercept': 253.66, 'Days': 19.67}
         """
-        return blups.coef(self._fit)
+        return {name: ResultTable.of(table) for name, table in blups.coef(self._fit).items()}
 
     def blups(self, kind: str = "deviation", se: str = "corrected", alpha: float = 0.05) -> pd.DataFrame:
         """The BLUPs, with their standard errors and intervals.
@@ -348,7 +350,7 @@ class Results(PicklesWithVersion):
         check_choice("kind", kind, ("deviation", "total"))
         check_choice("se", se, ("corrected", "prediction", "conditional"))
         check_alpha(alpha)
-        return blups.blups(self._fit, kind, se, alpha)
+        return ResultTable.of(blups.blups(self._fit, kind, se, alpha), [coverage_note(alpha)])
 
     @property
     def rsquared(self) -> float:
@@ -407,7 +409,7 @@ class Results(PicklesWithVersion):
         >>> res.residual_cov().loc[8].round(2).to_dict()
         {8: 5.22, 10: 3.3, 12: 3.3, 14: 3.3}
         """
-        return residual_covariance.residual_cov(self._fit, level)
+        return ResultTable.of(residual_covariance.residual_cov(self._fit, level))
 
     def residual_params(self) -> pd.Series:
         """The parameters of `residual=` and `variance=`: SDs, correlations or a range, and log-variance coefficients.
@@ -472,8 +474,7 @@ class Results(PicklesWithVersion):
         Intercept   251.405  6.825  17.0  36.838  0.0
         Days         10.467  1.546  17.0   6.771  0.0
         """
-        tests = self._tester(ddf, robust, cluster).coefficients()[0]
-        return pd.DataFrame(tests, index=self._labels.view(), columns=T_COLUMNS)
+        return tables.coefficients(self._tester(ddf, robust, cluster), self._labels.view())
 
     @property
     def pvalues(self) -> pd.Series:
@@ -523,7 +524,10 @@ class Results(PicklesWithVersion):
         age + age:Sex[T.Male] = 0.5     0.784  0.086  25.0  3.307  0.003  0.607  0.961
         """
         check_alpha(alpha)
-        return linear_tests.t_test(self._fit, self._tester(ddf, robust, cluster), hypothesis, alpha)
+        return ResultTable.of(
+            linear_tests.t_test(self._fit, self._tester(ddf, robust, cluster), hypothesis, alpha),
+            [coverage_note(alpha)],
+        )
 
     def f_test(
         self, hypothesis: Any, ddf: str | None = None, robust: str | None = None, cluster: Any = None
@@ -580,6 +584,7 @@ class Results(PicklesWithVersion):
         -------
         DataFrame
             A row per term: `sum_sq`, `mean_sq`, `num_df`, `den_df`, `F` and `p`. Least squares adds the row `Residual`.
+            Robust tests have no sums of squares, and no such row.
 
         References
         ----------
@@ -598,7 +603,7 @@ class Results(PicklesWithVersion):
         group      3.766    1.883       2    27.0  4.846  0.016
         Residual  10.492    0.389      27     NaN    NaN    NaN
         """
-        return linear_tests.anova(self._tester(ddf), *self._term_spaces.hypotheses(type))
+        return tables.anova(self._tester(ddf), *self._term_spaces.hypotheses(type), None)
 
     def conf_int(
         self,
@@ -659,8 +664,9 @@ class Results(PicklesWithVersion):
 
             bounds = profile.coefficient_intervals(self._fit, alpha, progress)
         else:
-            return self.bootstrap(n, seed=seed, executor=executor, progress=progress).conf_int(alpha)
-        return pd.DataFrame(bounds, index=self._labels.view(), columns=["lower", "upper"])
+            bounds = self.bootstrap(n, seed=seed, executor=executor, progress=progress).conf_int(alpha).to_numpy()
+        table = pd.DataFrame(bounds, index=self._labels.view(), columns=["lower", "upper"])
+        return ResultTable.of(table, [coverage_note(alpha)])
 
     def varcorr_int(
         self,
@@ -707,9 +713,11 @@ class Results(PicklesWithVersion):
         check_choice("method", method, ("profile", "bootstrap"))
         check_alpha(alpha)
         if method == "bootstrap":
-            return self.bootstrap(n, seed=seed, executor=executor, progress=progress).varcorr_int(alpha)
+            table = self.bootstrap(n, seed=seed, executor=executor, progress=progress).varcorr_int(alpha)
+            return ResultTable.of(table, [coverage_note(alpha)])
         lower, upper = profile.component_intervals(self._fit, alpha, progress).T
-        return pd.DataFrame(components.component_keys(self._fit.spec)).assign(lower=lower, upper=upper)
+        table = pd.DataFrame(components.component_keys(self._fit.spec)).assign(lower=lower, upper=upper)
+        return ResultTable.of(table, [coverage_note(alpha)])
 
     def ranova(self, *, progress: bool | None = None) -> pd.DataFrame:
         """A likelihood-ratio test of each random term, by the fit's own method.
@@ -740,7 +748,7 @@ class Results(PicklesWithVersion):
         """
         from linmix.inference.likelihood.ranova import ranova
 
-        return ranova(self._fit, progress)
+        return ResultTable.of(ranova(self._fit, progress))
 
     # Predictions and marginal means
 
@@ -1090,7 +1098,7 @@ class Results(PicklesWithVersion):
         """
         template = power.planned_fit(self._fit, design, weights, cov, sigma)
         truth = power.stated_truth(template, params, varcorr, sigma, self._fit)
-        return power.power(truth, n, seed, alpha, type, executor, progress)
+        return ResultTable.of(power.power(truth, n, seed, alpha, type, executor, progress))
 
     # Checks of the model
 
@@ -1178,7 +1186,8 @@ class Results(PicklesWithVersion):
         from linmix.inference.checks import level_influence, row_influence
 
         need_rows(self._fit.design, "influence")
-        return row_influence.of_rows(self._fit) if groups is None else level_influence.of_levels(self._fit, groups)
+        fit = self._fit
+        return ResultTable.of(row_influence.of_rows(fit) if groups is None else level_influence.of_levels(fit, groups))
 
     # Figures and reports
 
@@ -1338,7 +1347,7 @@ class Results(PicklesWithVersion):
         >>> res.summary().as_text().splitlines()[0]
         'Linear mixed model fit by REML'
         """
-        return summarise(self, self._fit, self._tester())
+        return summarise(self, self._fit, self._tester(), None, None)
 
     def __repr__(self) -> str:
         return self.summary().as_text()

@@ -10,13 +10,14 @@ from linmix.inference.estimates import least_squares, residual_covariance
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.notes import notes
 from linmix.report.summary import Summary, quantiles
+from linmix.results import tables
 
 if TYPE_CHECKING:
     from linmix.results import Results
 
 
-def summarise(results: Results, fit: Fit, tester: Tester) -> Summary:
-    """The summary of `results`, given its `fit` and its default `tester`."""
+def summarise(results: Results, fit: Fit, tester: Tester, ddf: str | None, robust: str | None) -> Summary:
+    """The summary of `results`, given its `fit` and the `tester` that `ddf` and `robust` name."""
     design, plain = fit.design, fit.problem.least_squares
     unit = fit.scale**0.5 if plain else 1  # lm shows its residuals in the units of the response
     return Summary(
@@ -34,12 +35,12 @@ def summarise(results: Results, fit: Fit, tester: Tester) -> Summary:
         weighted=design.in_memory and design.weights is not None,
         sigma=results.sigma if fit.problem.residual is None or fit.problem.sigma is not None else None,
         sigma_known=fit.problem.sigma is not None,
-        coefficients=results.coef_table(),
+        coefficients=tables.coefficients(tester, results.params.index),
         df_method=tester.method.describe(fit.basis.fixed[fit.basis.kept]),
         varcorr=None if plain else results.varcorr,
         varcorr_terms=[row.term for row in components.components(fit.spec)],
         ngroups=results.ngroups,
         blups=results.ranef(),
         explained=least_squares.squares(fit) if plain else None,
-        notes=list(notes(fit)),
+        notes=list(notes(fit, ddf, robust)),
     )

@@ -17,7 +17,7 @@ from tests.inference.studies import fitted, study
 def test_no_coding_changes_a_test(kind, random, ddf):
     data, formula = study(), f"y ~ arm * dose + x * arm{random}"
     table = linmix.fit(formula, data).anova(kind, ddf)
-    assert type(table) is pd.DataFrame and table.num_df.tolist()[:5] == [2, 1, 1, 2, 2]
+    assert isinstance(table, pd.DataFrame) and table.num_df.tolist()[:5] == [2, 1, 1, 2, 2]
     summed = linmix.fit(formula, data, contrasts={"arm": "sum", "dose": "sum"})
     assert_frame_equal(summed.anova(kind, ddf), table, rtol=1e-5)
     assert_frame_equal(linmix.fit(formula + " - 1", data).anova(kind, ddf), table, rtol=1e-5)

@@ -88,8 +88,8 @@ def test_against_ranova(case, load):
 )
 def test_nesting_is_of_spans(small, large, test):
     small, large = fit(small, reml=False), fit(large, reml=False)
-    table = linmix.compare(large, small, method="lrt")
-    assert table.index.tolist() == ["model 2", "model 1"]
+    table = linmix.compare(large, small, method="lrt", names=["large", "small"])
+    assert table.index.tolist() == ["small", "large"]
     row = table.iloc[1]
     assert row.test == test
     assert row.statistic == approx(small.deviance - large.deviance, abs=1e-6)
