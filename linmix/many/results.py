@@ -121,7 +121,7 @@ class ManyResults(PicklesWithVersion):
             return self._refitted(tabulate, T_COLUMNS, executor)
         return _with_q(self._table(self._parts, self._labels, 0, T_COLUMNS))
 
-    def anova(self, type: int | None = None, *, executor: Any = None, ddf: str | None = None) -> pd.DataFrame:
+    def anova(self, type: int | str | None = None, *, executor: Any = None, ddf: str | None = None) -> pd.DataFrame:
         """An F test of each fixed term of each response. It takes new fits.
 
         Parameters
@@ -242,7 +242,7 @@ def _t_tests(ddf: str | None, template: Fit) -> tuple[list[Labels], Reader]:
     return [{"term": template.names}], lambda fits: [model_tester(fits, ddf).coefficients()]
 
 
-def _f_tests(type: int | None, ddf: str | None, template: Fit) -> tuple[list[Labels], Reader]:
+def _f_tests(type: int | str | None, ddf: str | None, template: Fit) -> tuple[list[Labels], Reader]:
     terms = TermSpaces(template).hypotheses(type)[0]
     return [{"term": list(terms)}], lambda fits: [model_tester(fits, ddf).f_tests(list(terms.values()))]
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from linmix.arguments import check_alpha, check_choice, need_rows
+from linmix.arguments import anova_type, check_alpha, check_choice, need_rows
 from linmix.design.grid_averages import Trend
 from linmix.design.responses import read_response
 from linmix.distributions import t_quantiles
@@ -27,6 +27,7 @@ from linmix.inference.fixed.choice import choose_tester
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.notes import doubts, notes
 from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.model_matrix import model_matrix
 from linmix.inference.prediction.predict import Predictor, predict_interval
 from linmix.inference.simulation import power
 from linmix.inference.simulation.bootstrap import Bootstrap
@@ -564,14 +565,14 @@ class Results(PicklesWithVersion):
         """
         return linear_tests.f_test(self._fit, self._tester(ddf, robust, cluster), hypothesis)
 
-    def anova(self, type: int | None = None, ddf: str | None = None) -> pd.DataFrame:
+    def anova(self, type: int | str | None = None, ddf: str | None = None) -> pd.DataFrame:
         """An F test of each fixed term.
 
         No coding of the factors changes it. A term that adds nothing to the others has `num_df` 0 and no test.
 
         Parameters
         ----------
-        type : {1, 2, 3}, optional
+        type : {1, 2, 3, "I", "II", "III"}, optional
             Each term is tested after the earlier ones (1), after those that do not contain it (2), or after all
             others and where the covariates that it interacts with are zero (3). The table's corner says which.
             The default is a type II that no covariate's origin changes, as car's. On a mixed fit `type=2` is
@@ -779,6 +780,32 @@ class Results(PicklesWithVersion):
         [352.0, 303.7]
         """
         return Predictor(self._fit, self._null_space, re, allow_new_levels).predict(self._fit, new)
+
+    def model_matrix(self, new: Any = None) -> pd.DataFrame:
+        """The matrix X of the fixed effects for any rows, under the fit's contrasts and transforms.
+
+        A row with a missing value gets NaN. So does one whose mean is not estimable, with a warning.
+
+        Parameters
+        ----------
+        new : frame, optional
+            It needs only the columns that the fixed terms use. By default, the fitted rows.
+
+        Returns
+        -------
+        DataFrame
+            On the index of `new`, with a column for each of `params`.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ center(Days) + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.model_matrix({"Days": [0, 9]})
+           Intercept  center(Days)
+        0        1.0          -4.5
+        1        1.0           4.5
+        """
+        return model_matrix(self._fit, self._null_space, new)
 
     def predict_interval(
         self,
@@ -1057,7 +1084,7 @@ class Results(PicklesWithVersion):
         n: int = 1000,
         seed: Any = None,
         alpha: float = 0.05,
-        type: int | None = None,
+        type: int | str | None = None,
         executor: Any = None,
         progress: bool | None = None,
     ) -> pd.DataFrame:
@@ -1098,7 +1125,7 @@ class Results(PicklesWithVersion):
         """
         template = power.planned_fit(self._fit, design, weights, cov, sigma)
         truth = power.stated_truth(template, params, varcorr, sigma, self._fit)
-        return ResultTable.of(power.power(truth, n, seed, alpha, type, executor, progress))
+        return ResultTable.of(power.power(truth, n, seed, alpha, anova_type(type), executor, progress))
 
     # Checks of the model
 
