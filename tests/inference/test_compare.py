@@ -339,3 +339,16 @@ def test_the_table_shows_each_parameter_of_the_errors_once():
 def test_refusals(call, message):
     with pytest.raises(linmix.InputError, match=message):
         call(fit("x"))
+
+
+def test_ml_fits_of_many_varieties_have_their_variances_tested_by_reml():
+    rng, (block, variety) = np.random.default_rng(0), np.divmod(np.arange(90), 30)
+    plot = 10 * block + np.concatenate([rng.permutation(30) for _ in range(3)]) // 3
+    y = rng.normal(size=3)[block] + 0.5 * rng.normal(size=30)[plot] + rng.normal(size=90)
+    data = {"y": y, "block": block, "variety": variety, "plot": plot}
+    formulas = [f"y ~ factor(variety) + (1 | block){more}" for more in ("", " + (1 | plot)")]
+    ml, reml = ([linmix.fit(formula, data, reml=reml) for formula in formulas] for reml in (False, True))
+    default = linmix.compare(*ml).iloc[1]
+    assert default.test.endswith("by REML")
+    assert default.p == approx(linmix.compare(*reml).p.iloc[1])
+    assert linmix.compare(*ml, method="lrt").statistic.iloc[1] == approx(ml[0].deviance - ml[1].deviance)
