@@ -31,7 +31,7 @@ VARIANCE_ERROR = 0.004  # of a BLUP's or a prediction's variance, relative to it
 SOLVE_TOLERANCE = 1e-11
 SOLVED_AT_ONCE = 2**21  # floats
 LONG_WORK = 6e10  # operations that take a second or two
-FEWEST_PROBES = 32  # for the variance of a BLUP or a prediction, whose own standard error must be reliable
+FEWEST_PROBES = 16  # for what a result shows
 MOST_PROBES = 1024  # for a gradient, where the model is too large to factor
 
 
@@ -87,10 +87,10 @@ class MonteCarloInverse:
     @cached_property
     def refined_logdet(self) -> tuple[float, float]:
         def needed(running: RunningMean) -> float:
-            return max(running.count * float(running.error / LOGDET_ERROR) ** 2, 16)
+            return max(running.count * float(running.error / LOGDET_ERROR) ** 2, FEWEST_PROBES)
 
         running = self._mean(
-            lambda batch: batch.logdets, needed, max(LONG_WORK / self._solver.solve_work, FEWEST_PROBES)
+            lambda batch: batch.logdets, needed, max(LONG_WORK / self._solver.solve_work, 2 * FEWEST_PROBES)
         )
         # An error in the gradient of d standard errors leaves the criterion d² above its minimum.
         bias = self._traces[1] + self._solver.size * PROBE_TOLERANCE**2
@@ -142,15 +142,15 @@ class MonteCarloInverse:
         Probes are added while that is cheaper than having the blocks that are still too uncertain `solved` for.
         """
 
-        def shortfalls(running: RunningMean) -> Floats:
+        def spreads(running: RunningMean) -> Floats:
+            """(n,): the SDs of single probes' estimates, relative to the variances."""
             variances = np.maximum((known + running.mean).diagonal(), 1e-300)
-            return (running.error.diagonal() / variances).max(1) / VARIANCE_ERROR
+            return (running.error.diagonal() / variances).max(1) * running.count**0.5
 
         def needed(running: RunningMean) -> float:
             """The least work of probes and solves together, or the fewest probes if no more are worth taking."""
-            counts, ordered = running.count * 2.0 ** np.arange(12), np.sort(shortfalls(running))
-            left = len(ordered) - ordered.searchsorted(0.75 * np.sqrt(counts / running.count))
-            work = counts + 2 * len(known) * left
+            counts, ordered = running.count * 2.0 ** np.arange(12), np.sort(spreads(running))
+            work = counts + 2 * len(known) * (len(ordered) - ordered.searchsorted(0.75 * _allowed_spread(counts)))
             return max(work.min() if work.argmin() else 0, FEWEST_PROBES)
 
         def counted(batch: ProbeBatch) -> Floats:
@@ -161,7 +161,8 @@ class MonteCarloInverse:
             if (running := self._mean(counted, needed, np.inf)) is None:
                 return None
             # The estimate gives way gradually, so that the result is continuous in the covariances.
-            blocks, shares = known + running.mean, np.clip(4 * shortfalls(running) - 3, 0, 1)
+            blocks = known + running.mean
+            shares = np.clip(4 * spreads(running) / _allowed_spread(running.count) - 3, 0, 1)
             uncertain, step = np.flatnonzero(shares), max(self._solved_at_once // len(known), 1)
             for at in (uncertain[start : start + step] for start in range(0, len(uncertain), step)):
                 blocks[..., at] += shares[at] * (solved(at) - blocks[..., at])
@@ -196,3 +197,8 @@ class MonteCarloInverse:
         rows = self.probing.scaled_rows(Z)
         blocks = self._blocks(rows.known[None, None], read, solved)
         return None if blocks is None else blocks[0, 0]
+
+
+def _allowed_spread(counts: Floats | int) -> Floats:
+    """The SD that so many probes bring down to `VARIANCE_ERROR`, less a margin: a few can understate it by far."""
+    return VARIANCE_ERROR * np.sqrt(counts) / (1 + 64 / counts)
