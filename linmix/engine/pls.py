@@ -63,7 +63,7 @@ class PLSSolution:
     ZtHinvW: Floats  # (B, p + 1, q)
     combinations: Floats  # (B, p + 1, p + 1), of W's columns: the rows of `cov_root`, and last y − Xβ
     rss: Floats  # (B,): the penalised residual sum of squares
-    logdet: Floats  # (B,): log|H|, and under REML log|XᵀH⁻¹X| too
+    other_logdets: Floats  # (B,): log|R|, and under REML log|XᵀH⁻¹X| too
     scale: Floats  # (B,): σ²
     is_profiled: bool  # whether σ² is at its best for these covariances, and not given
 
@@ -85,7 +85,7 @@ class PLSSolution:
         logs = log_diagonal(root)
         rss = np.exp(-2 * logs[:, p]) - (0 if scale is None else scale)
         root[:, p] /= root[:, p, p, None].copy()
-        logdet = factorization.logdet + weighted.logdet + reml * (products.basis.logdet - 2 * logs[:, :p].sum(1))
+        logdet = weighted.logdet + reml * (products.basis.logdet - 2 * logs[:, :p].sum(1))
         variance = rss / (products.n - p * reml) if scale is None else scale * np.ones(len(rss))
         return cls(products, weighted, factorization, reml, U, ZtHinvW, root, rss, logdet, variance, scale is None)
 
@@ -102,9 +102,19 @@ class PLSSolution:
         return self.products.n - self.products.p * self.reml
 
     @property
+    def logdet(self) -> Floats:
+        """(B,): log|H|, and under REML log|XᵀH⁻¹X| too."""
+        return self.factorization.logdet + self.other_logdets
+
+    @property
     def value(self) -> Floats:
         """(B,): the REML criterion, or under ML the deviance."""
         return self.logdet + self.rss / self.scale + self.df * np.log(2 * np.pi * self.scale)
+
+    @property
+    def value_error(self) -> Floats:
+        """(B,): the standard error of `value`, which is zero unless the solver estimates the determinant."""
+        return np.zeros(len(self.rss))
 
     def at_scale(self, scale: Floats) -> Self:
         """At another σ² (B,), on the same factorisation."""

@@ -44,7 +44,7 @@ class LaplaceSearch:
         information, rest = np.nan_to_num(first.information), slice(own.stop, None)
         inverse = np.linalg.pinv(information[:, rest, rest], hermitian=True)
         left = information[:, own, own] - information[:, own, rest] @ inverse @ information[:, rest, own]
-        return QuadraticModel(first.value, first.gradient[:, own], left, first.units[:, own], left)
+        return QuadraticModel(first.value, first.gradient[:, own], left, first.units[:, own], left, first.error)
 
     def descend(
         self, starts: Floats, members: Ints, first: QuadraticModel | None = None, rough: bool = False

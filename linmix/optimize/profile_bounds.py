@@ -162,4 +162,4 @@ class _AugmentedLagrangian:
         width = np.sqrt(8 * self.cutoff / np.abs(deviance.hessian.diagonal(0, 1, 2)))
         value = margin * slope**2 / 2 - weight * (target.value - sign * self.origins[searches])
         gradient = slope[:, None] * deviance.gradient - weight[:, None] * target.gradient
-        return QuadraticModel(value, gradient, hessian, np.minimum(deviance.units, width), hessian)
+        return QuadraticModel(value, gradient, hessian, np.minimum(deviance.units, width), hessian, deviance.error)

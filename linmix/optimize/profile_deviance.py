@@ -93,7 +93,7 @@ class ProfileDeviance:
         gradient[:, :-1], units[:, :-1], hessian[:, :-1, :-1] = model.gradient, model.units, model.hessian
         # Both solutions share one factorisation, so this difference costs next to nothing.
         hessian[:, -1, :-1] = hessian[:, :-1, -1] = (objective.gradient(phi, shifted) - model.gradient) / _STEP
-        return QuadraticModel(solution.value - self._offset(free), gradient, hessian, units, hessian)
+        return QuadraticModel(solution.value - self._offset(free), gradient, hessian, units, hessian, model.error)
 
     def of_phi(self, phi: Floats, targets: Ints) -> QuadraticModel:
         """As a function of φ alone, with t at its estimate."""

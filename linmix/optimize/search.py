@@ -16,7 +16,7 @@ from linmix.optimize.identifiability import FlatDirections, flat_directions, is_
 from linmix.optimize.moments import first_start
 from linmix.optimize.multistart import Tick, best_optima, final_values, settle
 from linmix.optimize.starts import CHEAP_WORK, further_starts, may_have_another
-from linmix.optimize.trust_region import Minimum, minimise
+from linmix.optimize.trust_region import ERROR_MARGIN, Minimum, minimise
 
 MAX_REREADINGS = 5  # of the rows, when σ is tiny
 
@@ -73,7 +73,7 @@ class _Search:
             solution
         )
         self._rss[members] = solution.rss
-        return [solution.value]
+        return [solution.value - ERROR_MARGIN * solution.value_error]  # an estimate gets the benefit of the doubt
 
     def values(self, phi: Floats, members: Ints) -> Floats:
         return in_batches(self.objective, self._evaluate, phi, members)[0]

@@ -13,6 +13,7 @@ from linmix.engine.objectives.protocols import QuadraticModel
 MAX_STEPS = 500
 FIRST_RADIUS, LARGEST_RADIUS = 0.5, 4.0  # in `QuadraticModel.units`
 NEAR_GAIN = 0.3  # a step that promises less than this is near the optimum
+ERROR_MARGIN = 5  # standard errors, within which estimated values may be equal
 
 
 class Minimum(NamedTuple):
@@ -71,9 +72,11 @@ def minimise(
         moved = phi + step if scaling is None else _moved(phi, step, here.units, scaling)
         there = function(moved, members[index])
         rounding = 1e-13 * np.abs(here.value) + 1e-11
-        # When σ is tiny, rounding can hide a small fall of the value, which the gradients still show.
+        # When σ is tiny, rounding can hide a small fall of the value, which the gradients still show. So can the
+        # error of a value that is an estimate.
         fall, by_gradients = here.value - there.value, -((here.gradient + there.gradient) * step).sum(1) / 2
-        fall = np.where((length < 0.01) & (np.abs(fall - by_gradients) < 1e-3), by_gradients, fall)
+        hidden = 1e-3 * (length < 0.01) + ERROR_MARGIN * (here.error + there.error)
+        fall = np.where(np.abs(fall - by_gradients) < hidden, by_gradients, fall)
         ratio = np.where(_is_finite(there), (fall + rounding) / (gain + rounding), -1)
         radius = np.where(ratio < 0.25, length / 3, np.where(ratio > 0.55, np.maximum(radius, 2 * length), radius))
         radius = np.minimum(radius, LARGEST_RADIUS)

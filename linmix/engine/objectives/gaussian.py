@@ -129,7 +129,7 @@ class GaussianObjective:
         if solution.is_profiled:
             information -= with_scale[:, :, None] * with_scale[:, None] / solution.df
         hessian, units = information.copy(), np.empty(phi.shape)
-        model = QuadraticModel(solution.value, gradient, hessian, units, information)
+        model = QuadraticModel(solution.value, gradient, hessian, units, information, solution.value_error)
         complete_terms(model, layout, parameters, phi, by_cov, solution.factorization.traces)
         if (residual := parameters.residual) is not None:
             span = parameters.residual_span

@@ -162,7 +162,7 @@ class LaplacePoint:
             # A step in proportion to the coefficients lets those that a separation drives off get there soon.
             length = np.linalg.norm(self.theta[:, predictor.span], axis=1, keepdims=True)
             units[:, size:][:, predictor.span] = np.hypot(1, length / 4)
-        model = QuadraticModel(self.value, self.gradient, information.copy(), units, information)
+        model = QuadraticModel(self.value, self.gradient, information.copy(), units, information, np.zeros(len(units)))
         model.hessian[:, size:, size:] += self._row_products[2]
         complete_terms(model, objective.layout, objective.parameters, self.x, self._by_cov, mode.factorization.traces)
         return model

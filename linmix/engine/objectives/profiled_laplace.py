@@ -101,7 +101,7 @@ class ProfiledLaplace:
         model, along = solution.point.quadratic_model, self._along_ridge(solution.members)
         hessian, information = along @ model.hessian @ along.mT, along @ model.information @ along.mT
         return QuadraticModel(
-            model.value, self.gradient(phi, solution), hessian, model.units[:, : self.size], information
+            model.value, self.gradient(phi, solution), hessian, model.units[:, : self.size], information, model.error
         )
 
     def quadratic_model(self, phi: Floats, members: Ints) -> QuadraticModel:

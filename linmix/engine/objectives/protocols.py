@@ -25,6 +25,7 @@ class QuadraticModel(NamedTuple):
     hessian: Floats  # (B, P, P): an approximation, which may be indefinite
     units: Floats  # (B, P): a large but sensible step in each parameter
     information: Floats  # (B, P, P): the part of `hessian` that comes from the data and not from the parametrisation
+    error: Floats  # (B,): the standard error of a `value` that is only an estimate; else zero
 
 
 class Objective(Protocol):
