@@ -152,7 +152,7 @@ def test_names_and_levels_stay_text_in_the_html_of_means():
     data = DATA.assign(f=DATA.f.map({"a": "<i>$a", "b": "b$&"})).rename(columns={"f": "<u>", "x": "<s>"})
     means = fit("y ~ `<u>` + `<s>`", data).emmeans("<u>")
     for page in (means._repr_html_(), means.pairs()._repr_html_()):
-        assert page.startswith('<div class="tex2jax_ignore mathjax_ignore">') and page.endswith("</div>")
+        assert page.startswith('<div class="linmix tex2jax_ignore mathjax_ignore">') and page.endswith("</div>")
         assert "&lt;i&gt;$a" in page and not any(tag in page for tag in ("<i>", "<u>", "<s>"))
 
 

@@ -9,14 +9,15 @@ import linmix
 from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.report.side_by_side import SideBySide
 from linmix.report.summary import Summary
-from linmix.results.means import Contrasts, Means
+from linmix.results.means import Means
 
-CLASSES = [linmix.Results, linmix.Model, linmix.ManyResults, Bootstrap, Means, Contrasts, Summary, SideBySide]
+CLASSES = [linmix.Results, linmix.Model, linmix.ManyResults, Bootstrap, Means, Summary, SideBySide]
 ORDER = ["Parameters", "Attributes", "Returns", "Raises", "Warns", "References", "Examples"]
 PUBLISHED = """
     fit compare power Results.coef_table Results.t_test Results.f_test Results.anova Results.ranova Results.conf_int
     Results.varcorr_int Results.ranef Results.blups Results.predict_interval Results.emmeans Results.emtrends Results.r2
-    Results.icc Results.influence Results.bootstrap Means.pairs Means.contrast ManyResults.coef_table ManyResults.anova
+    Results.icc Results.influence Results.bootstrap Means.pairs Means.contrast
+    Means.test Means.letters Means.effect_size ManyResults.coef_table ManyResults.anova
 """
 
 

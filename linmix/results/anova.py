@@ -9,18 +9,20 @@ from typing import Any
 import pandas as pd
 
 from linmix.arguments import check_choice
-from linmix.design import Design
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.inference.aov.analyse import MeansModel
 from linmix.inference.aov.table import Analysis
-from linmix.inference.fixed import testers
+from linmix.inference.prediction.back_transforms import back_transform
+from linmix.inference.prediction.effect_size import TotalSD
 from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.linear_functions import Coefficients
 from linmix.pickling import PicklesWithVersion
 from linmix.report.document import Line, Section
 from linmix.report.render import Report
 from linmix.report.result_table import ResultTable, table_parts
-from linmix.results.means import Means, marginal_means, reference_grid
+from linmix.results.marginal_means import marginal_means, reference_grid
+from linmix.results.means import Means
 
 Names = str | Sequence[str] | None
 
@@ -106,14 +108,14 @@ class AnovaResults(Report, PicklesWithVersion):
         {'age10 - age8': 0.4, 'age12 - age8': 0.394, 'age14 - age8': 0.437}
         """
         check_choice("type", type, ("link", "response"))
-        design, tester, null_space = self._means_model
-        grid = reference_grid(design, names, by, at, weights)
-        return marginal_means(grid, None, null_space, tester, alpha, type == "response")
+        design, (null_space, coefficients, total_sd) = self._model.design, self._means_model
+        grid, back = reference_grid(design, names, by, at, weights), back_transform(design.spec, type)
+        return marginal_means(grid, None, null_space, coefficients, back, total_sd, alpha)
 
     @cached_property
-    def _means_model(self) -> tuple[Design, testers.Tester, NullSpace]:
-        tester = self._model.tester()
-        return self._model.design, tester, NullSpace(Fit(tester.fits))
+    def _means_model(self) -> tuple[NullSpace, Coefficients, TotalSD]:
+        tester, total_sd = self._model.tests()
+        return NullSpace(Fit(tester.fits)), Coefficients.of(tester), total_sd
 
     def _sections(self) -> list[Section]:
         table = self._analysis.table

@@ -1,96 +1,59 @@
-"""Marginal means and their contrasts, as `emmeans` and `emtrends` return them."""
+"""Marginal means, slopes and their contrasts, which are one kind of object."""
 
 from __future__ import annotations
 
-import html
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from linmix.arguments import check_alpha, check_choice, check_flag
+from linmix.arguments import check_choice, check_flag
 from linmix.arrays import Floats, Ints
-from linmix.design import Design
-from linmix.design.columns import as_list
-from linmix.design.grid_averages import Trend, averages, check_size
-from linmix.design.levels import as_text, cell_codes, describe_point, match
-from linmix.design.reference_grid import ReferenceGrid
-from linmix.distributions import t_quantiles
-from linmix.exceptions import InputError, some
-from linmix.inference.fixed.testers import Tester
-from linmix.inference.prediction.estimable import NullSpace
-from linmix.inference.prediction.means import ADJUSTMENTS, BackTransform, LinearFunctions, adjusted_tests, inverse_of
+from linmix.design.grid_averages import check_size
+from linmix.exceptions import InputError
+from linmix.inference.prediction import contrast_sets
+from linmix.inference.prediction.back_transforms import BackTransform, back_transformed
+from linmix.inference.prediction.contrast_sets import ContrastSet
+from linmix.inference.prediction.effect_size import TotalSD, standardised
+from linmix.inference.prediction.hypotheses import Hypothesis
+from linmix.inference.prediction.labelled_rows import LabelledRows
+from linmix.inference.prediction.letters import letter_display
+from linmix.inference.prediction.linear_functions import LinearEstimates, LinearFunctions
+from linmix.inference.prediction.multiplicity import ADJUSTMENTS, Families, are_all_pairs
 from linmix.pickling import PicklesWithVersion
-from linmix.report.render import NO_MATH
+from linmix.report.result_table import ResultTable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-_ADJUSTED = {
-    "tukey": "P-values and intervals are adjusted by Tukey's method",
-    "dunnett": "P-values and intervals are adjusted by Dunnett's method (the multivariate t)",
-    "holm": "P-values are adjusted by Holm's method and intervals by Bonferroni's",
-    "bonferroni": "P-values and intervals are adjusted by Bonferroni's method",
-}
+_DEFAULT_ADJUSTMENTS = {"control": "dunnett", "poly": "none", "consecutive": "mvt", "effect": "fdr"}
+_NOT_ESTIMABLE = "NaN marks what is not estimable: it needs a cell with no rows, or a collinear column."
+
+Names = str | Sequence[str] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Shown(PicklesWithVersion):
-    _table: pd.DataFrame
-    notes: tuple[str, ...]
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """A plain frame. If some row is not estimable, it holds NaN and a column `estimable` says so."""
-        return self._table.copy()
-
-    def __repr__(self) -> str:
-        return "\n".join([self._table.to_string(max_rows=60), "", *self.notes])
-
-    def _repr_html_(self) -> str:
-        notes = "<br>".join(html.escape(note) for note in self.notes)
-        return f'<div class="{NO_MATH}">{self._table.to_html(max_rows=60, border=0)}<p>{notes}</p></div>'
-
-
-class Contrasts(_Shown):
-    """Contrasts of marginal means, as `Means.pairs` and `Means.contrast` return them.
+class Means(PicklesWithVersion):
+    """Marginal means or slopes, as `Results.emmeans` and `Results.emtrends` return them, or contrasts of those.
 
     Attributes
     ----------
     table : DataFrame
-        A row per contrast: `estimate`, `se`, `df`, `lower`, `upper`, `t` and `p`.
-    notes : tuple of str
-        How the contrasts were estimated, tested and adjusted.
-
-    Examples
-    --------
-    >>> import linmix
-    >>> res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
-    >>> res.emmeans("group").pairs().table["estimate"].round(3).to_dict()
-    {'ctrl - trt1': 0.371, 'ctrl - trt2': -0.494, 'trt1 - trt2': -0.865}
-    """
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Means(_Shown):
-    """Marginal means or slopes, as `Results.emmeans` and `Results.emtrends` return them.
-
-    Attributes
-    ----------
-    table : DataFrame
-        A row per mean: `estimate`, `se`, `df`, `lower` and `upper`.
+        `estimate`, `se`, `df`, `lower` and `upper` for each row. Contrasts and tested means also have `t` and `p`.
     names, by : tuple of str
-        The levels of the table's index, in that order. Contrasts compare `names` within each level of `by`.
+        The levels of the table's index. Contrasts compare `names` within each level of `by`.
     response : str
         What the estimates are of, as a label.
     alpha : float
         The intervals cover 1 − α.
     notes : tuple of str
-        What was averaged over, and where the covariates stand.
+        What was averaged over, where the covariates stand, and how the rows were tested and adjusted.
+    L : DataFrame
+        Each row's coefficients on the fixed effects.
 
     Examples
     --------
@@ -100,28 +63,144 @@ class Means(_Shown):
     {'ctrl': 5.032, 'trt1': 4.661, 'trt2': 5.526}
     """
 
-    names: tuple[str, ...]
-    by: tuple[str, ...]
-    response: str
     alpha: float
+    _rows: LabelledRows
     _functions: LinearFunctions
-    _tester: Tester
-    _back: bool  # whether the table is back-transformed
-    _grid_notes: tuple[str, ...]  # the notes that hold for contrasts too
+    _estimates: LinearEstimates  # on the scale of the fit
+    _back: BackTransform
+    _total_sd: TotalSD
+    _inherited_notes: tuple[str, ...]  # those that hold for contrasts of these rows too
+    _hypothesis: Hypothesis | None = None  # without one, the table has no tests
+    _adjust: str = "none"  # as it was asked for
 
-    def pairs(self, adjust: str = "tukey", reverse: bool = False) -> Contrasts:
-        """Every difference of two means, within each level of `by`.
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The levels of the table's index that contrasts compare."""
+        return self._rows.names
 
-        Parameters
-        ----------
-        adjust : {"tukey", "dunnett", "holm", "bonferroni", "none"}
-            For the p-values and the intervals alike. Each level of `by` is a family of its own.
-        reverse : bool
-            Later levels less earlier ones, in place of earlier less later.
+    @property
+    def by(self) -> tuple[str, ...]:
+        """The levels of the table's index that make the families."""
+        return self._rows.by
+
+    @property
+    def response(self) -> str:
+        """What the estimates are of, as a label."""
+        return self._back.response
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A frame. If some row is not estimable, it holds NaN and a column `estimable` says so."""
+        return self._frame(self._columns, self.notes)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The sentences under the table."""
+        method = self._functions.describe()
+        intervals = "One-sided intervals" if self._families.sides == 1 else "Intervals"
+        notes = [
+            *self._inherited_notes,
+            f"{intervals} cover {100 * (1 - self.alpha):g}%{method and f', with {method}'}.",
+            self._back.note,
+            *(() if self._hypothesis is None else self._test_notes(self._hypothesis)),
+            _NOT_ESTIMABLE * bool(np.isnan(self._estimates.estimate).any()),
+        ]
+        return tuple(filter(None, notes))
+
+    @property
+    def L(self) -> pd.DataFrame:
+        """The rows' coefficients. On the scale of the fit, the estimates are `L @ params` and any offset."""
+        functions, coefficients = self._functions, self._functions.coefficients
+        values = np.where(functions.estimable[:, None], functions.X[:, coefficients.kept], np.nan)
+        return pd.DataFrame(values, self._rows.index.copy(), list(coefficients.names))
+
+    def cov(self) -> pd.DataFrame:
+        """The covariance of the table's estimates. Back-transformed ones have the delta method's.
 
         Returns
         -------
-        Contrasts
+        DataFrame
+            A row and a column for each row of the table, with the squares of `se` on the diagonal.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
+        >>> res.emmeans("group").pairs().cov().iloc[0].round(4).tolist()
+        [0.0777, 0.0389, -0.0389]
+        """
+        (estimate, se, _), index = self._estimates, self._rows.index
+        check_size(len(se), len(se), "rows of a covariance matrix")
+        correlation, varies = np.zeros((len(se), len(se))), np.flatnonzero(se > 0)
+        if len(varies):
+            correlation[np.ix_(varies, varies)] = self._functions.correlation(varies)
+        signed_se = se * self._back.slope(estimate)
+        return pd.DataFrame(correlation * np.outer(signed_se, signed_se), index.copy(), index.copy())
+
+    def test(
+        self,
+        null: float = 0,
+        side: str = "two-sided",
+        margin: float | None = None,
+        by: Names = None,
+        adjust: str | None = None,
+    ) -> Means:
+        """Test each row: for a difference from a value, for non-inferiority, or for equivalence.
+
+        Parameters
+        ----------
+        null : float
+            The value to test against. Like `side` and `margin` it is on the scale of the fit, so for a ratio of 0.8
+            pass `np.log(0.8)`.
+        side : {"two-sided", "greater", "less"}
+            The alternative. A one-sided test gets a one-sided interval.
+        margin : float, optional
+            Test equivalence within `null` ± `margin`, by two one-sided tests. With `side="greater"`, test that the
+            value is above `null` − `margin`, and with `"less"` that it is below `null` + `margin`.
+        by : str or list of str, optional
+            The levels of the index that make the families: `[]` for one family. By default, as they are.
+        adjust : {"tukey", "dunnett", "mvt", "sidak", "holm", "fdr", "bonferroni", "none"}, optional
+            For the p-values and the intervals alike. By default the rows keep their adjustment, and means have none.
+
+        Returns
+        -------
+        Means
+            The same rows, with `t` and `p`.
+
+        References
+        ----------
+        Schuirmann (1987). A comparison of the two one-sided tests procedure and the power approach for assessing the
+        equivalence of average bioavailability. Journal of Pharmacokinetics and Biopharmaceutics 15, 657-680.
+
+        Benjamini and Hochberg (1995). Controlling the false discovery rate. Journal of the Royal Statistical Society B
+        57, 289-300.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> means = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth")).emmeans("group")
+        >>> means.test(null=5, side="greater").table["p"].round(3).to_dict()
+        {'ctrl': 0.436, 'trt1': 0.952, 'trt2': 0.006}
+        """
+        check_choice("adjust", adjust, (None, *ADJUSTMENTS))
+        hypothesis, rows = Hypothesis(null, side, margin), self._rows.regrouped(by)
+        return replace(self, _rows=rows, _hypothesis=hypothesis, _adjust=adjust or self._adjust)
+
+    def pairs(self, adjust: str = "tukey", reverse: bool = False, *, by: Names = None) -> Means:
+        """Every difference of two rows, within each level of `by`.
+
+        Parameters
+        ----------
+        adjust : {"tukey", "dunnett", "mvt", "sidak", "holm", "fdr", "bonferroni", "none"}
+            For the p-values and the intervals alike. Each level of `by` is a family of its own.
+        reverse : bool
+            Later levels less earlier ones, in place of earlier less later.
+        by : str or list of str, optional
+            As in `test`. On contrasts, `by="contrast"` gives differences of differences.
+
+        Returns
+        -------
+        Means
             A row for each pair.
 
         References
@@ -139,31 +218,36 @@ class Means(_Shown):
         >>> res.emmeans("group").pairs().table["p"].round(3).to_dict()
         {'ctrl - trt1': 0.391, 'ctrl - trt2': 0.198, 'trt1 - trt2': 0.012}
         """
-        check_choice("adjust", adjust, ADJUSTMENTS)
+        check_choice("adjust", adjust, tuple(ADJUSTMENTS))
         check_flag("reverse", reverse)
-        families = self._families()
-        check_size(sum(len(rows) * (len(rows) - 1) // 2 for rows in families), self._functions.X.shape[1], "pairs")
-        ends = [
-            rows[np.array(np.tril_indices(len(rows), -1) if reverse else np.triu_indices(len(rows), 1))]
-            for rows in families
-        ]
-        return self._differences(ends, adjust)
+        rows, operator = self._rows.regrouped(by), self._back.of_contrasts().operator
+        rows.need_comparison()
+        check_size(sum(len(each) * (len(each) - 1) // 2 for each in rows.families), self._functions.X.shape[1], "pairs")
+        sets = [contrast_sets.pairwise(rows.words(family), operator, reverse) for family in rows.families]
+        return self._contrasts(rows, sets, adjust)
 
-    def contrast(self, which: str | Mapping[Any, Any], ref: Any = None, adjust: str | None = None) -> Contrasts:
-        """Each mean against a control, or contrasts of your own, within each level of `by`.
+    def contrast(
+        self, which: str | Mapping[Any, Any], ref: Any = None, adjust: str | None = None, *, by: Names = None
+    ) -> Means:
+        """A named set of contrasts, or your own, within each level of `by`.
 
         Parameters
         ----------
-        which : "control" or dict
-            A dict gives each contrast's name and coefficients: a list in the order of the table, or a dict by level.
+        which : {"control", "poly", "consecutive", "effect"} or dict
+            Each level against a control; polynomial trends over equally spaced levels; each level less the one before;
+            or each less the mean of all. A dict gives each contrast's name and coefficients: a list in the order of
+            the table, or a dict by level.
         ref : optional
             The control's level, which is a tuple if there are several `names`. By default it is the first.
-        adjust : {"dunnett", "holm", "bonferroni", "none"}, optional
-            By default Dunnett's against a control, and none for your own.
+        adjust : str, optional
+            As in `pairs`. By default "dunnett" for "control", "mvt" for "consecutive", "fdr" for "effect", and
+            otherwise "none".
+        by : str or list of str, optional
+            As in `test`.
 
         Returns
         -------
-        Contrasts
+        Means
             A row for each contrast.
 
         References
@@ -180,30 +264,152 @@ class Means(_Shown):
         >>> means.contrast({"treated": [-1, 0.5, 0.5]}).table["estimate"].round(4).to_dict()
         {'treated': 0.0615}
         """
-        check_choice("adjust", adjust, (None, *ADJUSTMENTS[1:]))
-        if isinstance(which, str) and which == "control":
-            ends = []
-            for rows in self._families():
-                at = 0 if ref is None else self._position(rows, ref)
-                ends.append(np.array([np.delete(rows, at), np.full(len(rows) - 1, rows[at])]))
-            return self._differences(ends, adjust or "dunnett")
-        if not isinstance(which, Mapping) or not which:
-            raise InputError(f"contrast takes 'control', or a dict from names to coefficients, not {which!r}.")
-        if ref is not None:
-            raise InputError("ref= names the control of contrast('control'), and has no use with coefficients.")
-        families = self._families(compared=False)
-        blocks = [
-            sparse.coo_array(np.array([self._coefficients(rows, *item) for item in which.items()])) for rows in families
-        ]
-        C = sparse.block_diag(blocks, format="csc")[:, np.argsort(np.concatenate(families))]
-        labels, firsts = list(which) * len(families), np.repeat([rows[0] for rows in families], len(which))
-        return self._contrasts(sparse.csr_array(C), labels, firsts, [len(which)] * len(families), adjust or "none")
+        check_choice("adjust", adjust, (None, *ADJUSTMENTS))
+        if not (which in _DEFAULT_ADJUSTMENTS if isinstance(which, str) else isinstance(which, Mapping) and which):
+            raise InputError(
+                "contrast takes 'control', 'poly', 'consecutive', 'effect', or a dict from names to coefficients, "
+                f"not {which!r}. For every difference of two, call pairs()."
+            )
+        if ref is not None and which != "control":
+            raise InputError("ref= names the control of contrast('control'), and has no use with other contrasts.")
+        rows, operator = self._rows.regrouped(by), self._back.of_contrasts().operator
+        if not isinstance(which, str):
+            own = (np.array([rows.coefficients(family, *item) for item in which.items()]) for family in rows.families)
+            return self._contrasts(rows, [ContrastSet.of(each, list(which)) for each in own], adjust or "none")
+        rows.need_comparison()
 
-    def plot(self, *, ax: Axes | None = None) -> Figure:
-        """The means and their intervals along the first of `names`, with a colour for the other names and `by`.
+        def named_set(family: Ints) -> ContrastSet:
+            if which == "poly":
+                return contrast_sets.polynomials(len(family))
+            if which == "effect":
+                check_size(len(rows.index), len(family), "effects")
+                return contrast_sets.effects(rows.words(family))
+            if which == "consecutive":
+                return contrast_sets.consecutive(rows.words(family), operator)
+            control = 0 if ref is None else rows.position(family, ref)
+            return contrast_sets.against_control(rows.words(family), operator, control)
+
+        spacing = [f"The levels of {' and '.join(rows.names)} count as equally spaced."] * (which == "poly")
+        sets = [named_set(family) for family in rows.families]
+        return self._contrasts(rows, sets, adjust or _DEFAULT_ADJUSTMENTS[which], spacing)
+
+    def joint_test(self, by: Names = None) -> pd.DataFrame:
+        """An F test in each level of `by`: that the means or slopes are equal, or that the contrasts are all zero.
 
         Parameters
         ----------
+        by : str or list of str, optional
+            As in `test`.
+
+        Returns
+        -------
+        DataFrame
+            `num_df`, `den_df`, `F` and `p`. What is not estimable is left out, and `num_df` is then smaller.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("yield ~ factor(nitro) * Variety + (1 | Block/Variety)", linmix.datasets.load("Oats"))
+        >>> res.emmeans("nitro", by="Variety").joint_test()["F"].round(2).to_dict()
+        {'Golden Rain': 13.02, 'Marvellous': 9.95, 'Victory': 15.32}
+        """
+        rows, functions = self._rows.regrouped(by), self._functions
+        families, claim = rows.families, "contrasts are zero"
+        if not rows.are_contrasts:
+            rows.need_comparison()
+            pairs = [functions.comparable_order(family) for family in families]
+            functions = functions.differences(np.vstack([np.c_[each[1:], each[:-1]] for each in pairs]))
+            families = np.split(np.arange(len(functions.X)), np.cumsum([len(each) - 1 for each in pairs])[:-1])
+            claim = f"levels of {' and '.join(rows.names)} do not differ"
+        estimable = functions.estimable
+        tests = zip(*(functions.f_test(family[estimable[family]]) for family in families), strict=True)
+        notes = [*self._inherited_notes, f"Each F tests that the {claim}."]
+        if not estimable.all():
+            notes.append("What is not estimable is left out of the tests.")
+        return _table(dict(zip(("num_df", "den_df", "F", "p"), tests, strict=True)), rows.family_index, notes)
+
+    def effect_size(self) -> pd.DataFrame:
+        """Cohen's d: each row on the scale of the fit, over the total SD of the random effects and the residual.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `se`, `lower` and `upper`. The intervals allow for the error of the SD, and are not adjusted
+            for multiplicity.
+
+        References
+        ----------
+        Westfall, Kenny and Judd (2014). Statistical power and optimal design in experiments in which samples of
+        participants respond to samples of stimuli. Journal of Experimental Psychology: General 143, 2020-2045.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
+        >>> res.emmeans("group").pairs().effect_size()["estimate"].round(2).to_dict()
+        {'ctrl - trt1': 0.6, 'ctrl - trt2': -0.79, 'trt1 - trt2': -1.39}
+        """
+        sd, df = self._total_sd()
+        notes = [
+            *self._inherited_notes,
+            f"Cohen's d, in units of the total SD, which is {sd:.4g} on {df:.1f} df.",
+            f"Intervals cover {100 * (1 - self.alpha):g}% each.",
+        ]
+        if not self._rows.are_contrasts:
+            notes.append("These are distances from zero. For differences, call pairs() first.")
+        return self._frame(standardised(self._estimates, sd, df, self.alpha), notes)
+
+    def letters(self, adjust: str = "tukey", *, by: Names = None) -> pd.DataFrame:
+        """The table with a compact letter display: two rows of a family share a letter unless they differ at `alpha`.
+
+        Parameters
+        ----------
+        adjust : str
+            For the tests of the pairs, as in `pairs`.
+        by : str or list of str, optional
+            As in `test`.
+
+        Returns
+        -------
+        DataFrame
+            The table, with a column `letters`. The lowest estimate of each family has "a".
+
+        References
+        ----------
+        Piepho (2004). An algorithm for a letter-based representation of all-pairwise comparisons. Journal of
+        Computational and Graphical Statistics 13, 456-466.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth"))
+        >>> res.emmeans("group").letters()["letters"].to_dict()
+        {'ctrl': 'ab', 'trt1': 'a', 'trt2': 'b'}
+        """
+        rows, pairs, estimate = self._rows.regrouped(by), self.pairs(adjust, by=by), self._columns["estimate"]
+        differs = pairs._tests(Hypothesis())["p"] < self.alpha
+        letters, start = np.full(len(estimate), "", dtype=object), 0
+        for family in rows.families:
+            alike, above = np.ones((len(family), len(family)), dtype=bool), np.triu_indices(len(family), 1)
+            alike[above] = alike.T[above] = ~differs[start : start + len(above[0])]
+            order = estimate[family].argsort(kind="stable")[: (~np.isnan(estimate[family])).sum()]
+            letters[family[order]], start = letter_display(alike[np.ix_(order, order)]), start + len(above[0])
+        within = f" within a level of {' and '.join(rows.by)}" * bool(rows.by)
+        by_method = f"adjusted by {ADJUSTMENTS[adjust].name}" if adjust != "none" else "not adjusted for multiplicity"
+        note = (
+            f"Rows{within} share a letter unless they differ at {self.alpha:g}, {by_method}. "
+            "A shared letter does not show that they are equal."
+        )
+        return self._frame(self._columns | {"letters": letters}, [*self.notes, note])
+
+    def plot(self, *, panels: Names = None, ax: Axes | None = None) -> Figure:
+        """The rows and their intervals along the first level of the index: error bars, or a band along a covariate.
+
+        Parameters
+        ----------
+        panels : str or list of str, optional
+            The levels of the index that get panels, while the others get colours. By default the third and later ones,
+            unless `ax` is given.
         ax : matplotlib.axes.Axes, optional
             Where to draw. By default, on a new figure.
 
@@ -221,146 +427,77 @@ class Means(_Shown):
         """
         from linmix.report.plots.means import draw
 
-        return draw(self._table, self.response, self.alpha, ax)
+        limits = np.column_stack([self._columns[name] for name in ("estimate", "lower", "upper")])
+        guides = np.empty(0) if self._hypothesis is None else self._hypothesis.bounds(self._back)
+        difference = "contrast of " if self._back.operator == "-" else "ratio of "
+        label = f"{difference * self._rows.are_contrasts}{self.response}, with {100 * (1 - self.alpha):g}% interval"
+        return draw(self._rows, limits, label, guides[np.isfinite(guides)].tolist(), panels, ax)
 
-    def _families(self, compared: bool = True) -> list[Ints]:
-        """The table's rows in each level of `by`."""
-        index = self._table.index
-        codes = cell_codes((pd.factorize(index.get_level_values(name))[0] for name in self.by), len(index))
-        families = [np.flatnonzero(codes == code) for code in pd.unique(codes)]
-        if compared and max(map(len, families)) < 2:
-            raise InputError(
-                f"There is only one mean{' in each level of by=' * bool(self.by)}, so nothing to compare. "
-                "Name a factor, or give a covariate several values with at=."
-            )
-        return families
+    def __repr__(self) -> str:
+        return repr(self.table)
 
-    def _position(self, rows: Ints, level: Any) -> int:
-        """Where a level of `names` stands among a family's rows."""
-        parts = level if isinstance(level, tuple) else (level,)
-        matches = np.full(len(rows), len(parts) == len(self.names) and all(map(pd.api.types.is_scalar, parts)))
-        for name, part in zip(self.names, parts, strict=True) if matches.any() else ():
-            matches &= match(pd.Index([part]), self._table.index.get_level_values(name)[rows]) == 0
-        if not matches.any():
-            known = self._table.index[rows].droplevel(list[Any](self.by)).tolist()
-            raise InputError(f"{level!r} is not among the levels of {' and '.join(self.names)}: {some(known, 10)}.")
-        return int(matches.argmax())
-
-    def _coefficients(self, rows: Ints, name: Any, given: Any) -> Floats:
-        if isinstance(given, Mapping | pd.Series):
-            places = {self._position(rows, level): value for level, value in given.items()}
-            given = [places.get(place, 0) for place in range(len(rows))]
-        try:
-            values = np.array(given, dtype=np.float64)
-        except (TypeError, ValueError):
-            values = np.empty(0)
-        if values.shape != rows.shape or not np.isfinite(values).all() or not values.any():
-            raise InputError(
-                f"The contrast {name!r} needs a number for each of {len(rows):,} means"
-                f"{' in a level of by=' * bool(self.by)}, not all of them zero, but has {given!r}."
-            )
-        return values
-
-    def _labels(self) -> Iterator[str]:
-        words = []
-        for name in self.names:
-            levels = self._table.index.get_level_values(name)
-            words.append([name * (levels.dtype.kind in "iuf") + word for word in as_text(levels, trim=True)])
-        for label in map(" ".join, zip(*words, strict=True)):
-            yield f"({label})" if " - " in label or " / " in label else label
-
-    @property
-    def _inverse(self) -> BackTransform | None:
-        return inverse_of(self._tester.fits.problem.spec) if self._back else None
-
-    def _differences(self, ends: Sequence[Ints], adjust: str) -> Contrasts:
-        """From each family's (2, contrasts): the rows to subtract from, and those to subtract."""
-        pairs = np.hstack(ends).T
-        shape = len(pairs), len(self._table)
-        C = sparse.csr_array((np.tile([1.0, -1.0], len(pairs)), pairs.flatten(), 2 * np.arange(len(pairs) + 1)), shape)
-        words, sign = list(self._labels()), "/" if self._inverse and self._inverse.gives_ratios else "-"
-        labels = [f"{words[first]} {sign} {words[second]}" for first, second in pairs.tolist()]
-        return self._contrasts(C, labels, pairs[:, 0], [each.shape[1] for each in ends], adjust)
+    def _repr_html_(self) -> str:
+        return self._frame(self._columns, self.notes)._repr_html_()
 
     def _contrasts(
-        self, C: sparse.csr_array, labels: list[Any], beside: Ints, sizes: list[int], adjust: str
-    ) -> Contrasts:
-        """`beside` holds, for each contrast, a row of the means in its level of `by`."""
-        C.eliminate_zeros()
-        families = np.split(np.arange(len(labels)), np.cumsum(sizes)[:-1])
-        estimates, tests = adjusted_tests(self._functions, C, self._tester, families, adjust, self.alpha)
-        columns = estimates._asdict() | tests
-        notes = [*self._grid_notes, _method_note(self._functions.combined(C), self._tester, self.alpha)]
-        if inverse := self._inverse:
-            columns = inverse(columns) if inverse.gives_ratios else columns
-            subject = "Estimates are ratios, tested" if inverse.gives_ratios else "Contrasts are"
-            notes.append(f"{subject} on the scale of {self._tester.fits.problem.spec.response}.")
-        if max(sizes) > 1:
-            within = f" within each level of {' and '.join(self.by)}" * bool(self.by)
-            notes.append(f"{_ADJUSTED[adjust]}{within}." if adjust != "none" else "Not adjusted for multiplicity.")
-        if (estimates.se == 0).any():
-            notes.append("A contrast that the form of the model fixes has no standard error and no test.")
-        levels = [self._table.index.get_level_values(name)[beside] for name in self.by]
-        return Contrasts(*_marked(columns, _index(["contrast", *self.by], [labels, *levels]), notes))
+        self, rows: LabelledRows, sets: Sequence[ContrastSet], adjust: str, notes: Sequence[str] = ()
+    ) -> Means:
+        """From a set of contrasts for each family of `rows`."""
+        contrasts, C = rows.contrasted(sets)
+        functions, back = self._functions.combined(C), self._back.of_contrasts()
+        estimates, inherited = functions.estimates(), (*self._inherited_notes, *notes)
+        return Means(self.alpha, contrasts, functions, estimates, back, self._total_sd, inherited, Hypothesis(), adjust)
+
+    @cached_property
+    def _families(self) -> Families:
+        """A row that is not estimable, or that the model fixes, has no test and does not count in its family."""
+        hypothesis, adjust, rows = self._hypothesis or Hypothesis(), self._adjust, self._rows
+        if adjust == "tukey" and not (hypothesis.tails == 2 and are_all_pairs(rows.ends, rows.families)):
+            adjust = "sidak"
+        if adjust in ("dunnett", "mvt") and hypothesis.is_equivalence:  # the signs of the correlations are unknown
+            adjust = "sidak"
+        tested = (self._estimates.se > 0) & ~np.isnan(self._estimates.df)
+        members = [each for family in rows.families if len(each := family[tested[family]]) > 1]
+        return Families(self._functions, self._estimates.df, members, adjust, 2 - abs(hypothesis.direction), rows.ends)
+
+    def _tests(self, hypothesis: Hypothesis) -> dict[str, Floats]:
+        t, evidence = hypothesis.statistics(self._estimates.estimate, self._estimates.se)
+        return {"t": t, "p": self._families.pvalues(evidence, hypothesis.tails)}
+
+    @cached_property
+    def _columns(self) -> dict[str, Floats]:
+        (estimate, se, _), hypothesis = self._estimates, self._hypothesis
+        half, direction = self._families.quantiles(self.alpha) * se, hypothesis.direction if hypothesis else 0
+        limits = {
+            "lower": estimate - (np.inf if direction < 0 else half),
+            "upper": estimate + (np.inf if direction > 0 else half),
+        }
+        tests = self._tests(hypothesis) if hypothesis else {}
+        return back_transformed(self._back, self._estimates._asdict() | limits | tests)
+
+    def _test_notes(self, hypothesis: Hypothesis) -> Iterator[str]:
+        yield hypothesis.note(self._back)
+        used, levels = self._families.adjust, " and ".join(self.by)
+        if used == "none":
+            yield "Not adjusted for multiplicity." * (len(self._rows.index) > 1)
+        elif not self._families.tested:
+            families = f"Each level of {levels} has" if self.by else "The family has"
+            advice = " To adjust across them, call test(by=[])." * (len(self._rows.families) > 1)
+            yield f"{families} one test, so the adjustment changed nothing.{advice}"
+        else:
+            yield f"{ADJUSTMENTS[used].note}{levels and f' within each level of {levels}'}."
+            if used != self._adjust:
+                is_tukey = self._adjust == "tukey"
+                scope = "two-sided tests of one full set of pairs" if is_tukey else "tests of differences"
+                yield f"That takes the place of {ADJUSTMENTS[self._adjust].name}, which is only for {scope}."
+        if (self._estimates.se == 0).any():
+            yield "A row that the form of the model fixes has no standard error and no test."
+
+    def _frame(self, columns: dict[str, Any], notes: Sequence[str]) -> ResultTable:
+        if (lost := np.isnan(self._estimates.estimate)).any():
+            columns = columns | {"estimable": ~lost}
+        return _table(columns, self._rows.index, notes)
 
 
-def _index(names: list[str], arrays: Sequence[Any]) -> pd.Index:
-    if len(names) > 1:
-        return pd.MultiIndex.from_arrays(arrays, names=names)
-    return pd.Index(arrays[0], name=names[0], tupleize_cols=False) if names else pd.Index(["overall"])
-
-
-def _marked(columns: dict[str, Any], index: pd.Index, notes: list[str]) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    if (lost := np.isnan(columns["estimate"])).any():
-        columns = columns | {"estimable": ~lost}
-        notes = [*notes, "NaN marks what is not estimable: it needs a cell with no rows, or a collinear column."]
-    return pd.DataFrame(columns, index=index), tuple(notes)
-
-
-def _grid_notes(grid: ReferenceGrid) -> Iterator[str]:
-    others = {name: axis for name, axis in grid.axes.items() if name not in grid.targets}
-    if averaged := [name for name, axis in others.items() if len(axis.values) > 1]:
-        yield f"Averaged over {', '.join(averaged)}, with {'proportional' if grid.proportional else 'equal'} weights."
-    held = {name: axis.values.iloc[0] for name, axis in others.items() if len(axis.values) == 1}
-    if held:
-        yield f"At {describe_point(held, 6)}."
-    for name, parents in grid.parents.items():
-        if parents:
-            yield f"{name} is nested in {' and '.join(parents)}: only their observed combinations count."
-
-
-def _method_note(functions: LinearFunctions, tester: Tester, alpha: float) -> str:
-    name = tester.method.describe(functions.X[functions.estimable] @ tester.fits.problem.basis.fixed)
-    return f"Intervals cover {100 * (1 - alpha):g}%{name and f', with {name}'}."
-
-
-def reference_grid(design: Design, names: Any, by: Any, at: Any, weights: str) -> ReferenceGrid:
-    """The grid that the arguments of `emmeans` describe."""
-    check_choice("weights", weights, ("equal", "proportional"))
-    if not isinstance(at, Mapping | None):
-        raise InputError(f"at must be a dict from columns to values, such as {{'dose': [1, 2]}}, not {at!r}.")
-    names, by = ([] if given is None else as_list(given) for given in (names, by))
-    return ReferenceGrid(design, names, by, at or {}, weights == "proportional")
-
-
-def marginal_means(
-    grid: ReferenceGrid, trend: Trend | None, null: NullSpace, tester: Tester, alpha: float, back: bool = False
-) -> Means:
-    """`back` asks for the scale of the response."""
-    check_alpha(alpha)
-    spec = grid.design.spec
-    X, offset = averages(grid, trend)
-    functions = LinearFunctions(X, offset, null.gaps(X))
-    means = functions.estimates(tester)
-    half = t_quantiles(means.df, alpha) * means.se
-    columns = means._asdict() | {"lower": means.estimate - half, "upper": means.estimate + half}
-    about = tuple(_grid_notes(grid))
-    response, notes = str(spec.response), [*about, _method_note(functions, tester, alpha)]
-    if back and (inverse := inverse_of(spec)):
-        notes = [*notes, f"Back-transformed from {response} to {inverse.response}."]
-        columns, response = inverse(columns), inverse.response
-    if trend is not None:
-        response = f"slope of {response} on {trend.name}"
-    index = _index(grid.targets, [grid.axes[name].labels[grid.rows[name]] for name in grid.targets])
-    names, within = tuple(grid.names), tuple(grid.by)
-    return Means(*_marked(columns, index, notes), names, within, response, alpha, functions, tester, back, about)
+def _table(columns: dict[str, Any], index: pd.Index, notes: Sequence[str]) -> ResultTable:
+    return ResultTable.of(pd.DataFrame(columns, index=index.copy(), copy=True), notes)

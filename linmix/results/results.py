@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from linmix.arguments import anova_type, check_alpha, check_choice, need_rows
+from linmix.arguments import anova_type, check_alpha, check_choice, check_flag, need_rows
 from linmix.design.grid_averages import Trend
+from linmix.design.reference_grid import ReferenceGrid
 from linmix.design.responses import read_response
 from linmix.distributions import t_quantiles
 from linmix.exceptions import InputError, warn
@@ -26,7 +27,10 @@ from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import choose_tester
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.notes import doubts, notes
+from linmix.inference.prediction.back_transforms import BackTransform, Unchanged, back_transform
+from linmix.inference.prediction.effect_size import total_sd
 from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.linear_functions import Coefficients
 from linmix.inference.prediction.model_matrix import model_matrix
 from linmix.inference.prediction.predict import Predictor, predict_interval
 from linmix.inference.simulation import power
@@ -36,7 +40,8 @@ from linmix.pickling import PicklesWithVersion
 from linmix.report.result_table import ResultTable, coverage_note
 from linmix.report.summary import Summary
 from linmix.results import tables
-from linmix.results.means import Means, marginal_means, reference_grid
+from linmix.results.marginal_means import marginal_means, reference_grid
+from linmix.results.means import Means
 from linmix.results.summary import summarise
 
 if TYPE_CHECKING:
@@ -753,7 +758,9 @@ class Results(PicklesWithVersion):
 
     # Predictions and marginal means
 
-    def predict(self, new: Any = None, re: bool | Names = True, allow_new_levels: bool = False) -> Any:
+    def predict(
+        self, new: Any = None, re: bool | Names = True, allow_new_levels: bool = False, *, type: str | None = None
+    ) -> Any:
         """Predict the response: Xβ + Zb and any offset.
 
         A row with a missing value gets NaN. So does one that is not estimable, with a warning.
@@ -766,6 +773,8 @@ class Results(PicklesWithVersion):
             The grouping factors whose BLUPs count: all, none, or those named.
         allow_new_levels : bool
             Whether a group that the fit has not seen gets the population's mean, in place of an error.
+        type : {"link", "response"}, optional
+            "response" undoes a transform in the formula, such as `log(y)`, and so predicts the median of y.
 
         Returns
         -------
@@ -779,7 +788,7 @@ class Results(PicklesWithVersion):
         >>> res.predict({"Days": [5, 5], "Subject": [308, 999]}, allow_new_levels=True).round(1).tolist()
         [352.0, 303.7]
         """
-        return Predictor(self._fit, self._null_space, re, allow_new_levels).predict(self._fit, new)
+        return Predictor(self._fit, self._null_space, re, allow_new_levels, type).predict(self._fit, new)
 
     def model_matrix(self, new: Any = None) -> pd.DataFrame:
         """The matrix X of the fixed effects for any rows, under the fit's contrasts and transforms.
@@ -817,6 +826,7 @@ class Results(PicklesWithVersion):
         allow_new_levels: bool = False,
         weights: Any = None,
         alpha: float = 0.05,
+        type: str | None = None,
     ) -> pd.DataFrame:
         """Predictions with their standard errors and intervals.
 
@@ -833,6 +843,8 @@ class Results(PicklesWithVersion):
             Of the new observations, whose residual variance is σ²/w. By default, the column that the fit used.
         alpha : float
             The intervals cover 1 − α.
+        type : {"link", "response"}, optional
+            As in `predict`. The limits are transformed back, and `se` is the delta method's.
 
         Returns
         -------
@@ -858,7 +870,7 @@ class Results(PicklesWithVersion):
         check_choice("kind", kind, ("confidence", "prediction"))
         check_choice("se", se, ("corrected", "prediction", "conditional"))
         check_alpha(alpha)
-        predictor = Predictor(self._fit, self._null_space, re, allow_new_levels)
+        predictor = Predictor(self._fit, self._null_space, re, allow_new_levels, type)
         return predict_interval(self._fit, predictor, new, kind, se, weights, alpha, self._tester)
 
     def emmeans(
@@ -879,7 +891,8 @@ class Results(PicklesWithVersion):
         Parameters
         ----------
         names : str or list of str, optional
-            The columns whose levels get a mean each. With none there is one overall mean.
+            The columns whose levels get a mean each, or a formula such as "~ a | b". With none there is one overall
+            mean.
         by : str or list of str, optional
             Further columns, within whose levels the means are compared.
         at : dict, optional
@@ -891,12 +904,12 @@ class Results(PicklesWithVersion):
         alpha : float
             The intervals cover 1 − α.
         type : {"link", "response"}
-            "response" undoes a log or a square root around the response. Differences of logs become ratios.
+            "response" undoes a log, a square root or 1/y in the formula. Differences of logs become ratios.
 
         Returns
         -------
         Means
-            The means in `table`, and their contrasts by `pairs` and `contrast`.
+            The means in `table`, with calls such as `pairs`, `contrast` and `test` to follow them up.
 
         References
         ----------
@@ -912,9 +925,7 @@ class Results(PicklesWithVersion):
         """
         check_choice("type", type, ("link", "response"))
         grid = reference_grid(self._fit.design, names, by, at, weights)
-        return marginal_means(
-            grid, None, self._null_space, self._tester(ddf, robust, cluster), alpha, type == "response"
-        )
+        return self._means(grid, None, back_transform(self._fit.spec, type), self._tester(ddf, robust, cluster), alpha)
 
     def emtrends(
         self,
@@ -945,7 +956,7 @@ class Results(PicklesWithVersion):
         Returns
         -------
         Means
-            The slopes in `table`, and their contrasts by `pairs` and `contrast`.
+            The slopes in `table`. `test` tests each against zero, and `pairs` compares them.
 
         References
         ----------
@@ -964,7 +975,15 @@ class Results(PicklesWithVersion):
         if var is None:
             raise InputError("emtrends needs var=, the covariate whose slope is wanted.")
         grid = reference_grid(self._fit.design, names, by, at, weights)
-        return marginal_means(grid, Trend.of(grid, var), self._null_space, self._tester(ddf, robust, cluster), alpha)
+        trend = Trend.of(grid, var)
+        scale = Unchanged(f"slope of {self._fit.spec.response} on {trend.name}")
+        return self._means(grid, trend, scale, self._tester(ddf, robust, cluster), alpha)
+
+    def _means(
+        self, grid: ReferenceGrid, trend: Trend | None, back: BackTransform, tester: Tester, alpha: float
+    ) -> Means:
+        coefficients, unit = Coefficients.of(tester), partial(total_sd, self._fit)
+        return marginal_means(grid, trend, self._null_space, coefficients, back, unit, alpha)
 
     # Simulation
 
@@ -1317,11 +1336,15 @@ class Results(PicklesWithVersion):
     def plot_fit(
         self,
         x: str,
-        group: str | None = None,
+        group: str | bool | None = None,
         *,
         by: str | None = None,
+        panels: str | None = None,
         levels: Any = None,
         at: Mapping[str, Any] | None = None,
+        band: bool = True,
+        alpha: float = 0.05,
+        type: str | None = None,
         ax: Axes | None = None,
     ) -> Figure:
         """Fitted lines over the data: one for each level of a grouping factor, and one for the population.
@@ -1332,14 +1355,25 @@ class Results(PicklesWithVersion):
         ----------
         x : str
             A column of the data that the model uses: a number, a date or a factor.
-        group : str, optional
-            The grouping factor. By default the first with a random slope on `x`, or else the outermost.
+        group : str or False, optional
+            The grouping factor, or False for the population's lines alone. By default the first with a random slope
+            on `x`, or else the outermost; but none beside a continuous moderator.
         by : str, optional
-            A column with up to 10 values, which get a colour and lines each. By default the first such fixed factor.
+            A column whose values get a colour and lines each. By default the first fixed factor of up to 10 levels.
+            A number with more values is a continuous moderator, and is drawn at its mean and one SD to each side.
+        panels : str, optional
+            A further column, whose values get a panel each in the same way.
         levels : list, optional
             The levels to show. Up to 24 get a panel each, unless `ax` is given. Of more than 60, 60 get a line.
         at : dict, optional
             Where to hold other columns. By default a number is at its mean, and a factor at its commonest level.
+            A numeric `by` or `panels` takes a list of values.
+        band : bool
+            Whether the population's lines get pointwise confidence bands, which are those of `predict_interval`.
+        alpha : float
+            The bands cover 1 − α.
+        type : {"link", "response"}, optional
+            As in `predict`, for the points, the lines and the bands.
         ax : matplotlib.axes.Axes, optional
             Where to draw all the lines together.
 
@@ -1355,9 +1389,14 @@ class Results(PicklesWithVersion):
         >>> [ax.get_title() for ax in res.plot_fit("Days", levels=[308, 309]).axes]
         ['Subject 308', 'Subject 309']
         """
+        from linmix.inference.checks.partial_residuals import CurveOptions
         from linmix.report.plots import curves
 
-        return curves.plot_fit(self._fit, x, group, by, levels, at, ax)
+        check_flag("band", band)
+        check_alpha(alpha)
+        options = CurveOptions(x, group, by, panels, levels, {} if at is None else at)
+        back, tester = back_transform(self._fit.spec, type), self._tester() if band else None
+        return curves.plot_fit(self._fit, options, back, tester, alpha, ax)
 
     def summary(self) -> Summary:
         """The fit as lmer or lm prints it.

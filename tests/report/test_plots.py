@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.collections import PathCollection, PolyCollection
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -31,7 +32,23 @@ def slopes(sleep):
 
 
 def dots(ax):
-    return np.vstack([each.get_offsets() for each in ax.collections])
+    return np.vstack([each.get_offsets() for each in ax.collections if isinstance(each, PathCollection)])
+
+
+def bands(ax):
+    """Per band, its lower and upper limits by x."""
+    outlines = (each.get_paths()[0].vertices for each in ax.collections if isinstance(each, PolyCollection))
+    return [pd.Series(y).groupby(x).agg(["min", "max"]) for x, y in map(np.transpose, outlines)]
+
+
+@pytest.fixture(scope="module")
+def moderated():
+    """Simulated: a positive response whose slope on x depends on a continuous z, in two arms at three sites."""
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=240), "z": rng.normal(size=240), "g": np.arange(240) // 8})
+    data = data.assign(arm=["a", "b"] * 120, site=list("uvw") * 80)
+    data["y"] = np.exp(0.3 * (data.x * (1 + data.z) + rng.normal(size=30)[data.g] + rng.normal(size=240)))
+    return fit("log(y) ~ x * z + arm * site + (1 | g)", data), data
 
 
 def ticks(axis):
@@ -169,6 +186,58 @@ def test_what_is_not_estimable_is_not_drawn(load):
     assert len(res.plot_fit("nitro", at={"Block": "II"}).axes[0].lines) == 3
     (ax,) = res.emmeans("Variety").plot().axes
     assert np.isnan(ax.lines[0].get_ydata()).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("type", [None, "response"])
+def test_a_continuous_moderator_has_a_line_and_band_at_three_values(moderated, type):
+    res, data = moderated
+    held, values = {"arm": "a", "site": "u"}, data.z.mean() + data.z.std() * np.array([-1, 0, 1])
+    (ax,) = res.plot_fit("x", by="z", at=held, alpha=0.2, type=type).axes
+    assert keyed(ax) == [f"z = {value:.4g}" for value in values]
+    for value, line, band in zip(values, ax.lines, bands(ax), strict=True):
+        new = pd.DataFrame({"x": line.get_xdata(), "z": value, **held})
+        wanted = res.predict_interval(new, re=False, alpha=0.2, type=type)
+        assert_allclose(np.c_[line.get_ydata(), band], wanted[["estimate", "lower", "upper"]], atol=1e-10)
+    nearest = values[abs(data.z.to_numpy()[:, None] - values).argmin(1)]
+    y = np.log(data.y) + res.predict(data.assign(z=nearest, **held), re=False) - res.predict(data, re=False)
+    assert_allclose(np.sort(dots(ax)[:, 1]), np.sort(np.exp(y) if type else y))
+
+
+def test_the_population_alone_and_without_a_band(sleep, slopes):
+    (ax,) = slopes.plot_fit("Days", group=False).axes
+    assert (len(ax.lines), len(bands(ax))) == (1, 1)
+    assert_allclose(dots(ax), sleep[["Days", "Reaction"]])
+    assert not bands(slopes.plot_fit("Days", group=False, band=False).axes[0])
+
+
+def test_a_third_column_gets_panels(moderated):
+    res = moderated[0]
+    figure = res.plot_fit("x", False, by="z", panels="site", at={"z": [-1, 1], "arm": "b"})
+    assert [ax.get_title() for ax in figure.axes] == ["site = u", "site = v", "site = w"]
+    for ax, site in zip(figure.axes, "uvw", strict=True):
+        assert len(dots(ax)) == 80
+        for line, z in zip(ax.lines, [-1, 1], strict=True):
+            new = pd.DataFrame({"x": line.get_xdata(), "z": z, "arm": "b", "site": site})
+            assert_allclose(line.get_ydata(), res.predict(new, re=False))
+    rendered(figure)
+
+
+def test_means_along_a_covariate_have_bands_and_panels(moderated):
+    at = {"x": np.linspace(-2, 2, 20), "z": [-0.977950773088673, 1]}
+    means = moderated[0].emmeans("~ x | z * site", at=at, type="response")
+    figure = means.plot()
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["-0.978", "1"]
+    for ax, (_, rows) in zip(figure.axes, means.table.groupby("site"), strict=True):
+        assert_allclose(np.vstack(bands(ax)), rows[["lower", "upper"]])
+    assert len(means.plot(panels=[]).axes[0].lines) == 6
+
+
+def test_contrasts_are_drawn_against_what_they_are_tested_against(moderated):
+    pairs = moderated[0].emmeans("site", type="response").pairs()
+    (ax,) = pairs.test(margin=np.log(1.25)).plot().axes
+    assert_allclose([line.get_ydata()[0] for line in ax.lines[1:]], [0.8, 1.25])
+    (ax,) = pairs.test(side="greater").plot().axes
+    assert_allclose(np.array(ax.collections[0].get_segments())[:, 1, 1], ax.get_ylim()[1])
 
 
 def test_dates_run_along_a_date_axis(sleep):

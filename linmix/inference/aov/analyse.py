@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 from linmix.design import Design
@@ -26,6 +27,7 @@ from linmix.inference.aov.table import Analysis
 from linmix.inference.fixed.choice import model_tester
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.notes import doubts
+from linmix.inference.prediction.effect_size import TotalSD, total_sd
 from linmix.linalg.threads import one_thread
 
 
@@ -36,8 +38,8 @@ class MeansModel(Protocol):
     def design(self) -> Design:
         """The rows that the reference grid summarises."""
 
-    def tester(self) -> Tester:
-        """The fit, and its tests."""
+    def tests(self) -> tuple[Tester, TotalSD]:
+        """The fit with its tests, and the unit of its effect sizes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +48,10 @@ class MixedModel:
 
     design: Design
 
-    def tester(self) -> Tester:
+    def tests(self) -> tuple[Tester, TotalSD]:
         fit = Fit.of(Problem(self.design), True)
         warn(*doubts(fit))
-        return model_tester(fit.batch)
+        return model_tester(fit.batch), partial(total_sd, fit)
 
 
 @one_thread()

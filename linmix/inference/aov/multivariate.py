@@ -19,9 +19,15 @@ class Multivariate(Exact):
     def __init__(self, loadings: Floats, residuals: Floats, df: int) -> None:
         if df < 1:
             raise InputError("The means have no standard errors: the between-subject terms leave no df for the error.")
-        root = (np.linalg.qr(residuals, mode="r") / df**0.5 @ loadings).reshape(-1, loadings.shape[2])
+        self._cell_root = np.linalg.qr(residuals, mode="r") / df**0.5
+        root = (self._cell_root @ loadings).reshape(-1, loadings.shape[2])
         super().__init__(np.asarray(np.linalg.qr(root, mode="r"))[None], float(df))
         self._loadings = loadings
+
+    def total_sd(self) -> tuple[float, float]:
+        """The root of the cells' mean variance, and its Satterthwaite df."""
+        cov = self._cell_root.T @ self._cell_root
+        return (cov.trace() / len(cov)) ** 0.5, self._df * cov.trace() ** 2 / np.square(cov).sum()
 
     def describe(self, L: Floats) -> str:
         return "each row's own error, as in a multivariate model"

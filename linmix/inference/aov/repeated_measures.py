@@ -28,6 +28,7 @@ from linmix.inference.aov.strata import WITHIN, analyse_stratum, strata_table
 from linmix.inference.aov.subjects import CellMeans
 from linmix.inference.aov.table import Analysis, corrected_p
 from linmix.inference.fixed.testers import Tester
+from linmix.inference.prediction.effect_size import TotalSD
 
 
 class RepeatedMeasuresAnova:
@@ -119,7 +120,7 @@ class RepeatedMeasuresAnova:
                 f"correction, cross the factors in Error(), as in Error(subject / ({' * '.join(self.cells)}))."
             )
 
-    def tester(self) -> Tester:
+    def tests(self) -> tuple[Tester, TotalSD]:
         """The tests of the multivariate linear model, in which the cells have any covariance."""
         columns = self._columns()
         Q, residuals = columns[..., :-1], columns[..., -1]
@@ -128,7 +129,8 @@ class RepeatedMeasuresAnova:
         between = between[:, lengths > 1e-9 * lengths.max(initial=0)]
         residuals = np.vstack([residuals - between @ (between.T @ residuals), self.about_groups])
         loadings = (between.T @ Q.reshape(len(Q), -1)).reshape(-1, *Q.shape[1:])
-        return Tester(self.fixed.fit.batch, Multivariate(loadings, residuals, self.subjects - len(loadings)))
+        method = Multivariate(loadings, residuals, self.subjects - len(loadings))
+        return Tester(self.fixed.fit.batch, method), method.total_sd
 
 
 def _design_of(spec: ModelSpec, table: ModelFrame, response: Floats) -> Design:

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from linmix.arguments import factor_named
 from linmix.arrays import Floats, Ints
-from linmix.design import ModelSpec
+from linmix.design import ModelSpec, NewRows
 from linmix.design.bound_formula import columns_of
 from linmix.design.columns import as_list, as_numbers, read_column
-from linmix.design.levels import as_text, describe_point, enclosing_levels, match
+from linmix.design.levels import cell_codes, describe_point, enclosing_levels, match
+from linmix.design.rounded_labels import rounded_labels
 from linmix.exceptions import InputError, some, suggestion
 from linmix.fitting.fit import Fit
 from linmix.inference.checks.diagnostics import evenly
+from linmix.inference.checks.moderators import MAX_COLOURS, Moderator, sorted_codes
 from linmix.inference.checks.shrinkage import random_part
+from linmix.inference.prediction.back_transforms import BackTransform, back_transformed
 from linmix.inference.prediction.estimable import NullSpace
 
-MAX_LINES = 60  # of the levels of a grouping factor, or of `by`
-MAX_COLOURS = 10
+MAX_LINES = 60  # of the levels of a grouping factor
 _STEPS = 100  # along a line
 _MAX_TICKS = 50  # a numeric column with more values than this stays a number, whatever factor is made of it
 
@@ -33,8 +36,17 @@ class Curve:
 
     x: Floats
     y: Floats
+    band: Floats | None  # (2, points): the lower and upper confidence limits
     level: int  # its position in `Curves.levels`, or −1 for the population
     by: int
+    panel: int
+
+    def through(self, back: BackTransform) -> Curve:
+        """The line on another scale."""
+        lower, upper = (self.y, self.y) if self.band is None else self.band
+        shown = back_transformed(back, {"estimate": self.y, "se": self.y * 0, "lower": lower, "upper": upper})
+        band = None if self.band is None else np.array([shown["lower"], shown["upper"]])
+        return replace(self, y=shown["estimate"], band=band)
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,6 @@ class Curves:
     """Points and lines. A factor's levels stand at 0, 1, …, and dates at their days since 1970."""
 
     x_name: str
-    y_name: str
     x: Floats
     y: Floats
     x_levels: list[str] | None
@@ -51,9 +62,8 @@ class Curves:
     n_levels: int  # that could have had a line
     levels: list[str]  # that have one
     level: Ints  # per point, its position in `levels` or −1
-    by_name: str | None
-    by_levels: list[str]
-    by: Ints  # per point
+    by: Moderator  # with a code per point
+    panels: Moderator
     lines: list[Curve]
     held: dict[str, Any]  # the values that the other columns were moved to
 
@@ -66,101 +76,144 @@ def default_group(spec: ModelSpec, x: object) -> int | None:
     return next(chain(itself, sloped), min(range(len(factors)), key=lambda f: factors[f].size, default=None))
 
 
-def curves(fit: Fit, x: str, f: int | None, by: str | None, levels: Any, at: Mapping[str, Any]) -> Curves:
-    """Lines for the levels of grouping factor `f` and for the population, at fixed values of the other columns.
+@dataclass(frozen=True)
+class CurveOptions:
+    """The arguments of `Results.plot_fit` that choose the lines."""
 
-    The points are partial residuals: each is moved by what the model says that those values would do to it. A level's
-    line has the effects of the factors that it is nested in, and those of any other factor stay in the points.
-    """
-    spec, frame = fit.spec, fit.design.frame
+    x: str
+    group: str | bool | None
+    by: str | None
+    panels: str | None
+    levels: Any
+    at: Mapping[str, Any]
+
+
+def _roles(fit: Fit, options: CurveOptions) -> tuple[int | None, _Axis, Moderator, Moderator, dict[str, Any]]:
+    """The grouping factor, the x axis, the colours, the panels, and the values at which the other columns are held."""
+    spec, frame, x, by, at = fit.spec, fit.design.frame, options.x, options.by, options.at
     predictors = columns_of(
         [*(spec.bound_formula.variables[name] for name in spec.variables), *spec.bound_formula.offsets]
     )
+    f = default_group(spec, x) if options.group in (None, False) else factor_named(spec, options.group)
     groups = () if f is None else spec.factors[f].columns
     discrete = {name for variable in spec.variables.values() if variable.categorical for name in variable.columns}
     discrete |= set(groups) - set(predictors)
     _check_column("x", x, [*predictors, *groups])
+    if options.panels is not None:
+        _check_column("panels", options.panels, [name for name in predictors if name not in (x, by)])
     if by is None:
-        factors = (name for name in predictors if name in discrete and name not in (x, *at))
+        factors = (name for name in predictors if name in discrete and name not in (x, options.panels, *at))
         by = next((name for name in factors if frame[name].nunique() <= MAX_COLOURS), None)
     else:
         _check_column("by", by, [name for name in predictors if name != x])
-    others = [name for name in predictors if name not in (x, by)]
-    for name in at:
-        _check_column("at", name, others)
+    for name, value in at.items():
+        _check_column("at", name, [name for name in predictors if name != x])
+        if name not in (by, options.panels) and (not pd.api.types.is_scalar(value) or pd.isna(value)):
+            raise InputError(
+                f"at must be a dict with one value for each column that it names, not {at!r}. "
+                f"For a line at each of several values, pass by={name!r} too."
+            )
+    others = [name for name in predictors if name not in (x, by, options.panels)]
     held = {name: at[name] if name in at else _typical(frame[name], name in discrete) for name in others}
+    colours, panels = (Moderator.of(frame, name, name in discrete, at.get(name or "")) for name in (by, options.panels))
+    if (count := len(colours.labels)) > MAX_COLOURS:
+        raise InputError(f"by={by!r} has {count:,} values, and a plot tells at most {MAX_COLOURS} apart.")
+    # A level's rows would be split among a continuous moderator's values, so by default it gets no lines.
+    is_moderated = colours.values is not None or panels.values is not None
+    if options.group is False or (is_moderated and options.group is None and options.levels is None):
+        f = None
+    return f, _Axis(frame[x], x in discrete), colours, panels, held
 
-    by_codes, by_levels = (np.zeros(len(frame), np.intp), pd.Index([""])) if by is None else _codes(frame[by])
-    if len(by_levels) > MAX_COLOURS:
-        raise InputError(f"by={by!r} has {len(by_levels):,} values, and a plot tells at most {MAX_COLOURS} apart.")
-    codes = fit.design.rows.codes
+
+def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Floats] | None) -> Curves:
+    """Lines for the levels of a grouping factor and for the population, at fixed values of the other columns.
+
+    The points are partial residuals: each is moved by what the model says that those values would do to it. A level's
+    line has the effects of the factors that it is nested in, and those of any other factor stay in the points.
+    `half_widths` gives those of the population's intervals at some rows, if its lines are to have bands.
+    """
+    spec, frame, x, codes = fit.spec, fit.design.frame, options.x, fit.design.rows.codes
+    f, axis, by, panels, held = _roles(fit, options)
     enclosing = [g for g, outer in enumerate(codes) if f is not None and enclosing_levels(codes[f], outer) is not None]
-    chosen, shown, level = _choose_levels(fit, f, levels)
-    axis = _Axis(frame[x], x in discrete)
-
+    chosen, shown, level = _choose_levels(fit, f, options.levels)
     null = NullSpace(fit)
 
-    def predict(rows: Ints, values: Any, factors: Sequence[int]) -> Floats:
-        """The predictions for some rows with x set to `values`, and NaN where they are not estimable."""
-        new = spec.apply(frame.iloc[rows].assign(**{x: values}, **held), factors=factors, allow_new_levels=True)
+    def moved(rows: Ints, columns: Mapping[str, Any], factors: Sequence[int]) -> NewRows:
+        """Some rows with other values in `columns` and in those that are held."""
+        new = spec.apply(frame.iloc[rows].assign(**columns, **held), factors=factors, allow_new_levels=True)
         # A row stays in its own levels, even if a column that defines them is held.
         kept = rows[new.model_frame.places]
         own = tuple(codes[g][kept] if g in factors else each for g, each in enumerate(new.encoded.codes))
-        moved = replace(new, encoded=replace(new.encoded, codes=own)).rows
-        fitted = fit.batch.predict(moved)[0] + (0 if new.offset is None else new.offset)
-        return new.align(np.where(null.gaps(moved.X).estimable, fitted, np.nan)).to_numpy()
+        return replace(new, encoded=replace(new.encoded, codes=own))
 
-    y = fit.design.response[shown]
-    if held:
+    def predict(new: NewRows) -> Floats:
+        """The predictions, with NaN where they are not estimable."""
+        rows = new.rows
+        fitted = fit.batch.predict(rows)[0] + (0 if new.offset is None else new.offset)
+        return new.align(np.where(null.gaps(rows.X).estimable, fitted, np.nan)).to_numpy()
+
+    y, nearest = fit.design.response[shown], by.moved_to(by.codes[shown]) | panels.moved_to(panels.codes[shown])
+    if held or nearest:
         residuals = fit.residuals + random_part(fit, set(range(len(codes))) - set(enclosing))
-        y = predict(shown, frame[x].array[shown], enclosing) + residuals[shown]
+        y = predict(moved(shown, nearest, enclosing)) + residuals[shown]
         if np.isnan(y).any():
             raise InputError(
-                f"plot_fit holds {describe_point(held)}, and there the model has no estimate for {np.isnan(y).sum():,} "
-                "rows: it needs an empty cell or a collinear column. Choose other values with at=, or drop that term."
+                f"plot_fit holds {describe_point(held) or ' and '.join(nearest)}, and there the model has no estimate "
+                f"for {np.isnan(y).sum():,} rows: it needs an empty cell or a collinear column. Choose other values "
+                "with at=, or drop that term."
             )
 
-    def lines(rows: Ints, owner: Ints, factors: Sequence[int]) -> list[Curve]:
-        members = pd.Series(rows).groupby(owner * len(by_levels) + by_codes[rows]).indices
-        if not members:
+    def lines(spans: Sequence[tuple[Ints, int, int, int]], factors: Sequence[int], with_bands: bool) -> list[Curve]:
+        """Per line, `spans` holds the rows that it spans, and its level, colour and panel."""
+        if not spans:
             return []
-        grids = [axis.grid(rows[part]) for part in members.values()]
+        grids = [axis.grid(rows) for rows, *_ in spans]
         sizes = [len(places) for places, _ in grids]
-        firsts = np.repeat([rows[part[0]] for part in members.values()], sizes)
-        fitted = predict(firsts, pd.concat([values for _, values in grids]).array, factors)
-        parts = zip(members, grids, np.split(fitted, np.cumsum(sizes)[:-1]), strict=True)
-        return [Curve(places, part, *divmod(int(key), len(by_levels))) for key, (places, _), part in parts]  # type: ignore[call-overload]
+        firsts, colour, panel = np.repeat([(rows[0], c, p) for rows, _, c, p in spans], sizes, axis=0).T
+        columns = {x: pd.concat([values for _, values in grids]).array} | by.moved_to(colour) | panels.moved_to(panel)
+        new, ends = moved(firsts, columns, factors), np.cumsum(sizes)[:-1]
+        fitted, bands = predict(new), [None] * len(spans)
+        if with_bands and half_widths is not None:
+            bands = np.split(fitted + np.outer([-1, 1], new.align(half_widths(new))), ends, axis=1)
+        parts = zip(spans, grids, np.split(fitted, ends), bands, strict=True)
+        return [Curve(places, part, band, *span[1:]) for span, (places, _), part, band in parts]
 
-    drawn = level[shown] >= 0
-    population = lines(shown, np.full(len(shown), -1), [])
+    of_levels = [
+        (rows, level[rows[0]], by.codes[rows[0]], panels.codes[rows[0]])
+        for rows in _cells(shown[level[shown] >= 0], [level, by.codes, panels.codes])
+    ]
+    of_population = [
+        (rows, -1, colour, panel)
+        for rows in _cells(shown, [each.codes for each in (by, panels) if each.values is None])
+        for colour, panel in product(by.spread(rows), panels.spread(rows))
+    ]
     return Curves(
         x_name=x,
-        y_name=spec.response or "",
         x=axis.places[shown],
         y=y,
         x_levels=axis.labels,
         x_is_date=axis.labels is None and frame[x].dtype.kind == "M",
         group=None if f is None else spec.factors[f].name,
-        n_levels=len(chosen) if f is None or levels is not None else spec.factors[f].size,
-        levels=[] if f is None else as_text(spec.factors[f].levels[chosen], trim=True),
+        n_levels=len(chosen) if f is None or options.levels is not None else spec.factors[f].size,
+        levels=[] if f is None else rounded_labels(spec.factors[f].levels[chosen]),
         level=level[shown],
-        by_name=by,
-        by_levels=as_text(by_levels, trim=True),
-        by=by_codes[shown],
-        lines=[*lines(shown[drawn], level[shown][drawn], enclosing), *population],
-        held=held,
+        by=replace(by, codes=by.codes[shown]),
+        panels=replace(panels, codes=panels.codes[shown]),
+        lines=[*lines(of_levels, enclosing, False), *lines(of_population, [], True)],
+        held=held | dict.fromkeys(nearest, "the nearest value"),
     )
+
+
+def _cells(rows: Ints, codes: Sequence[Ints]) -> list[Ints]:
+    """Some rows, split by the combinations of `codes`."""
+    cells = cell_codes((each[rows] for each in codes), len(rows))
+    return np.split(rows[cells.argsort(kind="stable")], np.bincount(cells).cumsum())[:-1]
 
 
 def _check_column(argument: str, name: object, known: Sequence[str]) -> None:
     if not isinstance(name, str) or name not in known:
         choices = f"one of the model's columns {some(list(dict.fromkeys(known)), 10)}" if known else "a further column"
         raise InputError(f"{argument} must name {choices}, not {name!r}.{suggestion(str(name), known)}")
-
-
-def _codes(column: pd.Series) -> tuple[Ints, pd.Index]:
-    codes, levels = pd.factorize(column, sort=True)
-    return codes, pd.Index(levels.tolist())
 
 
 def _typical(column: pd.Series, discrete: bool) -> Any:
@@ -174,7 +227,8 @@ def _choose_levels(fit: Fit, f: int | None, levels: Any) -> tuple[Ints, Ints, In
     if f is None:
         if levels is not None:
             raise InputError(
-                "levels= chooses among the levels of a grouping factor, and the model has no random terms."
+                "levels= chooses among the levels of a grouping factor, and here there is none: the model has no "
+                "random terms, or group is False."
             )
         return rows[:0], rows, np.full(len(rows), -1)
     factor = fit.spec.factors[f]
@@ -202,8 +256,8 @@ class _Axis:
         is_number = column.dtype.kind in "iuf"
         self.is_smooth = is_number and not discrete  # whether the model has a value between any two of the data's
         if column.dtype.kind not in "iufMm" or (discrete and column.nunique() <= _MAX_TICKS):
-            codes, levels = _codes(column)
-            self.places, self.labels = codes.astype(np.float64), as_text(levels, trim=True)
+            codes, levels = sorted_codes(column)
+            self.places, self.labels = codes.astype(np.float64), rounded_labels(levels)
         else:
             self.places = as_numbers(read_column(column)[0])
 

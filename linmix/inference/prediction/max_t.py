@@ -1,7 +1,8 @@
-"""The largest |t| of a family, which Tukey's and Dunnett's methods refer to. See docs/methods/multiplicity.md.
+"""The largest t of a family, which Tukey's and Dunnett's methods refer to. See docs/methods/multiplicity.md.
 
 With a known σ, P(max |z| > w) = 2Φ(−w) r(w), where r is smooth and between 1 and the size of the family. A table of
 log r describes a family, and the tail probability on any df is then one short integral over the estimate of σ.
+For one-sided tests, P(max z > w) = Φ(−w) r(w) in the same way. `sides` is 2 or 1.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from linmix.exceptions import InputError
 
 MAX_SIMULATED = 300  # contrasts in a family whose correlations have no simple form
 _POINTS = 2**15
-_W = np.linspace(0, 12, 8193)  # r hardly changes further out, where chances are below 1e-30
+_LIMITS = {2: (0, 12), 1: (-5, 12)}  # of w, by sides. r hardly changes further out, where chances are near 0 or 1.
+_TABLE_SIZE = 8193
 _STEP = 0.07
 _NODES = np.arange(-100, 58) * _STEP  # asinh of a distance from the peak: the tail of small σ̂ is long
 _ROWS = 512  # integrals at once
@@ -38,23 +40,22 @@ def _range_ratio(w: Floats, k: int) -> Floats:
     return some_below @ (k * _density(z) * top ** (k - 1) * 0.05) / (2 * scipy.special.ndtr(-w))
 
 
-def _product_ratio(w: Floats, loadings: Floats) -> Floats:
+def _product_ratio(w: Floats, loadings: Floats, sides: int) -> Floats:
     """r for the correlations λᵢλⱼ. Given their common factor z, the statistics are independent."""
     loadings, counts = np.unique(loadings.round(12), return_counts=True)
-    step = 0.2 * np.sqrt(1 - loadings.max() ** 2)
-    z = np.arange(step / 2, 18, step)
+    step = 0.2 * np.sqrt(1 - np.abs(loadings).max() ** 2)
+    z = np.arange(step / 2 if sides == 2 else -18, 18, step)  # two-sided, the integrand is even
     none = np.zeros((len(w), len(z)))
     for loading, count in zip(loadings, counts, strict=True):
-        beyond = sum(
-            scipy.special.ndtr((sign * loading * z - w[:, None]) / np.sqrt(1 - loading**2)) for sign in (1, -1)
-        )
+        means, sd = (loading * z, -loading * z)[:sides], np.sqrt(1 - loading**2)
+        beyond = sum(scipy.special.ndtr((mean - w[:, None]) / sd) for mean in means)
         with np.errstate(divide="ignore"):
             none += count * np.log1p(-np.minimum(beyond, 1))
     return -np.expm1(none) @ (_density(z) * step) / scipy.special.ndtr(-w)
 
 
 def _loadings(correlation: Floats) -> Floats | None:
-    """|λ|, if the correlations are λᵢλⱼ, as those of independent means against one control are."""
+    """λ, if the correlations are λᵢλⱼ, as those of independent means against one control are."""
     m, apart = len(correlation), correlation - np.eye(len(correlation))
     if m == 2 or np.abs(apart).max() < 1e-9:
         loadings = np.sqrt(np.abs(apart).max(1))
@@ -63,10 +64,10 @@ def _loadings(correlation: Floats) -> Floats | None:
         loadings = np.exp((logs - logs.sum() / (2 * m - 2)) / (m - 2))
     signed = loadings * np.sign(correlation[0])
     misfit = (np.outer(signed, signed) - correlation) * (1 - np.eye(m))
-    return loadings if np.abs(misfit).max() < 1e-7 and loadings.max() < 0.9995 else None
+    return signed if np.abs(misfit).max() < 1e-7 and loadings.max() < 0.9995 else None
 
 
-def _sampled_ratio(w: Floats, correlation: Floats) -> Floats:
+def _sampled_ratio(w: Floats, correlation: Floats, sides: int) -> Floats:
     """r for any correlations: the sum over j of the mean of 1 / (how many pass w), given that the j-th does.
 
     The points are a fixed Sobol sequence, so the result is the same in every call.
@@ -85,25 +86,27 @@ def _sampled_ratio(w: Floats, correlation: Floats) -> Floats:
         own = -scipy.special.ndtri(np.outer(scipy.special.ndtr(-w), uniform[:, 0])).astype(np.float32)
         passing = np.zeros(own.shape, dtype=np.int16)
         for slope, other in zip(correlation[j].astype(np.float32), others.astype(np.float32), strict=True):
-            passing += np.abs(slope * own + other) >= limits
+            z = slope * own + other
+            passing += (np.abs(z) if sides == 2 else z) >= limits
         ratio += (1 / np.maximum(passing, 1)).mean(1)
     return ratio
 
 
 class MaxT:
-    """The distribution of the largest of `size` statistics |t| that share one estimate of σ."""
+    """The distribution of the largest of `size` statistics, |t| or one-sided t, that share one estimate of σ."""
 
-    def __init__(self, ratio: Callable[[Floats], Floats], size: int, degree: int = 128) -> None:
-        self.size = size
-        series = Chebyshev.interpolate(lambda w: np.log(ratio(w)), degree, domain=[_W[0], _W[-1]])
-        self._logs = series(_W).clip(0, np.log(size))
-        self._median = _W[(self._tail_known_sigma(_W) > 0.5).sum()]
+    def __init__(self, ratio: Callable[[Floats], Floats], size: int, sides: int = 2, degree: int = 128) -> None:
+        self.size, self.sides = size, sides
+        self._w = w = np.linspace(*_LIMITS[sides], _TABLE_SIZE)
+        series = Chebyshev.interpolate(lambda w: np.log(ratio(w)), degree, domain=_LIMITS[sides])
+        self._logs = series(w).clip(0, np.log(size))
+        self._median = w[(self._tail_known_sigma(w) > 0.5).sum()]
 
     def _tail_known_sigma(self, w: Floats) -> Floats:
-        places = np.minimum(w / _W[1], len(_W) - 1.000001)
+        places = np.clip((w - self._w[0]) / (self._w[1] - self._w[0]), 0, _TABLE_SIZE - 1.000001)
         below = places.astype(np.intp)
         logs = self._logs[below] + (places - below) * np.diff(self._logs)[below]
-        return np.minimum(2 * scipy.special.ndtr(-w) * np.exp(logs), 1)
+        return np.minimum(self.sides * scipy.special.ndtr(-w) * np.exp(logs), 1)
 
     def _tail_estimated_sigma(self, t: Floats, df: Floats) -> Floats:
         """The integral over u = log(σ̂/σ), on nodes that crowd about the peak of the integrand."""
@@ -115,12 +118,12 @@ class MaxT:
         def density(u: Floats) -> Floats:
             return np.exp(df * (u - np.expm1(2 * u) / 2)) * weights
 
-        u = np.minimum(np.log((df + self._median**2) / (df + t * t)) / 2, 0) + distance
+        u = np.minimum(np.log((df + self._median**2) / (df + np.maximum(t, 0) ** 2)) / 2, 0) + distance
         return np.minimum((density(u) * self._tail_known_sigma(t * np.exp(u))).sum(1) / density(distance).sum(1), 1)
 
     def beyond(self, t: Floats, df: Floats) -> Floats:
-        """P(max |T| > |t|) for each t: the adjusted p-values."""
-        t = np.minimum(np.abs(t), 1e100)
+        """The chance that the largest statistic exceeds each t: the adjusted p-values."""
+        t = np.clip(t, -1e100, 1e100)
         return np.concatenate(
             [self._tail_estimated_sigma(t[i : i + _ROWS], df[i : i + _ROWS]) for i in range(0, len(t), _ROWS)]
         )
@@ -131,7 +134,7 @@ class MaxT:
         df = distinct.astype(np.float64)
         level, slope, before = np.full(len(df), np.log(alpha / self.size)), np.ones(len(df)), None
         for _ in range(50):
-            t = -scipy.special.stdtrit(df, np.exp(level) / 2)
+            t = -scipy.special.stdtrit(df, np.exp(level) / self.sides)
             miss = np.log(self.beyond(t, df) / alpha)
             if np.abs(miss).max() < 1e-8:
                 break
@@ -139,7 +142,7 @@ class MaxT:
                 moved = np.abs(level - before[0]) > 1e-10
                 slope = np.divide(miss - before[1], level - before[0], out=slope, where=moved).clip(1e-3, 10)
             before, level = (level, miss), np.clip(level - miss / slope, np.log(alpha / self.size), np.log(alpha))
-        return np.maximum(t, t_quantiles(df, alpha))[places]
+        return np.maximum(t, t_quantiles(df, 2 * alpha / self.sides))[places]
 
 
 @lru_cache(maxsize=64)
@@ -148,14 +151,16 @@ def of_pairs(k: int) -> MaxT:
     return MaxT(partial(_range_ratio, k=k), k * (k - 1) // 2)
 
 
-def of_correlated(correlation: Floats) -> MaxT:
+def of_correlated(correlation: Floats, sides: int = 2) -> MaxT:
     """Two or more statistics with these correlations: the multivariate t."""
     size, loadings = len(correlation), _loadings(correlation)
     if loadings is not None:
-        return MaxT(partial(_product_ratio, loadings=loadings), size)
+        return MaxT(
+            partial(_product_ratio, loadings=np.abs(loadings) if sides == 2 else loadings, sides=sides), size, sides
+        )
     if size > MAX_SIMULATED:
         raise InputError(
-            f"adjust='dunnett' takes at most {MAX_SIMULATED} contrasts in a family unless the means are independent, "
-            f"and this one has {size:,}. Use adjust='holm'."
+            f"The multivariate t takes at most {MAX_SIMULATED} contrasts in a family, unless they are of independent "
+            f"means against a control, and this family has {size:,}. Use adjust='holm'."
         )
-    return MaxT(partial(_sampled_ratio, correlation=correlation), size, degree=48)
+    return MaxT(partial(_sampled_ratio, correlation=correlation, sides=sides), size, sides, degree=48)

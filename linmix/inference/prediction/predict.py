@@ -21,6 +21,7 @@ from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.inference.estimates.kackar_harville import corrected_variances
 from linmix.inference.fixed.testers import Tester
+from linmix.inference.prediction.back_transforms import back_transform, back_transformed
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.residual_variance import ResidualVariance
 
@@ -40,11 +41,12 @@ def chosen_factors(spec: ModelSpec, re: Any) -> tuple[int, ...]:
 class Predictor:
     """All that a prediction needs of a fit. It holds none of the fitted rows, so it is cheap to send to a worker."""
 
-    def __init__(self, fit: Fit, null: NullSpace, re: Any, allow_new_levels: bool) -> None:
+    def __init__(self, fit: Fit, null: NullSpace, re: Any, allow_new_levels: bool, type: str | None = None) -> None:
         check_flag("allow_new_levels", allow_new_levels)
         self.factors = chosen_factors(fit.spec, re)  # those whose BLUPs count
         self.spec, self.basis, self.beta, self.b = fit.spec, fit.basis, fit.beta, fit.batch.working_blups
         self.null, self.allow_new_levels = null, allow_new_levels
+        self.back = back_transform(fit.spec, type)
 
     def read(self, data: Any) -> NewRows:
         return self.spec.apply(data, factors=self.factors, allow_new_levels=self.allow_new_levels)
@@ -56,7 +58,7 @@ class Predictor:
         return replace(own, encoded=replace(own.encoded, codes=codes))
 
     def values(self, new: NewRows) -> Floats:
-        """For the rows that are complete, with NaN and a warning for any that is not estimable."""
+        """On the scale of the fit, for the complete rows, with NaN and a warning for any that is not estimable."""
         values = np.empty(new.encoded.size)
         for at, rows in new.chunks(min(_ROWS, self.spec.chunk_rows)):
             values[at] = rows.X @ self.beta
@@ -75,12 +77,12 @@ class Predictor:
         """The predictions for `data`, or if that is None for the rows of `fit`."""
         if data is None:
             rows = self.fitted_rows(fit)
-            return rows.align(self.values(rows))
+            return rows.align(self.back.value(self.values(rows)))
         return self.lazily(data) if is_partitioned(data) else self(data)
 
     def __call__(self, data: Any) -> pd.Series:
         new = self.read(data)
-        return new.align(self.values(new))
+        return new.align(self.back.value(self.values(new)))
 
     def lazily(self, data: Any) -> Any:
         """For a Dask frame. A missing column is refused now, and an unseen level when its partition is computed."""
@@ -195,4 +197,5 @@ def predict_interval(
         ses, half_widths = population_intervals(tester(), rows, alpha)
     estimate = predictor.values(rows)
     columns = {"estimate": estimate, "se": np.where(np.isnan(estimate), np.nan, ses)}
-    return rows.model_frame.align_all(columns | {"lower": estimate - half_widths, "upper": estimate + half_widths})
+    columns |= {"lower": estimate - half_widths, "upper": estimate + half_widths}
+    return rows.model_frame.align_all(back_transformed(predictor.back, columns))

@@ -10,6 +10,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgba
@@ -85,6 +86,23 @@ def label(ax: Axes, x: str, y: str, title: str = "") -> None:
         ax.set_title(wrapped(title, width), loc="left", fontsize="medium", **PLAIN)
 
 
+def label_panels(figure: Figure, axes: Sequence[Axes], x: str, y: str, titles: Sequence[str]) -> None:
+    """Label one panel, or several that share their axes."""
+    if len(axes) == 1:
+        label(axes[0], x, y, titles[0])
+        return
+    for ax, title in zip(axes, titles, strict=True):
+        ax.set_title(short(title, int(ax.bbox.width / figure.dpi * 14)), fontsize="medium", pad=3, **PLAIN)
+    figure.supxlabel(wrapped(x, figure.get_figwidth()), fontsize="medium", **PLAIN)
+    figure.supylabel(wrapped(y, figure.get_figheight()), fontsize="medium", ma="center", **PLAIN)
+
+
+def tick_dates(ax: Axes, room: int) -> None:
+    """Label an x axis of days since 1970, which has `room` for that many characters."""
+    locator = dates.AutoDateLocator(minticks=2, maxticks=max(4, room // 6))  # type: ignore[no-untyped-call]
+    ax.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
 def tick_levels(axis: Axis, labels: Sequence[object], room: int = 45) -> None:
     """Label the positions 0, 1, …, or some of them. On the x axis, labels over `room` characters in all are slanted."""
     across = axis is axis.axes.xaxis
@@ -110,6 +128,11 @@ def legend(owner: Axes | Figure, entries: Sequence[tuple[str, Any]], title: str 
     if title:
         box.set_title(short(title))
         box.get_title().set(fontsize="small", **PLAIN)
+
+
+def band(ax: Axes, x: Floats, lower: Floats, upper: Floats, colour: Any) -> None:
+    """Draw a confidence band."""
+    ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
 
 
 def points(ax: Axes, x: Floats, y: Floats, colour: Any = "C0", opacity: float = 1.0) -> None:

@@ -1,0 +1,67 @@
+"""Cohen's d in units of the total SD, with its interval. See docs/methods/multiplicity.md."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scipy
+
+from linmix.arrays import Floats, Rows, add_up
+from linmix.distributions import t_quantiles
+from linmix.fitting.fit import Fit
+from linmix.fitting.fits import Fits
+from linmix.fitting.parameter_covariance import delta_method
+from linmix.inference.fixed.satterthwaite import satterthwaite_df
+from linmix.inference.prediction.linear_functions import LinearEstimates
+
+_MAX_T = 1e4  # the noncentral t is slow beyond, where its limits are proportional to t
+_MAX_DF = 1e10
+
+TotalSD = Callable[[], tuple[float, float]]
+"""Gives the unit of Cohen's d, and its df."""
+
+
+def _moments(terms: list[tuple[int, Floats, Floats]], rows: Rows) -> tuple[Floats, ...]:
+    """The sum of the weights, and per term the weighted sum of zzᵀ in its working columns.
+
+    Per term, `terms` holds its factor, its change of basis and its levels' relative variances.
+    """
+    weights, sums = rows.weigh(np.ones(len(rows.y))), []
+    for z, (f, change, own) in zip(rows.Z, terms, strict=True):
+        working = change.T @ z
+        sums.append(working * (weights * own[rows.codes[f]]) @ working.T)
+    return weights.sum(keepdims=True), *sums
+
+
+def total_sd(fit: Fit) -> tuple[float, float]:
+    """The root of the random effects' and residual variances, averaged over the rows, and its Satterthwaite df."""
+    layout, problem = fit.layout, fit.problem
+    pairs = zip(layout.terms, fit.basis.random, strict=True)
+    terms = [(term.factor, change, layout.level_covs[term.factor].variances) for term, change in pairs]
+    weight, *moments = add_up(fit.design, partial(_moments, terms))
+
+    def variance(fits: Fits) -> list[Floats]:
+        total = np.full(len(fits), float(fit.design.nobs))
+        if problem.residual_model is not None:
+            relative = np.exp(problem.residual_structure.log_variances(fits.psi))
+            total = relative @ np.bincount(problem.residual_structure.cells, minlength=relative.shape[1])
+        for cov, moment in zip(fits.working_covs, moments, strict=True):
+            total += (cov * moment).sum((1, 2))
+        return [total * fits.scale / weight]
+
+    (estimate,), (changes,) = variance(fit.batch), delta_method(fit.batch, variance).changes
+    return estimate[0] ** 0.5, satterthwaite_df(estimate, np.square(changes).sum(1), fit.batch.scale_df)[0]
+
+
+def standardised(estimates: LinearEstimates, sd: float, sd_df: float, alpha: float) -> dict[str, Floats]:
+    """The columns of `Means.effect_size`. The limits invert the noncentral t, which is exact for least squares."""
+    d, se = estimates.estimate / sd, estimates.se / sd
+    # The noncentral t has the SD's df. This unit makes its interval exclude zero just when the row's own t test does.
+    unit = np.where(se > 0, se, np.nan) * t_quantiles(estimates.df, alpha) / t_quantiles(sd_df, alpha)
+    t = np.minimum(np.abs(d) / unit, _MAX_T)
+    unit = np.maximum(unit, np.abs(d) / _MAX_T)
+    near, far = (unit * scipy.special.nctdtrinc(min(sd_df, _MAX_DF), p, t) for p in (1 - alpha / 2, alpha / 2))
+    lower, upper = np.where(d < 0, [-far, -near], [near, far])
+    return {"estimate": d, "se": np.hypot(se, d / np.sqrt(2 * sd_df)), "lower": lower, "upper": upper}

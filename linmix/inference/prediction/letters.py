@@ -1,0 +1,40 @@
+"""The compact letter display: two means share a letter exactly if they do not differ significantly."""
+
+from __future__ import annotations
+
+from string import ascii_letters
+
+import numpy as np
+
+from linmix.arrays import Flags
+
+
+def letter_display(alike: Flags) -> list[str]:
+    """The letters of k means in ascending order, given which pairs are `alike` (k, k), the diagonal included.
+
+    Each letter marks a largest set of means that are all alike. Sets are grown from the pairs that have no letter in
+    common yet, and one that the others make needless is then dropped, as in Piepho's (2004) sweep.
+    """
+    covered, sets = np.zeros(alike.shape, dtype=np.intp), []
+    for i in range(len(alike)):
+        while (uncovered := alike[i] & (covered[i] == 0)).any():
+            j = len(alike) - 1 - uncovered[::-1].argmax()
+            members, candidates = {i, j}, alike[i] & alike[j]
+            for other in np.flatnonzero(candidates):
+                if candidates[other]:
+                    members.add(other)
+                    candidates &= alike[other]
+            sets.append(sorted(members))
+            covered[np.ix_(sets[-1], sets[-1])] += 1
+    needed = []
+    for each in sets:
+        if covered[np.ix_(each, each)].min() > 1:
+            covered[np.ix_(each, each)] -= 1
+        else:
+            needed.append(each)
+    words = [""] * len(alike)
+    for position, each in enumerate(sorted(needed)):
+        round_, letter = divmod(position, len(ascii_letters))  # after Z come a1, b1, …
+        for member in each:
+            words[member] += f"{ascii_letters[letter]}{round_ or ''}"
+    return words
