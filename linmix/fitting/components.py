@@ -13,6 +13,7 @@ from linmix.covariance.forms import TERM_FORMS
 from linmix.design import ModelSpec
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
+from linmix.fitting.variance_parameters import Variances
 
 
 class Component(NamedTuple):
@@ -46,13 +47,13 @@ def component_keys(spec: ModelSpec) -> dict[str, Any]:
     return dict(zip(("group", "term1", "term2"), np.array(keys, dtype=object).T, strict=True))
 
 
-def component_values(fits: Fits) -> tuple[Floats, Floats]:
+def component_values(at: Fits | Variances) -> tuple[Floats, Floats]:
     """The columns `vcov` and `sdcor` of `varcorr`, (B, rows) each.
 
     A correlation with a variable that has no variance is NaN.
     """
-    matrices = [*fits.covs, fits.reported_scale[:, None, None]]
-    rows = components(fits.problem.spec)
+    matrices = [*at.covs, at.reported_scale[:, None, None]]
+    rows = components(at.problem.spec)
     vcov, first, second = np.array(
         [(m[:, i, j], m[:, i, i], m[:, j, j]) for t, i, j in rows for m in [matrices[t]]]
     ).transpose(1, 2, 0)

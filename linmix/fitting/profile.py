@@ -19,7 +19,8 @@ from linmix.engine.pls import PLSSolution
 from linmix.exceptions import InputError, warn
 from linmix.fitting.components import Component, components
 from linmix.fitting.fit import Fit
-from linmix.fitting.profile_targets import CoefficientTarget, ComponentTarget
+from linmix.fitting.profile_targets import CoefficientTarget, ComponentTarget, FunctionTarget
+from linmix.fitting.variance_parameters import Variances
 from linmix.linalg.threads import one_thread
 from linmix.optimize.profile_bounds import Bounds, Target, profile_bounds
 from linmix.optimize.profile_deviance import (
@@ -65,6 +66,17 @@ def component_intervals(fit: Fit, alpha: float, progress: bool | None) -> Floats
                 "zero or collinear with earlier ones. Take it out of the term."
             )
     return _intervals(_Profile.of_components, fit, alpha, progress)
+
+
+def function_intervals(
+    fit: Fit, functions: Callable[[Variances], Floats], alpha: float, progress: bool | None
+) -> Floats:
+    """(count, 2): the bounds of any `functions` of the variance parameters, which give (B, count)."""
+    if fit.problem.parameters.count:
+        return _intervals(lambda profile: profile.of_functions(functions), fit, alpha, progress)
+    scales = np.geomspace(*component_intervals(fit, alpha, progress)[0] ** 2, 101)
+    values = functions(Variances(fit.problem, np.empty((len(scales), 0)), scales))
+    return np.column_stack([values.min(0), values.max(0)])
 
 
 @np.errstate(all="ignore")
@@ -176,6 +188,24 @@ class _Profile:
         profile([row for row in rows if row.i == row.j and (row.term >= 0 or sigma is None)])
         profile([row for row in rows if row.i != row.j and not (is_free(row.term, row.i) or is_free(row.term, row.j))])
         return np.array([bounds[row] for row in rows])
+
+    def of_functions(self, functions: Callable[[Variances], Floats]) -> Floats:
+        problem, known_scale, first = self.fit.problem, self.objective.known_scale, np.arange(1)
+        deviance = ProfileDeviance(self.objective, self.solution.value[0], self.max_ratio, LogScale())
+        centre = deviance.points(self.interior, first)
+        model = deviance(centre, first)
+        curvatures, axes = np.linalg.eigh(model.hessian[0] * model.units * model.units.T)
+        errors = axes.T * np.sqrt(2 / np.maximum(curvatures, 2))[:, None] * model.units
+
+        def at(x: Floats) -> Floats:
+            scale = np.exp(x[:, -1]) if known_scale is None else np.full(len(x), known_scale)
+            return functions(Variances(problem, x[:, :-1], scale))
+
+        def snap(x: Floats) -> Floats:
+            return np.c_[problem.parameters.snap(x[:, :-1], 1e-2 * model.units[:, :-1].repeat(len(x), 0)), x[:, -1]]
+
+        target = FunctionTarget(at, centre[0], errors, snap)
+        return target.bounds(self._search(deviance, target))
 
     def _search(self, deviance: ProfileDeviance, target: Target) -> Bounds:
         """The bounds from every start. Raises `_BetterOptimumError` if a descent from there beats the optimum."""

@@ -5,7 +5,7 @@ Each is a `Target`: it is transformed to a scale on which the search is well beh
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from linmix.fitting.components import Component
 from linmix.optimize.profile_bounds import Bounds, Derivatives
 
 UNBOUNDED = 1e12  # a variance that can grow by this factor has no upper bound
+_FULL_HESSIAN = 12  # parameters, up to which a target's whole Hessian is differenced
 _LINEAR = 3.0  # standard errors, beyond which the deviance of a coefficient may grow only as its logarithm
 
 
@@ -104,6 +105,59 @@ class ComponentTarget:
             return np.where(inside & (np.abs(rho - rho.round()) < 1e-5), rho.round() + 0.0, rho)
         ratios = np.where(ratios < 1 + np.where(inside, 1e-4, 1e-6), 1, ratios)
         return np.where(ratios > UNBOUNDED / 2, np.inf, np.sqrt(self._floors * (ratios - 1)))
+
+
+class FunctionTarget:
+    """Any smooth functions of x, by finite differences, as arctan((f − f₀) / (3 s)).
+
+    f₀ is a function's value at `centre` (P + 1,), and s about its standard error. The arctangent keeps a ratio smooth
+    where its denominator, a variance, goes to zero.
+
+    Parameters
+    ----------
+    functions
+        From x (B, P + 1) to their values, (B, count).
+    errors
+        (P + 1, P + 1): rows that each move x by an independent error of about one SD.
+    snap
+        Puts on the boundary the points x that are next to it.
+    """
+
+    def __init__(
+        self, functions: Callable[[Floats], Floats], centre: Floats, errors: Floats, snap: Callable[[Floats], Floats]
+    ) -> None:
+        self._functions, self._snap, (self._origins,) = functions, snap, functions(centre[None])
+        ahead, behind = (functions(centre + sign * 1e-3 * errors) for sign in (1, -1))
+        spread = np.linalg.norm(ahead - behind, axis=0) / 2e-3
+        self._widths = _LINEAR * np.where(spread > 0, spread, 1)
+        self.count, self._steps = len(spread), 1e-4 * np.linalg.norm(errors, axis=0)
+        size = len(centre)
+        # With many parameters the Hessian keeps only its diagonal, and the search's secant updates find the rest.
+        self._pairs = np.tril_indices(size if size <= _FULL_HESSIAN else 0, -1)
+        axes = np.diag(self._steps)
+        self._offsets = np.vstack([np.zeros(size), axes, -axes, axes[self._pairs[0]] + axes[self._pairs[1]]])
+
+    def __call__(self, x: Floats, targets: Ints) -> Derivatives:
+        size, (i, j) = x.shape[1], self._pairs
+        values = self._functions((x[:, None] + self._offsets).reshape(-1, size)).reshape(len(x), -1, self.count)
+        own = values[np.arange(len(x)), :, targets] - self._origins[targets, None]
+        here, ahead, behind, both = np.split(
+            np.arctan(own / self._widths[targets, None]), [1, 1 + size, 1 + 2 * size], 1
+        )
+        hessian = np.eye(size) * (ahead + behind - 2 * here)[:, None]
+        hessian[:, i, j] = hessian[:, j, i] = both - ahead[:, i] - ahead[:, j] + here
+        return Derivatives(
+            here[:, 0], (ahead - behind) / (2 * self._steps), hessian / np.outer(self._steps, self._steps)
+        )
+
+    def bounds(self, transformed: Bounds) -> Floats:
+        """(count, 2). A bound that the boundary sets is the function's value there, which may be infinite."""
+        each, reached = np.arange(self.count), transformed.x.reshape(2 * self.count, -1)
+        on_boundary = self._functions(self._snap(reached)).reshape(self.count, 2, -1)[each, :, each]
+        bounds = self._origins[:, None] + self._widths[:, None] * np.tan(transformed.value)
+        nearly = np.abs(np.arctan((on_boundary - self._origins[:, None]) / self._widths[:, None]) - transformed.value)
+        bounds = np.where(np.abs(transformed.value) > np.pi / 2 - 1e-6, np.copysign(np.inf, transformed.value), bounds)
+        return np.where(transformed.inside & (nearly < 1e-3), on_boundary, bounds)
 
 
 def _log_variance(entries: Floats, floors: Floats) -> tuple[Floats, Floats, Floats]:

@@ -164,7 +164,7 @@ def test_progress_is_shown_when_asked_for(capsys):
         (lambda res: res.refit(pd.Series(1.0, range(1, 181))), "index of y"),
         (lambda res: res.bootstrap(10**9), "whole number"),
         (lambda res: res.bootstrap(2, statistic="sigma"), "function"),
-        (lambda res: res.bootstrap(2, statistic=lambda fit: fit.varcorr), "not this DataFrame"),
+        (lambda res: res.bootstrap(2, statistic=lambda fit: fit.varcorr), "Series of numbers"),
         (lambda res: res.bootstrap(2, statistic=lambda fit: {fit.llf: 1}), "same labels"),
         (lambda res: res.bootstrap(2).conf_int(95), "alpha"),
         (lambda res: res.bootstrap(2).statistic_int(), "no statistic"),

@@ -16,6 +16,8 @@ from linmix.exceptions import InputError, warn
 from linmix.fitting.components import component_keys, component_values
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
+from linmix.fitting.variance_parameters import Variances
+from linmix.inference.estimates.variance_intervals import VarianceParameters, variance_estimates
 from linmix.inference.notes import unidentified
 from linmix.inference.simulation.simulate import Truth, replicate
 from linmix.pickling import PicklesWithVersion
@@ -57,18 +59,19 @@ class Bootstrap(PicklesWithVersion):
         self, fit: Fit, n: int, seed: Any, statistic: Statistic | None, executor: Any, progress: bool | None
     ) -> None:
         self._names, self._keys = fit.names, pd.DataFrame(component_keys(fit.spec))
+        self._variance_estimates = variance_estimates(fit)
         self._doubts = list(unidentified(fit))
         self._labels = None if statistic is None else _as_series(statistic(fit)).index
         read = partial(_estimates, statistic=statistic, labels=self._labels)
         readings = replicate(Truth.of(fit), read, n, seed, executor, progress, "Bootstrap")
         self._replicates, self._failures = pd.Index(readings.fitted, name="replicate"), readings.refused
-        self._beta, self._vcov, self._sdcor, self._singular, self._statistic = readings.values
+        self._beta, self._vcov, self._rows, self._singular, self._statistic = readings.values
         # ML variances are too small, and the replicates of an ML fit are so twice over. REML's give the intervals.
         restricted = self
         if not fit.reml:
             restricted = Bootstrap(Fit.of(fit.problem, True, progress), n, seed, None, executor, progress)
         self._reml_beta: Floats = restricted._beta
-        self._reml_sdcor: Floats = restricted._sdcor
+        self._reml_rows: Floats = restricted._rows
 
     @property
     def params(self) -> pd.DataFrame:
@@ -81,7 +84,7 @@ class Bootstrap(PicklesWithVersion):
         count, rows = self._vcov.shape
         table = self._keys.take(np.tile(np.arange(rows), count)).reset_index(drop=True)
         table.insert(0, "replicate", self._replicates.repeat(rows))
-        return table.assign(vcov=self._vcov.flatten(), sdcor=self._sdcor.flatten())
+        return table.assign(vcov=self._vcov.flatten(), sdcor=self._rows[:, :rows].flatten())
 
     @property
     def statistic(self) -> pd.DataFrame | None:
@@ -141,7 +144,7 @@ class Bootstrap(PicklesWithVersion):
         Returns
         -------
         DataFrame
-            The columns `group`, `term1` and `term2` of `varcorr`, with `lower` and `upper`.
+            As `Results.varcorr_int`.
 
         References
         ----------
@@ -153,10 +156,10 @@ class Bootstrap(PicklesWithVersion):
         >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
         >>> boot = res.bootstrap(200, seed=1)
         >>> list(boot.varcorr_int().columns)
-        ['group', 'term1', 'term2', 'lower', 'upper']
+        ['group', 'term1', 'term2', 'estimate', 'se', 'lower', 'upper']
         """
         warn(*self._doubts)
-        return self._keys.join(_percentiles(self._reml_sdcor, alpha, self._keys.index))
+        return self._variance_estimates.join(_percentiles(self._reml_rows, alpha, self._variance_estimates.index))
 
     def statistic_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals of the values of `statistic=`.
@@ -205,7 +208,27 @@ def _estimates(fits: Fits, statistic: Statistic | None, labels: pd.Index | None)
                     "statistic must return the same number of values, with the same labels, for every fit."
                 )
             values[i] = numbers
-    return [fits.params, *component_values(fits), fits.is_singular, values]
+    rows = VarianceParameters(fits.problem).rows(Variances.of(fits))
+    return [fits.params, component_values(fits)[0], rows, fits.is_singular, values]
+
+
+def function_percentiles(
+    fit: Fit,
+    functions: Callable[[Variances], Floats],
+    alpha: float,
+    n: int,
+    seed: Any,
+    executor: Any,
+    progress: bool | None,
+) -> Floats:
+    """(count, 2): percentile intervals of any `functions` of the variance parameters, which give (B, count)."""
+    truth = Truth.of(fit if fit.reml else Fit.of(fit.problem, True, progress))
+    (values,) = replicate(truth, partial(_at_variances, functions), n, seed, executor, progress, "Bootstrap").values
+    return _percentiles(values, alpha, None).to_numpy()
+
+
+def _at_variances(functions: Callable[[Variances], Floats], fits: Fits) -> list[Any]:
+    return [functions(Variances.of(fits))]
 
 
 def _as_series(value: Any) -> pd.Series:
@@ -216,12 +239,12 @@ def _as_series(value: Any) -> pd.Series:
             return pd.Series(value, dtype=np.float64)
     except (TypeError, ValueError):
         pass
-    raise InputError(
-        f"statistic must return a number, or a list, dict or Series of numbers, not this {type(value).__name__}."
-    )
+    raise InputError("statistic must return a number, or a list, dict or Series of numbers.")
 
 
 def _percentiles(values: Floats, alpha: float, index: Any) -> pd.DataFrame:
     check_alpha(alpha)
-    bounds = pd.DataFrame(values).quantile([alpha / 2, 1 - alpha / 2]).to_numpy()
+    largest = np.finfo(float).max / 4  # stands for infinity, between which and a number nothing can be interpolated
+    bounds = pd.DataFrame(values).clip(-largest, largest).quantile([alpha / 2, 1 - alpha / 2]).to_numpy()
+    bounds = np.where(np.abs(bounds) > 1e290, np.copysign(np.inf, bounds), bounds)
     return pd.DataFrame(bounds.T, index=index, columns=["lower", "upper"])
