@@ -8,6 +8,7 @@ from linmix.api.model import Model, fit
 from linmix.api.power import power
 from linmix.api.table import table
 from linmix.exceptions import FitWarning, InputError
+from linmix.fitting.pedigree import Pedigree
 from linmix.many.results import ManyResults
 from linmix.results import Results
 from linmix.results.anova import AnovaResults
@@ -20,6 +21,7 @@ __all__ = [
     "InputError",
     "ManyResults",
     "Model",
+    "Pedigree",
     "Results",
     "aov",
     "compare",

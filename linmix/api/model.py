@@ -14,10 +14,11 @@ from scipy import sparse
 from linmix.arguments import check_flag, check_sigma, need_rows
 from linmix.arrays import Floats
 from linmix.design import build
-from linmix.design.repeated_measures import read_options, variance_design
+from linmix.design.residual_options import read_options, variance_design
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.known_covariance import read_cov
+from linmix.fitting.pedigree import Pedigree
 from linmix.fitting.problem import Problem
 from linmix.pickling import PicklesWithVersion
 from linmix.results.results import Results, with_warnings
@@ -63,19 +64,21 @@ class Model(PicklesWithVersion):
         *,
         weights: Any = None,
         contrasts: Mapping[str, Any] | None = None,
-        residual: str | None = None,
+        residual: Any = None,
         variance: str | None = None,
-        cov: Mapping[str, pd.DataFrame] | None = None,
+        cov: Mapping[str, pd.DataFrame | Pedigree] | None = None,
         sigma: float | None = None,
     ) -> None:
         check_sigma(sigma)
         names = callers_names()
-        call, extra = read_options(residual, variance, data, names)
-        design = build(formula, data, weights=weights, contrasts=contrasts, context=names, extra=extra)
+        options = read_options(residual, variance, weights, data, names)
+        design = build(
+            formula, data, weights=options.weights, contrasts=contrasts, context=names, extra=options.columns
+        )
         self._problem = Problem(
             design,
             None if sigma is None else float(sigma),
-            call,
+            options.residual,
             None if variance is None else variance_design(variance, design, names),
             read_cov(cov, design),
             weights if isinstance(weights, str | None) else "given as values",
@@ -137,9 +140,9 @@ def fit(
     reml: bool = True,
     weights: Any = None,
     contrasts: Mapping[str, Any] | None = None,
-    residual: str | None = None,
+    residual: Any = None,
     variance: str | None = None,
-    cov: Mapping[str, pd.DataFrame] | None = None,
+    cov: Mapping[str, pd.DataFrame | Pedigree] | None = None,
     sigma: float | None = None,
     progress: bool | None = None,
 ) -> Results:
@@ -157,13 +160,15 @@ def fit(
         Var(eᵢ) = σ²/wᵢ. A zero weight leaves the row out.
     contrasts : dict, optional
         Per factor, a name such as ``"sum"``, a formulaic contrast or a matrix.
-    residual : str, optional
+    residual : str or matrix, optional
         The residuals' covariance within groups, such as ``"ar1(time | subject)"``. The forms are us, cs, csh, ar1,
-        ar1h, toep, toeph, ad, adh and sp_exp. With ``"us(visit | arm/subject)"`` each arm has its own.
+        ar1h, toep, toeph, ad, adh, sp_exp, sp_gau and sp_sph. With ``"us(visit | arm/subject)"`` each arm has its own.
+        One field or series needs no group, and ``"ar1(row) * ar1(col)"`` is separable. A matrix, dense or sparse, is
+        the known covariance of the rows over σ², for a meta-analysis with ``sigma=1``.
     variance : str, optional
         A log-linear model of the residual variance, such as ``"~ sex"`` or ``"~ log(dose)"``.
     cov : dict, optional
-        Per grouping factor, the known covariance among its levels, as a frame labelled by them.
+        Per grouping factor, the known covariance among its levels, as a frame labelled by them or a `Pedigree`.
     sigma : float, optional
         A known residual SD. With ``sigma=1, weights=1/v`` the fit is a meta-analysis.
     progress : bool, optional

@@ -6,13 +6,23 @@ They serve residuals and random terms alike. To add one, write a subclass here a
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from linmix.arrays import Floats, Ints
+
+LAG_LIMIT = 2.0**26  # along an axis of a grid, so that two lags fit into one float
+
+
+class TimeLabels(NamedTuple):
+    """The user's names, for the parameters that are reported."""
+
+    times: Sequence[str]  # of each distinct time
+    axes: Sequence[str]  # of the columns that hold the times' coordinates
 
 
 class CorrelationStructure(ABC):
@@ -32,7 +42,10 @@ class CorrelationStructure(ABC):
     # What the structure reads of the time column: only which rows share a time, their order, whole lags, or distances.
     reads: ClassVar[Literal["labels", "order", "lags", "distances"]]
     is_general = False  # whether it holds every correlation matrix
-    is_markov = False  # whether a time depends on the earlier ones only through the last, so that C⁻¹ is tridiagonal
+    # Where C⁻¹ has entries: anywhere within a group; between neighbours, if a time depends on the earlier ones only
+    # through the last; or, if that holds along each of two axes, between neighbours on a grid.
+    sparsity: Literal["blocks", "markov", "grid"] = "blocks"
+    dimensions: ClassVar[int | None] = 1  # the most coordinates that a time can have
     low_is_independence = False  # whether the correlations vanish at `low`, so that independence is on the boundary
     low_is_attainable = False  # whether real data can have their optimum at `low`, although C is singular there
     count = 1  # P
@@ -58,8 +71,8 @@ class CorrelationStructure(ABC):
         """(B, P): parameters that give about these positive definite correlation matrices, (B, k, k)."""
         return self.from_neighbours(matrix.diagonal(1, 1, 2).mean(1))
 
-    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
-        """What users are shown, by name, (B,) each. `observed` are the keys that occur, and `labels` name the times."""
+    def reported(self, r: Floats, observed: Floats, labels: TimeLabels) -> dict[str, Floats]:
+        """What users are shown, by name, (B,) each. `observed` are the keys that occur."""
         return {"rho": r[:, 0]}
 
     def identified(self, r: Floats, observed: Floats) -> Floats:
@@ -109,7 +122,7 @@ class Autoregressive(CorrelationStructure):
     """AR(1): ρ to the power of the lag, which is a whole number."""
 
     reads = "lags"
-    is_markov = True
+    sparsity = "markov"
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         super().__init__(times, gap)
@@ -127,25 +140,117 @@ class Autoregressive(CorrelationStructure):
         return r if (observed % 2).any() else np.abs(r)
 
 
-class Exponential(CorrelationStructure):
-    """exp(−distance / range). The parameter is the log of the range over `gap`."""
+class SeparableAutoregressive(CorrelationStructure):
+    """AR(1) × AR(1): the product of an AR(1) correlation along each of two axes. A key holds both lags."""
 
-    reads = "distances"
-    low_is_independence = True
-    low, high, stride = -25.0, 16.0, 0.15
+    reads = "lags"
+    sparsity = "grid"
+    dimensions = count = 2
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         super().__init__(times, gap)
-        self.is_markov = times.shape[1] == 1
+        steps = (np.diff(np.unique(axis)) for axis in times.T)
+        self._axes = [Autoregressive(times[:0], float(np.median(each)) if len(each) else 1.0) for each in steps]
+        self.stride = min(axis.stride for axis in self._axes)
+
+    @staticmethod
+    def key_of(lags: Floats) -> Floats:
+        """From the lags along the two axes, (..., 2)."""
+        return lags @ np.array([LAG_LIMIT, 1.0])
+
+    def keys(self, first: Ints, second: Ints) -> Floats:
+        return self.key_of(np.abs(self.times[first] - self.times[second]))
+
+    def _by_axis(self, r: Any, keys: Floats) -> Iterator[tuple[Autoregressive, Any, Floats]]:
+        return zip(self._axes, (r[:, :1], r[:, 1:]), np.divmod(keys, LAG_LIMIT), strict=True)
 
     def correlations(self, r: Any, keys: Floats) -> Any:
-        return np.exp(-np.exp(-r) * (keys / self.gap))
+        first, second = (axis.correlations(rho, lags) for axis, rho, lags in self._by_axis(r, keys))
+        return first * second
+
+    def from_neighbours(self, rho: Floats) -> Floats:
+        return np.hstack([axis.from_neighbours(rho) for axis in self._axes])
+
+    def identified(self, r: Floats, observed: Floats) -> Floats:
+        return np.hstack([axis.identified(rho, lags) for axis, rho, lags in self._by_axis(r, observed)])
+
+    def reported(self, r: Floats, observed: Floats, labels: TimeLabels) -> dict[str, Floats]:
+        return {f"rho[{name}]": rho for name, rho in zip(labels.axes, r.T, strict=True)}
+
+
+class _ByDistance(CorrelationStructure):
+    """A function of the distance over a range. The parameter is the log of the range over `gap`."""
+
+    reads = "distances"
+    dimensions: ClassVar[int | None] = None
+    low_is_independence = True
+    low, high, stride = -25.0, 16.0, 0.15
+
+    def _over_range(self, r: Any, keys: Floats) -> Any:
+        return np.exp(-r) * (keys / self.gap)
+
+    def reported(self, r: Floats, observed: Floats, labels: TimeLabels) -> dict[str, Floats]:
+        return {"range": self.gap * np.exp(r[:, 0])}
+
+
+class Exponential(_ByDistance):
+    """exp(−distance / range)."""
+
+    def __init__(self, times: Floats, gap: float = 1.0) -> None:
+        super().__init__(times, gap)
+        self.sparsity = "markov" if times.shape[1] == 1 else "blocks"
+
+    def correlations(self, r: Any, keys: Floats) -> Any:
+        return np.exp(-self._over_range(r, keys))
 
     def from_neighbours(self, rho: Floats) -> Floats:
         return -np.log(-np.log(np.maximum(np.abs(rho), 0.05)))[:, None]
 
-    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
-        return {"range": self.gap * np.exp(r[:, 0])}
+
+class Gaussian(_ByDistance):
+    """exp(−(distance / range)²). C is singular to rounding at a range of a few distances between close neighbours."""
+
+    stride = 0.05
+
+    def correlations(self, r: Any, keys: Floats) -> Any:
+        return np.exp(-(self._over_range(r, keys) ** 2))
+
+    def from_neighbours(self, rho: Floats) -> Floats:
+        return -np.log(-np.log(np.clip(np.abs(rho), 0.05, 0.7)))[:, None] / 2
+
+
+class Spherical(_ByDistance):
+    """1 − 1.5h + 0.5h³ for h = distance / range below one, and zero beyond. The likelihood often has several peaks."""
+
+    dimensions = 3
+    stride = 0.05
+
+    def correlations(self, r: Any, keys: Floats) -> Any:
+        h = self._over_range(r, keys)
+        return np.where(h.real < 1, 1 - 1.5 * h + 0.5 * h**3, 0)
+
+    def from_neighbours(self, rho: Floats) -> Floats:
+        return -np.log(2 * np.sin(np.arcsin(1 - np.maximum(np.abs(rho), 0.05)) / 3))[:, None]
+
+
+class KnownCorrelation(CorrelationStructure):
+    """A known `matrix`, whose rows are the times. It has no parameters, and a key is one less the correlation."""
+
+    reads = "order"
+    count = 0
+
+    def __init__(self, matrix: sparse.csr_array) -> None:
+        super().__init__(np.arange(float(matrix.shape[0]))[:, None])
+        self._matrix = matrix
+
+    def keys(self, first: Ints, second: Ints) -> Floats:
+        return 1 - np.reshape(self._matrix[first.ravel(), second.ravel()], first.shape)
+
+    def correlations(self, r: Any, keys: Floats) -> Any:
+        return np.tile(1 - keys, (len(r), 1))
+
+    def reported(self, r: Floats, observed: Floats, labels: TimeLabels) -> dict[str, Floats]:
+        return {}
 
 
 class Toeplitz(CorrelationStructure):
@@ -172,7 +277,7 @@ class Toeplitz(CorrelationStructure):
     def from_neighbours(self, rho: Floats) -> Floats:
         return rho[:, None] * (np.arange(self.count) == 0)
 
-    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
+    def reported(self, r: Floats, observed: Floats, labels: TimeLabels) -> dict[str, Floats]:
         names = (f"rho[lag {key * self._spacing:.0f}]" for key in observed[1:])
         return dict(zip(names, self.correlations(r, observed[1:]).T, strict=True))
 
@@ -202,7 +307,7 @@ class AnteDependent(_ByPair):
     """A correlation between each time and the next, and their product between times further apart."""
 
     reads = "order"
-    is_markov = True
+    sparsity = "markov"
 
     def __init__(self, times: Floats, gap: float = 1.0) -> None:
         super().__init__(times, gap)
@@ -212,8 +317,8 @@ class AnteDependent(_ByPair):
         with_previous = np.hstack([np.ones((len(r), 1)), r])[:, :, None]
         return np.where(np.tri(self.size, k=-1, dtype=bool), with_previous, 1).cumprod(1)
 
-    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
-        return self._by_pair(r, self.keys(np.arange(1, self.size), np.arange(self.size - 1)), labels)
+    def reported(self, r: Floats, observed: Floats, labels: TimeLabels) -> dict[str, Floats]:
+        return self._by_pair(r, self.keys(np.arange(1, self.size), np.arange(self.size - 1)), labels.times)
 
 
 class GeneralCorrelation(_ByPair):
@@ -246,8 +351,8 @@ class GeneralCorrelation(_ByPair):
         unexplained = (root * root)[:, :, ::-1].cumsum(2)[:, :, ::-1]
         return root[:, *self._below_diagonal] / np.sqrt(unexplained[:, *self._below_diagonal])
 
-    def reported(self, r: Floats, observed: Floats, labels: Sequence[str]) -> dict[str, Floats]:
-        return self._by_pair(r, observed[1:], labels)
+    def reported(self, r: Floats, observed: Floats, labels: TimeLabels) -> dict[str, Floats]:
+        return self._by_pair(r, observed[1:], labels.times)
 
     def unobserved(self, observed: Floats) -> int:
         return self.count - int(np.count_nonzero(observed))

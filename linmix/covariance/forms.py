@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from linmix.covariance import correlations, terms
 from linmix.covariance.correlations import CorrelationStructure
+from linmix.covariance.reduced_rank import ReducedRank
 from linmix.covariance.terms import TermStructure
 
 
@@ -21,10 +22,11 @@ class ResidualForm(NamedTuple):
 class TermForm(NamedTuple):
     """What `name(columns | group)` means in a formula."""
 
-    build: Callable[[int, bool], TermStructure]  # from the number of columns, and whether they share one variance
+    build: Callable[[int, Any], TermStructure]  # from the number of columns, and the value of its option
     homogeneous: bool | None  # the default of the option `hom`, or None if the form does not take it
     has_covariances: bool = True
     is_series: bool = False  # whether the columns are the times of one factor, whose order matters
+    rank: int | None = None  # the default of the option `d`, or None if the form does not take it
 
 
 RESIDUAL_FORMS = {
@@ -38,6 +40,13 @@ RESIDUAL_FORMS = {
     "ad": ResidualForm(correlations.AnteDependent),
     "adh": ResidualForm(correlations.AnteDependent, heterogeneous=True),
     "sp_exp": ResidualForm(correlations.Exponential),
+    "sp_gau": ResidualForm(correlations.Gaussian),
+    "sp_sph": ResidualForm(correlations.Spherical),
+}
+
+OTHER_RESIDUAL_FORMS = {  # not written as one call: a product of two, and a matrix
+    "ar1 * ar1": ResidualForm(correlations.SeparableAutoregressive),
+    "known": ResidualForm(correlations.KnownCorrelation),
 }
 
 TERM_FORMS = {
@@ -45,9 +54,12 @@ TERM_FORMS = {
     "diag": TermForm(terms.Diagonal, homogeneous=False, has_covariances=False),
     "cs": TermForm(terms.compound_symmetry, homogeneous=False),
     "ar1": TermForm(partial(terms.ScaledCorrelation, correlations.Autoregressive), homogeneous=True, is_series=True),
+    "rr": TermForm(ReducedRank, homogeneous=None, rank=2),
 }
 
 
-def term_structure(form: str, size: int, homogeneous: bool) -> TermStructure:
-    """The covariance structure of a random term. With one column every form is a single variance."""
-    return TERM_FORMS["diag" if size == 1 else form].build(size, homogeneous)
+def term_structure(form: str, size: int, homogeneous: bool, rank: int | None = None) -> TermStructure:
+    """The structure of a random term. With one column every form is a variance, and at full rank `rr` is `us`."""
+    if size == 1 or rank == size:
+        return TERM_FORMS["diag" if size == 1 else "us"].build(size, homogeneous)
+    return TERM_FORMS[form].build(size, rank or homogeneous)

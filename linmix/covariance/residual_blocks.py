@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.covariance.correlations import CorrelationStructure
+from linmix.covariance.correlations import CorrelationStructure, SeparableAutoregressive
 from linmix.covariance.residual_correlation import (
     BlockCorrelation,
     GroupsOfOneSize,
     MarkovCorrelation,
     PrecisionPattern,
 )
+from linmix.covariance.separable import Grid, SeparableCorrelation
 from linmix.linalg.limits import RESIDUAL, reserve
 
 
@@ -54,24 +56,56 @@ class ResidualBlocks:
 
     @cached_property
     def pattern(self) -> PrecisionPattern:
-        return self._tridiagonal() if self.structures[0].is_markov else self._block_diagonal()
+        patterns = {"blocks": self._block_diagonal, "markov": self._tridiagonal, "grid": self._separable}
+        return patterns[self.structures[0].sparsity]()
 
     def _table(self, first: Ints, second: Ints) -> tuple[list[Floats], Ints]:
         """Per arm the distinct keys of some pairs of rows, and where each pair stands among them all."""
+        times = self.times
+        return self._tabulate(
+            self.arms[first], lambda structure, at: structure.keys(times[first[at]], times[second[at]])
+        )
+
+    def _tabulate(
+        self, arms: Ints, keys_of: Callable[[CorrelationStructure, Ints], Floats]
+    ) -> tuple[list[Floats], Ints]:
+        """As `_table`, for pairs in these `arms`. `keys_of` gives the keys of those at some positions."""
         keys: list[Floats] = []
-        places = np.empty(len(first), dtype=np.intp)
-        for structure, at in zip(self.structures, _split_by(self.arms[first], len(self.structures)), strict=True):
-            own = structure.keys(self.times[first[at]], self.times[second[at]])
-            distinct, positions = np.unique(own, return_inverse=True)
+        places = np.empty(len(arms), dtype=np.intp)
+        for structure, at in zip(self.structures, _split_by(arms, len(self.structures)), strict=True):
+            distinct, positions = np.unique(keys_of(structure, at), return_inverse=True)
             places[at] = positions + sum(map(len, keys))
             keys.append(distinct)
         return keys, places
 
     def _tridiagonal(self) -> PrecisionPattern:
-        later, each = self._later, np.arange(len(self.order))
-        keys, places = self._table(*self.neighbours)
-        first, second = np.concatenate([each, later, later - 1]), np.concatenate([each, later - 1, later])
-        return PrecisionPattern(self.order, first, second, keys, partial(MarkovCorrelation, len(each), later, places))
+        return _markov_pattern(self.order, self._later, *self._table(*self.neighbours))
+
+    def _separable(self) -> PrecisionPattern:
+        """Each group has a grid of its own: the values that it has along one axis, by those along the other."""
+        arms, groups = self.arms[self.order], self.groups[self.order]
+        starts = np.cumsum([0, *(structure.size for structure in self.structures)])
+        places = np.vstack([structure.times for structure in self.structures])[starts[arms] + self.times[self.order]]
+        lines = [np.unique(np.c_[groups, axis], axis=0, return_inverse=True) for axis in places.T]
+        counts = np.array([np.bincount(distinct[:, 0].astype(np.intp)) for distinct, _ in lines])  # (2, groups)
+        sizes, first_lines = counts.prod(0), counts.cumsum(1) - counts
+        reserve(200.0 * sizes.sum(), [RESIDUAL])
+        own = [line.ravel() - first[groups] for (_, line), first in zip(lines, first_lines, strict=True)]
+        observed = (sizes.cumsum() - sizes)[groups] + own[0] * counts[1, groups] + own[1]
+        cell_groups = np.arange(len(sizes)).repeat(sizes)
+        positions = np.divmod(np.arange(sizes.sum()) - (sizes.cumsum() - sizes)[cell_groups], counts[1, cell_groups])
+        orders = [np.lexsort((positions[axis], positions[1 - axis], cell_groups)) for axis in range(2)]
+        laters, keys = [np.flatnonzero(positions[axis][orders[axis]]) for axis in range(2)], []
+        for axis, (order, later) in enumerate(zip(orders, laters, strict=True)):
+            coordinates = lines[axis][0][first_lines[axis, cell_groups] + positions[axis], 1]
+            lags = np.outer(np.diff(coordinates[order])[later - 1], np.eye(2)[axis])
+            keys.append(SeparableAutoregressive.key_of(lags))
+        cell_arms = arms[groups.searchsorted(cell_groups)]
+        step_arms = np.concatenate([cell_arms[order[later]] for order, later in zip(orders, laters, strict=True)])
+        table, steps = self._tabulate(step_arms, lambda _, at: np.concatenate(keys)[at])
+        down, across = map(_markov_pattern, orders, laters, [table] * 2, np.split(steps, [len(laters[0])]))
+        grid, order = Grid((down, across), len(cell_groups), np.sort(observed)), self.order[observed.argsort()]
+        return PrecisionPattern(order, grid.first, grid.second, table, partial(SeparableCorrelation, grid))
 
     def _block_diagonal(self) -> PrecisionPattern:
         sizes = self.group_sizes
@@ -94,6 +128,12 @@ class ResidualBlocks:
             row, place = row + rows.size, place + own.size
         order = np.concatenate([rows.ravel() for rows in members])
         return PrecisionPattern(order, *_pairs(positions), keys, partial(BlockCorrelation, by_size))
+
+
+def _markov_pattern(order: Ints, later: Ints, keys: list[Floats], places: Ints) -> PrecisionPattern:
+    each = np.arange(len(order))
+    first, second = np.concatenate([each, later, later - 1]), np.concatenate([each, later - 1, later])
+    return PrecisionPattern(order, first, second, keys, partial(MarkovCorrelation, len(each), later, places))
 
 
 def sort_equal_rows(codes: Ints) -> tuple[Ints, Ints]:

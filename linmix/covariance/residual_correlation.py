@@ -168,7 +168,9 @@ class GroupsOfOneSize:
 
     def split(self, vectors: Floats) -> Floats:
         """(B, groups, c, s): a view of these groups' rows."""
-        return vectors[..., self.rows].reshape(*vectors.shape[:2], -1, self.places.shape[1]).swapaxes(1, 2)
+        return (
+            vectors[..., self.rows].reshape(*vectors.shape[:2], self.counts.sum(), self.places.shape[1]).swapaxes(1, 2)
+        )
 
 
 class BlockCorrelation:

@@ -19,6 +19,12 @@ class TermStructure(ABC):
     # The changes of the k columns that leave the set as it is: any, a scale for each, or one scale for all.
     invariance: Literal["basis", "scales", "scale"]
     ends_with_angle = False  # whether the last parameter is the angle of a correlation, which often has several optima
+    has_several_optima = False  # whether it often has them for any other reason
+
+    @property
+    def full_rank(self) -> int:
+        """The rank of Σ away from the boundary."""
+        return self.size
 
     @abstractmethod
     def cov(self, phi: Floats) -> Floats:

@@ -134,7 +134,9 @@ def _random(formula: Formula, bar: Bar, variables: Mapping[str, Variable]) -> Ra
             f"{bar.text} has {k} columns, and so {k * (k + 1) // 2:,} variances and covariances. The limit is "
             f"{MAX_UNSTRUCTURED} columns. Is a number in it read as text? If not, use diag(), cs() or ar1()."
         )
-    return RandomTerm(bar.text, bar.factor, bar.structure, bar.hom, bar.left.variables, layout)
+    if bar.rank is not None and bar.rank > len(layout.names):
+        raise InputError(f"{bar.text} has the rank {bar.rank}, but its columns are {len(layout.names)}. Lower d.")
+    return RandomTerm(bar.text, bar.factor, bar.structure, bar.hom, bar.left.variables, layout, bar.rank)
 
 
 def design_notes(spec: ModelSpec) -> Iterator[str]:

@@ -55,6 +55,7 @@ class RandomTerm:
     hom: bool  # whether its columns share one variance
     variables: tuple[str, ...]  # left of the bar
     layout: ColumnLayout = field(repr=False)
+    rank: int | None = None  # of its covariance, under `rr`
 
     @property
     def names(self) -> tuple[str, ...]:

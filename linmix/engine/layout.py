@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.covariance.levels import DenseLevels, IndependentLevels, LevelCovariance
+from linmix.covariance.levels import DenseLevels, IndependentLevels, LevelCovariance, Precision
 from linmix.covariance.terms import TermStructure
 
 
@@ -37,6 +38,7 @@ class RandomLayout:
         Factors whose block of ZᵀR⁻¹Z joins different levels, so that they cannot lead.
     related
         By factor, the known covariance among its levels. Those of the other factors are independent.
+        A related factor cannot lead. Nor can one with fewer levels, whose elimination would join many related levels.
     """
 
     def __init__(
@@ -44,20 +46,26 @@ class RandomLayout:
         levels: Sequence[int],
         terms: Sequence[StructuredTerm],
         coupled: frozenset[int] = frozenset(),
-        related: Mapping[int, DenseLevels] | None = None,
+        related: Mapping[int, LevelCovariance] | None = None,
     ) -> None:
         self.levels, self.terms, self.related = tuple(levels), tuple(terms), related or {}
         self.level_covs: list[LevelCovariance] = [
             self.related.get(f) or IndependentLevels(m) for f, m in enumerate(levels)
         ]
+        self.dense: dict[int, DenseLevels] = {f: each.dense for f, each in self.related.items() if each.dense}
         self.widths = [0] * len(levels)  # per factor, k
         self.columns: list[slice] = []  # per term, within its factor's block
         for term in terms:
             start = self.widths[term.factor]
             self.widths[term.factor] += term.structure.size
             self.columns.append(slice(start, self.widths[term.factor]))
-        self.order = sorted(range(len(levels)), key=lambda f: (f in coupled, -self.widths[f] * levels[f]))
-        self.lead = self.order[0] if self.order and self.order[0] not in coupled else None
+        observed = [each.observed for each in self.level_covs]
+        most_related = max((observed[f] for f in self.related), default=0)
+        self.coupled = coupled
+        self.observed_columns = [k * m for k, m in zip(self.widths, observed, strict=True)]  # per factor
+        behind = {f for f, m in enumerate(observed) if f in coupled or f in self.related or m < most_related}
+        self.order = sorted(range(len(levels)), key=lambda f: (f in behind, -self.observed_columns[f]))
+        self.lead = self.order[0] if self.order and self.order[0] not in behind else None
         self.rest = [f for f in self.order if f != self.lead]
         self.spans = [slice(0)] * len(levels)  # per factor, within Z
         self.size = 0  # q
@@ -65,6 +73,11 @@ class RandomLayout:
             self.spans[f] = slice(self.size, self.size + self.widths[f] * levels[f])
             self.size = self.spans[f].stop
         self.lead_size = 0 if self.lead is None else self.spans[self.lead].stop
+
+    @cached_property
+    def precisions(self) -> dict[int, Precision]:
+        """By factor, the inverse of the known covariance among its levels, where it has one."""
+        return {f: each.precision for f, each in self.related.items() if each.precision is not None}
 
     def part(self, vectors: Floats, factor: int) -> Floats:
         """A view of one factor's part of `vectors` (..., q), as (..., k, m)."""

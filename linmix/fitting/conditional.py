@@ -42,7 +42,11 @@ class ConditionalCovariance:
     @cached_property
     def within_levels(self) -> list[Floats]:
         """Per grouping factor, (B, k, k, m): each level's own block."""
-        return [self._solution.factorization.level_covariances(f) for f in range(len(self._layout.levels))]
+        blocks = [self._solution.factorization.level_covariances(f) for f in range(len(self._layout.levels))]
+        for f, dense in self._layout.dense.items():
+            if len(unobserved := np.arange(dense.observed, self._layout.levels[f])):
+                blocks[f][..., unobserved] = self._solved_blocks(f, f, unobserved, unobserved)
+        return blocks
 
     @cached_property
     def _at_links(self) -> dict[tuple[int, int], Floats]:

@@ -103,6 +103,10 @@ class Fits(PicklesWithoutCache):
     def at_variance(cls, problem: Problem, variance: float) -> Fits:
         """A design under REML, with independent residuals, and independent random effects of `variance` times σ²."""
         problem = problem if problem.residual_model is None else replace(problem, residual=None, variance=None)
+        if any(term.rank for term in problem.spec.random):  # a reduced rank cannot hold independent effects
+            terms = (replace(term, structure="diag", rank=None) if term.rank else term for term in problem.spec.random)
+            spec = replace(problem.spec, random=tuple(terms))
+            problem = replace(problem, design=replace(problem.design, spec=spec))
         phi = np.hstack([term.nearest(variance * np.eye(term.size)[None]) for term in problem.parameters.terms])
         no = np.zeros(1, dtype=bool)
         return cls(problem, True, phi, np.zeros(1, dtype=np.intp), None, no, no, FlatDirections(), None)
@@ -216,7 +220,7 @@ class Fits(PicklesWithoutCache):
     def has_singular_term(self) -> Flags:
         """(B,): whether some random term's covariance is short of full rank."""
         pairs = zip(self.ranks, self.problem.parameters.terms, strict=True)
-        return np.any([np.zeros(len(self), dtype=bool), *(rank < term.size for rank, term in pairs)], axis=0)
+        return np.any([np.zeros(len(self), dtype=bool), *(rank < term.full_rank for rank, term in pairs)], axis=0)
 
     @cached_property
     def has_singular_residual(self) -> Flags:

@@ -13,8 +13,9 @@ from linmix.arrays import Floats, Ints
 from linmix.covariance.forms import term_structure
 from linmix.covariance.parameters import CovarianceParameters
 from linmix.covariance.residual import ResidualStructure
-from linmix.design import Design, ModelSpec, StructureCall
+from linmix.design import Design, ModelSpec
 from linmix.design.repeated_measures import RepeatedMeasures
+from linmix.design.residual_options import ResidualArgument
 from linmix.engine.basis import WorkingBasis
 from linmix.engine.cross_products import CrossProducts, cross_products
 from linmix.engine.layout import RandomLayout, StructuredTerm
@@ -24,7 +25,7 @@ from linmix.engine.objectives.pattern_sums import PatternSums
 from linmix.engine.objectives.residual_rows import ResidualRows
 from linmix.engine.random_matrix import RandomMatrix
 from linmix.engine.solvers import choose_solver
-from linmix.fitting.known_covariance import KnownCovariance, with_unobserved_levels
+from linmix.fitting.known_covariance import KnownCovariance, level_covariances, with_unobserved_levels
 from linmix.fitting.refusals import check_bounded, check_counts, in_users_words
 from linmix.fitting.residual_model import ResidualModel
 from linmix.optimize.search import Optima, find_optima, refine
@@ -39,7 +40,7 @@ class Problem(PicklesWithoutCache):
 
     design: Design
     sigma: float | None = None  # the residual SD, if it is known
-    residual: StructureCall | None = None
+    residual: ResidualArgument | None = None
     variance: Design | None = None  # of that formula, on these rows or on more
     cov: Mapping[str, KnownCovariance] = field(default_factory=dict)  # by the name of the grouping factor
     weights_name: str | None = None
@@ -90,11 +91,13 @@ class Problem(PicklesWithoutCache):
 
     @cached_property
     def layout(self) -> RandomLayout:
-        factors = self.spec.factors
-        terms = [StructuredTerm(t.factor, term_structure(t.structure, len(t.names), t.hom)) for t in self.spec.random]
+        terms = [
+            StructuredTerm(t.factor, term_structure(t.structure, len(t.names), t.hom, t.rank)) for t in self.spec.random
+        ]
         coupled = frozenset() if self.residual_model is None else self.residual_model.coupled_factors()
-        related = {f: self.cov[each.name].among(each.levels) for f, each in enumerate(factors) if each.name in self.cov}
-        return RandomLayout([factor.size for factor in factors], terms, coupled, related)
+        return RandomLayout(
+            [factor.size for factor in self.spec.factors], terms, coupled, level_covariances(self.design, self.cov)
+        )
 
     @property
     def Z(self) -> RandomMatrix:
@@ -146,7 +149,7 @@ class Problem(PicklesWithoutCache):
     @cached_property
     def _weighting(self) -> Weighting:
         products, residual = self.products, self.parameters.residual
-        with in_users_words(self.design, self.residual_model):
+        with in_users_words(self.design, self.residual_model, self.cov):
             if residual is None:
                 return KnownWeights(choose_solver(self.layout, products.ztz), products.log_weights)
             return PatternSums.where_quicker(products, ResidualRows.of(products, self.design.rows, residual))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
 
 from linmix.design import Design
 from linmix.exceptions import InputError
+from linmix.fitting.known_covariance import KnownCovariance
 from linmix.fitting.residual_model import ResidualModel
 from linmix.linalg.limits import MEMORY_LIMIT, RESIDUAL, OutOfRangeError, TooLargeError
 from linmix.optimize.identifiability import UnidentifiedError
@@ -17,12 +18,14 @@ from linmix.optimize.zero_sigma import PerfectFitError
 
 
 @contextmanager
-def in_users_words(design: Design, model: ResidualModel | None = None) -> Iterator[None]:
+def in_users_words(
+    design: Design, model: ResidualModel | None = None, cov: Mapping[str, KnownCovariance] | None = None
+) -> Iterator[None]:
     """Turn the engine's refusals into an `InputError`."""
     try:
         yield
     except TooLargeError as error:
-        raise InputError(_too_large(design, model, error)) from None
+        raise InputError(_too_large(design, model, cov or {}, error)) from None
     except OutOfRangeError as error:
         spec = design.spec
         names = [*spec.x_names, spec.response or "y", *(name for term in spec.random for name in term.names)]
@@ -89,14 +92,17 @@ def _no_variance(model: ResidualModel) -> str:
     )
 
 
-def _too_large(design: Design, model: ResidualModel | None, error: TooLargeError) -> str:
+def _too_large(
+    design: Design, model: ResidualModel | None, cov: Mapping[str, KnownCovariance], error: TooLargeError
+) -> str:
     spec = design.spec
     if model is not None and RESIDUAL in error.factors:
-        cause, advice = model.text, "It needs smaller groups or fewer columns. A long series is cheap under ar1."
+        cause, advice = model.text, "It needs smaller groups, fewer gaps or fewer columns. ar1 and ar1 * ar1 are cheap."
     elif error.factors:
         terms = [term for term in spec.random if term.factor in error.factors]
         cause = " and ".join(f"{term.text}, with {spec.factors[term.factor].size:,} levels," for term in terms)
-        advice = "Drop a term, or fit a part of the data."
+        known = (cov[name].advice for term in terms if (name := spec.factors[term.factor].name) in cov)
+        advice = next(known, "Drop a term, or fit a part of the data.")
     else:
         widest = max(spec.terms, key=lambda term: term.columns.stop - term.columns.start)
         cause = f"{widest.name}, with {widest.columns.stop - widest.columns.start:,} fixed columns,"

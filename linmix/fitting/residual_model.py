@@ -10,8 +10,9 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.covariance.residual import ResidualStructure
 from linmix.covariance.residual_blocks import ResidualBlocks
-from linmix.design import Design, StructureCall
-from linmix.design.repeated_measures import RepeatedMeasures, read_repeated_measures
+from linmix.design import Design
+from linmix.design.repeated_measures import RepeatedMeasures
+from linmix.design.residual_options import ResidualArgument
 from linmix.exceptions import InputError
 
 MAX_PARAMETERS = 500
@@ -25,14 +26,14 @@ class ResidualModel:
     """
 
     design: Design
-    residual: StructureCall | None
+    residual: ResidualArgument | None
     variance: Design | None  # of that formula, on these rows or on more
     centred: bool  # False for a known σ, which is the SD where every column of `variance` is zero
 
     @property
     def settings(self) -> dict[str, str]:
         """The arguments, as they were typed."""
-        settings = {} if self.residual is None else {"residual": self.residual.node.text}
+        settings = {} if self.residual is None else {"residual": self.residual.call.node.text}
         return settings if self.variance is None else settings | {"variance": self.variance.spec.formula}
 
     @property
@@ -41,12 +42,12 @@ class ResidualModel:
 
     @cached_property
     def repeats(self) -> RepeatedMeasures | None:
-        return None if self.residual is None else read_repeated_measures(self.residual, self.design)
+        return None if self.residual is None else self.residual.repeats(self.design)
 
     @property
     def by_time(self) -> bool:
         """Whether each time has a variance of its own."""
-        return self.residual is not None and self.residual.form.heterogeneous
+        return self.residual is not None and self.residual.call.form.heterogeneous
 
     @cached_property
     def arm_times(self) -> list[Ints]:
@@ -60,7 +61,7 @@ class ResidualModel:
 
     def _check_count(self, count: float) -> None:
         if count > MAX_PARAMETERS:
-            several = self.residual is not None and self.residual.outer
+            several = self.residual is not None and self.residual.call.outer
             advice = "Each level left of the slash has its own; for nesting alone write a:b." if several else ""
             raise InputError(
                 f"{self.text} has at least {count:,.0f} parameters, and the limit is {MAX_PARAMETERS}. "
@@ -70,7 +71,7 @@ class ResidualModel:
     @cached_property
     def blocks(self) -> ResidualBlocks | None:
         repeats = self.repeats
-        if repeats is None:
+        if repeats is None or self.residual is None:
             return None
         correlation, order, times, structures = repeats.call.form.correlation, repeats.order, repeats.times.copy(), []
         follows = np.diff(repeats.groups[order]) == 0
@@ -78,8 +79,7 @@ class ResidualModel:
         gaps = np.linalg.norm(repeats.coordinates[times[after]] - repeats.coordinates[times[before]], axis=1)
         for arm, used in enumerate(self.arm_times):
             rows, own = repeats.arms == arm, gaps[repeats.arms[after] == arm]
-            if not len(own):
-                assert repeats.arm_cells is not None
+            if not len(own) and repeats.arm_cells is not None:
                 raise InputError(
                     f"{repeats.text} has no correlation to estimate in {repeats.arm_cells.labels[arm]}, where "
                     f"{repeats.group_name} has one row per level."
@@ -95,7 +95,8 @@ class ResidualModel:
                 ranked = order[rows[order]]
                 times[ranked] = np.arange(len(ranked)) - repeats.groups[ranked].searchsorted(repeats.groups[ranked])
                 coordinates = np.arange(times[ranked].max() + 1.0)[:, None]
-            structures.append(correlation(coordinates, float(np.sort(own)[len(own) // 2])))
+            gap = float(np.sort(own)[len(own) // 2]) if len(own) else 1.0
+            structures.append(self.residual.structure(coordinates, gap))
         self._check_count(sum(each.count + each.size * self.by_time for each in structures))
         return ResidualBlocks(repeats.groups, repeats.arms, times, tuple(structures), order)
 

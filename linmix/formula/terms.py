@@ -37,6 +37,7 @@ class Bar:
     structure: str
     hom: bool  # whether its columns share one variance
     mmrm_form: Node | None = None  # the call, if it is written as mmrm writes a covariance: `cs(visit | id)`
+    rank: int | None = None  # of its covariance, under `rr`
 
 
 @dataclass(frozen=True)
@@ -236,8 +237,11 @@ class _Expander:
         if bar.kind == "||" and node.kind == "call":
             raise node.error(f"'||' means diag(), so {node.value}() takes a single bar.")
         structure = node.value or ("diag" if bar.kind == "||" else "us")
-        hom = bool(TERM_FORMS[structure].homogeneous)
+        hom, rank = bool(TERM_FORMS[structure].homogeneous), TERM_FORMS[structure].rank
         for option in options:
+            if rank is not None:
+                rank = _rank(option, structure)
+                continue
             if TERM_FORMS[structure].homogeneous is None:
                 raise option.error(f"{structure}() takes no options.")
             if option.kind != "keyword" or option.value != "hom" or option.args[0].text not in LOGICALS:
@@ -256,8 +260,8 @@ class _Expander:
                 text = before.label + ":".join(group) + after.label
             key = frozenset(_without_factor_call(self.variables[label]) for label in group)
             factor, _ = self.factors.setdefault(key, (len(self.factors), group))
-            term = Bar(text, left, factor, structure, hom, node if is_like_mmrm else None)
-            self.bars.setdefault((left, factor, structure, hom), term)
+            term = Bar(text, left, factor, structure, hom, node if is_like_mmrm else None, rank)
+            self.bars.setdefault((left, factor, structure, rank or hom), term)
         if len(self.bars) > MAX_TERMS:
             raise node.error(f"The formula has more than {MAX_TERMS:,} random terms.")
 
@@ -268,3 +272,11 @@ class _Expander:
             raise node.error("The right side of a bar names a grouping column.")
         is_nested = any(inner.kind == "/" for inner in node.walk())
         return [group[::-1] for group in reversed(groups)] if is_nested else list(groups)
+
+
+def _rank(option: Node, structure: str) -> int:
+    """The value of `d = 2`."""
+    value = option.args[0] if option.kind == "keyword" and option.value == "d" else option
+    if value.kind != "number" or value.value < 1 or value.value % 1 != 0:
+        raise option.error(f"The only option of {structure}() is its rank, a whole number from 1 up, as in d = 2.")
+    return int(value.value)

@@ -75,7 +75,7 @@ def notes(fit: Fit, ddf: str | None = None, robust: str | None = None) -> Iterat
                 f"In {term.text}, no level has a slope of its own on {some(fixed)}, which is constant within each. The "
                 "term only lets the levels' variance change with it, so its variances mean nothing alone."
             )
-        if fit.batch.ranks[t][0] < len(term.names):
+        if fit.batch.ranks[t][0] < fit.layout.terms[t].structure.full_rank:
             yield _singular_note(term, fit.covs[t], fit.batch.ranks[t][0])
     yield from _residual_notes(fit)
     if robust is None and ddf in (None, "satterthwaite"):
@@ -116,7 +116,7 @@ def _singular_note(term: RandomTerm, cov: Floats, rank: int) -> str:
     elif len(zero) + rank == len(cov):
         cause = f"in {term.text}, the variance of {' and of '.join(zero)} is estimated as zero"
     else:
-        cause = f"the covariance of {term.text} has rank {rank}, not {len(cov)}"
+        cause = f"the covariance of {term.text} has rank {rank}, not {term.rank or len(cov)}"
         cause += ", so the correlation is ±1" if len(cov) == 2 else ""
     return f"The fit is singular: {cause}."
 
@@ -152,7 +152,7 @@ def _residual_notes(fit: Fit) -> Iterator[str]:
             f"No level of {model.repeats.group_name} has both of some pairs of times or lags, so {model.unobserved} "
             f"of the correlations of {model.repeats.text} cannot be estimated. They are left out, also of AIC's count."
         )
-    if model.residual is not None and model.residual.form.correlation.low_is_independence:
+    if model.residual is not None and model.residual.call.form.correlation.low_is_independence:
         pairs = zip(model.structure.correlations(fit.batch.psi), model.structure.pattern.keys, strict=True)
         if any(structure.correlations(r, keys[keys > 0]).max() < 1e-4 for (structure, r), keys in pairs):
             yield "The residuals show no positive correlation: any range as short as the one shown fits equally well."

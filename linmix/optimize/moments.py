@@ -21,7 +21,9 @@ def first_start(objective: GaussianObjective) -> Floats:
     products, parameters = objective.products, objective.parameters
     layout, count = products.layout, len(products.block)
     phi, by_moments = np.empty((count, parameters.count)), 0 < max(layout.widths, default=0) <= MAX_WIDTH
-    covs = _henderson(products, objective.known_scale) if by_moments else None
+    # A related factor with an effect for every row looks to the moments like the residual, and is given half of that.
+    shared = [f for f in layout.related if layout.observed_columns[f] >= products.n and objective.known_scale is None]
+    covs = _henderson(products, objective.known_scale, shared) if by_moments else None
     if (residual := parameters.residual) is not None:
         phi[:, parameters.residual_span] = _residual_start(residual, objective.weighting.residuals, not layout.terms)
     scales = variance_scales(objective, phi[:, parameters.residual_span]) if layout.terms else []
@@ -29,7 +31,8 @@ def first_start(objective: GaussianObjective) -> Floats:
         f = layout.terms[t].factor
         # With a row per level, only relations or weights tell the term from the residual, and moments miss them.
         hidden = objective.known_scale is None and (f in layout.related or layout.levels[f] == products.n)
-        cov = np.eye(structure.size) * scales[t] if covs is None or hidden else covs[t]
+        cov = np.eye(structure.size) * scales[t] if covs is None or hidden else covs[t] * (1 + len(shared))
+        cov = cov / layout.widths[f] if f in shared else cov
         if not hidden:
             values, vectors = np.linalg.eigh(cov)
             values = np.maximum(values, 0.02 * layout.levels[f] / products.n + 0.1 * np.abs(values))
@@ -47,7 +50,7 @@ def variance_scales(objective: GaussianObjective, psi: Floats) -> list[Floats]:
     return objective.products.layout.split_terms([each[:, None] * each[..., None] for each in sds])
 
 
-def _henderson(products: CrossProducts, known_scale: float | None) -> list[Floats]:
+def _henderson(products: CrossProducts, known_scale: float | None, left_out: list[int]) -> list[Floats]:
     """Henderson's first method, for slopes too: equate Σⱼ aⱼaⱼᵀ/nⱼ and eᵀe, with a = Zᵀe, to their expectations."""
     layout, block = products.layout, products.block
     ends = np.cumsum([0] + [k * k for k in layout.widths])
@@ -77,7 +80,9 @@ def _henderson(products: CrossProducts, known_scale: float | None) -> list[Float
     allowed = np.zeros((stops[-1] + 1, ends[-1] + 1))
     for term, columns, span, stop in zip(layout.terms, layout.columns, spans, stops, strict=True):
         k = layout.widths[term.factor]
-        allowed[stop - len(span) : stop, at[term.factor]].reshape(-1, k, k)[:, columns, columns] = span
+        allowed[stop - len(span) : stop, at[term.factor]].reshape(-1, k, k)[:, columns, columns] = span * (
+            term.factor not in left_out
+        )
     allowed[-1, -1] = 1
     system, sides = allowed @ expected @ allowed.T, observed @ allowed.T
     if known_scale is not None:

@@ -33,7 +33,8 @@ def may_have_another(objective: GaussianObjective, phi: Floats, rss: Floats) -> 
     if parameters.count > 1 and is_cheap and (few := _has_few_levels(objective, phi)).any():
         spreads = (own.std(2).max() > IMBALANCE * own.trace().mean() / len(own) for (own,) in products.ztz.diagonal)
         doubtful = few & any(spreads)
-    if doubtful.all():
+    df, columns = products.n - products.p * objective.reml, sum(layout.observed_columns)
+    if doubtful.all() or (layout.related and columns >= df):  # an animal model leaves no mean square within levels
         return doubtful
 
     def evaluate(phi: Floats, members: Ints) -> list[Floats]:
@@ -45,15 +46,15 @@ def may_have_another(objective: GaussianObjective, phi: Floats, rss: Floats) -> 
     members = np.arange(count + is_cheap) % count
     points = _with_covs(parameters, phi, huge).reshape(2 * count, -1)[: len(members)]
     within, logdet = in_batches(objective, evaluate, points, members)
-    df = products.n - products.p * objective.reml
-    share = min((logdet[-1] - logdet[0]) / np.log(10) if is_cheap else layout.size, df - 0.5)
+    share = min((logdet[-1] - logdet[0]) / np.log(10) if is_cheap else columns, df - 0.5)
     return doubtful | (rss - within[:count] > EXCESS * share * (objective.known_scale or within[:count] / (df - share)))
 
 
 def _has_correlations(objective: GaussianObjective) -> bool:
     """Whether it has parameters that often give several optima, and that the levels' mean squares do not show."""
     layout, parameters = objective.products.layout, objective.parameters
-    if layout.related or objective.ceilings is not None or any(term.ends_with_angle for term in parameters.terms):
+    several = any(term.ends_with_angle or term.has_several_optima for term in parameters.terms)
+    if layout.related or objective.ceilings is not None or several:
         return True
     if (residual := parameters.residual) is None:
         return False

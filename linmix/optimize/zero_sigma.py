@@ -11,6 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Flags, Floats
+from linmix.covariance.levels import Spectrum
 from linmix.covariance.parameters import CovarianceParameters
 from linmix.engine.cross_products import CrossProducts
 from linmix.engine.objectives.gaussian import GaussianObjective
@@ -34,26 +35,26 @@ def ceilings(products: CrossProducts, parameters: CovarianceParameters, reml: bo
         return None
     layout, largest = products.layout, np.full(parameters.count, np.inf)
     for t, (structure, span) in enumerate(parameters):
-        sizes = _saturating_eigenvalues(products, t)
+        spectrum = _saturating_spectrum(products, t)
         # A centred relationship matrix leaves out one direction, which the restricted likelihood does not see either.
         unseen = reml and products.basis.ones is not None and layout.terms[t].factor in layout.related
-        if len(sizes) >= products.n - unseen:
-            on_average = 0 if structure.ends_with_angle else RATIO_ON_AVERAGE / sizes.mean()
-            variance = max(RATIO_EVERYWHERE / sizes.min(), on_average)
+        if spectrum.rank >= products.n - unseen and structure.full_rank == structure.size:
+            on_average = 0 if structure.ends_with_angle else RATIO_ON_AVERAGE * spectrum.rank / spectrum.total
+            variance = max(RATIO_EVERYWHERE / spectrum.least, on_average)
             large, unit = structure.nearest(np.multiply.outer([variance, 1], np.eye(structure.size)))
             largest[span] = np.where(large > unit + 1, large, np.inf)
     return None if np.isinf(largest).all() else largest
 
 
-def _saturating_eigenvalues(products: CrossProducts, t: int) -> Floats:
-    """The positive eigenvalues of a term's ZKZᵀ, if each row has one column that no other row of its level has."""
+def _saturating_spectrum(products: CrossProducts, t: int) -> Spectrum:
+    """That of a term's ZKZᵀ, if each row has one column that no other row of its level has."""
     layout, f = products.layout, products.layout.terms[t].factor
     blocks = products.ztz.diagonal[f][0, layout.columns[t], layout.columns[t]]
     squares = blocks.diagonal().T  # (k, m)
     if products.n > squares.size or not np.count_nonzero(blocks) == np.count_nonzero(squares) == products.n:
-        return np.empty(0)
-    values = np.concatenate([layout.level_covs[f].weighted_eigenvalues(each) for each in squares])
-    return values[values > 1e-11 * values.max()]
+        return Spectrum(0, np.inf, 0.0)
+    ranks, least, totals = zip(*map(layout.level_covs[f].weighted_spectrum, squares), strict=True)
+    return Spectrum(sum(ranks), min(least), sum(totals))
 
 
 def under_ceilings(objective: GaussianObjective, phi: Floats, model: QuadraticModel) -> QuadraticModel:

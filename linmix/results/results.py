@@ -358,6 +358,38 @@ class Results(PicklesWithVersion):
         check_alpha(alpha)
         return ResultTable.of(blups.blups(self._fit, kind, se, alpha), [coverage_note(alpha)])
 
+    def blup_cov(self, group: str, levels: Any = None) -> pd.DataFrame:
+        """The covariance of the prediction errors of a grouping factor's BLUPs.
+
+        It allows for estimating β and takes the variances as known, so its diagonal is the square of the standard
+        errors of ``blups(se="prediction")``. Cullis's heritability and the reliability of a contrast come from it.
+
+        Parameters
+        ----------
+        group : str
+            The grouping factor.
+        levels : list, optional
+            Some of its levels, in the order wanted. By default all, of which there may be 10,000 random effects.
+
+        Returns
+        -------
+        DataFrame
+            Labelled by level or, where a level has several random effects, by level and term.
+
+        References
+        ----------
+        Henderson (1975). Best linear unbiased estimation and prediction under a selection model. Biometrics 31,
+        423-447.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.blup_cov("Subject", [308, 309]).to_numpy().round(1).tolist()
+        [[161.4, 71.6], [71.6, 161.4]]
+        """
+        return blups.blup_cov(self._fit, group, levels)
+
     @property
     def rsquared(self) -> float:
         """R², about the mean whenever the model can fit a constant. Least squares only, as are the next six."""

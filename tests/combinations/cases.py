@@ -17,10 +17,13 @@ from scipy import stats
 
 import linmix
 from tests.oracle import DenseFit
+from tests.oracle.pedigree import TabulatedPedigree, simulated_pedigree
 from tests.structured import kinship, trial
 
 DATA = trial(subjects=18, seed=3).rename(index="row {}".format)
 KIN = {"id": kinship(np.arange(20))}
+PEDIGREE = {"id": TabulatedPedigree(simulated_pedigree(26) - 5)}
+KNOWN = pd.DataFrame(np.equal.outer(*[DATA.id.to_numpy()] * 2) + np.diag(DATA.w), DATA.index, DATA.index)
 FIXED = "x + arm"
 MODELS = {  # fixed terms, random terms, options
     "least squares": (FIXED, "", {}),
@@ -40,13 +43,18 @@ MODELS = {  # fixed terms, random terms, options
     "diag term": (FIXED, "diag(x | id)", {}),
     "cs term": (FIXED, "cs(0 + factor(t) | id, hom = TRUE)", {"sigma": 0.5}),
     "ar1 term": (FIXED, "ar1(0 + factor(t) | rater) + (1 | id)", {}),
+    "rr term": (FIXED, "rr(x + u | id, d = 1)", {}),
     "residual alone": (FIXED, "", {"residual": "cs(t | id)"}),
     "residual": (f"{FIXED} + offset(u)", "(1 | site)", {"residual": "ar1(t | id)", "weights": "w"}),
     "slopes and residual": (FIXED, "(x | id)", {"residual": "ar1(t | id)"}),
+    "field": (FIXED, "(1 | rater)", {"residual": "ar1(t) * ar1(id)"}),
+    "distances": (FIXED, "(1 | site)", {"residual": "sp_gau(t | id)"}),
+    "known V": (FIXED, "(1 | site)", {"residual": KNOWN, "sigma": 1}),
     "variance alone": (FIXED, "", {"variance": "~ u"}),
     "variance": (FIXED, "(1 | id)", {"variance": "~ arm"}),
     "slopes and variance": (FIXED, "(x | id)", {"variance": "~ arm"}),
     "cov": (FIXED, "(1 | id)", {"cov": KIN}),
+    "pedigree": (FIXED, "(1 | id) + (1 | rater)", {"cov": PEDIGREE}),
     "sigma alone": (FIXED, "", {"sigma": 1.5, "weights": "w"}),
     "sigma": (FIXED, "(1 | id)", {"sigma": 1.5}),
 }
@@ -119,7 +127,8 @@ class Case:
         self.reml = self.options.get("reml", True) and not self.least_squares
         self.names = {"0": [], "0 + x": ["x"]}.get(self.fixed.partition(" + offset")[0], ["Intercept", "x", "arm[T.b]"])
         self.n, self.p = len(self.rows), len(self.names)
-        grouping = self.random + self.options.get("residual", "")
+        self.has_known_residual = self.options.get("residual") is KNOWN
+        grouping = self.random + ("" if self.has_known_residual else self.options.get("residual", ""))
         self.groups = [name for name in ("id", "site", "rater") if f"| {name}" in grouping]
 
     def fit(self, fixed=None, random=None, y=None, **options):

@@ -42,7 +42,7 @@ ATTRIBUTES = {
     "reml": lambda case: case.reml,
     "scale": residual_variance,
     "sigma": lambda case: residual_variance(case) ** 0.5,
-    "is_singular": lambda case: bool(case.random) and np.linalg.matrix_rank(case.model.G) < len(case.model.G),
+    "is_singular": lambda case: bool(case.random) and np.linalg.matrix_rank(case.model.G) < case.model.full_rank,
 }
 SUMS_OF_SQUARES = ["rsquared", "rsquared_adj", "fvalue", "f_pvalue", "ess", "ssr", "centered_tss"]
 
@@ -133,7 +133,12 @@ def test_marginal_cov(case):
 
 def test_residual_cov(case):
     with refused("residual_cov", when=not case.options.keys() & {"residual", "variance"}):
-        if "residual" in case.options:
+        if case.has_known_residual:
+            assert_close(case.res.residual_cov(), case.model.R)
+        elif "*" in case.options.get("residual", ""):
+            at = np.lexsort([case.rows.id, case.rows.t])
+            assert_close(case.res.residual_cov(), case.model.R[np.ix_(at, at)])
+        elif "residual" in case.options:
             at = np.flatnonzero(case.rows.id == 2)
             at = at[case.rows.t.to_numpy()[at].argsort()]
             assert_close(case.res.residual_cov(2), case.model.R[np.ix_(at, at)])
@@ -181,6 +186,16 @@ def test_blups(case, kind):
         assert_close(known.se**2, model.prediction_variances(X, np.eye(len(X))))
         assert (corrected.se > known.se).all() and (corrected.upper - corrected.lower > 3.9 * known.se).all()
         assert known.n.tolist() == [(case.rows[group] == level).sum() for group, level, _ in model.effects.to_numpy()]
+
+
+def test_blup_cov(case):
+    with refused("id", when="| id" not in case.random):
+        cov, model = case.res.blup_cov("id"), case.model
+        own = model.effects[model.effects.group == "id"]
+        keys = pd.MultiIndex.from_frame(own[["level", "term"]]) if cov.index.nlevels > 1 else own.level
+        errors = model.G - model.G @ model.Z.T @ model.P @ model.Z @ model.G
+        assert_close(cov.loc[keys, keys], errors[np.ix_(own.index, own.index)])
+        assert_close(case.res.blup_cov("id", [7, 2]), cov.loc[[7, 2], [7, 2]])
 
 
 def variance_parts(case):

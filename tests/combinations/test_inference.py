@@ -83,8 +83,8 @@ def test_varcorr_int(case):
         assert ends.lower.iloc[-1] == ends.upper.iloc[-1] == case.options["sigma"]
     if case.least_squares:
         assert_close(stats.chi2.cdf(case.res.ssr / ends.upper[0] ** 2, case.n - case.p), 0.025, 1e-9)
-    elif len(case.model.theta):  # whose first is a random term's variance, or with none the residual SD
-        least = case.model.profile(held=(0, ends.upper[0] ** (2 if case.random else 1)))
+    elif len(case.model.theta):  # whose first is a random term's variance or loading, or with none the residual SD
+        least = case.model.profile(held=(0, ends.upper[0] ** (2 if case.model.labels[0].startswith("variance") else 1)))
         assert_close(least - case.deviance, CUTOFF, 1e-3)
 
 

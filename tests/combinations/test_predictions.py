@@ -19,7 +19,8 @@ def test_predict_interval(case):
     model, new = case.model, case.rows.drop(columns="y")
     variances = model.prediction_variances(model.X, model.Z)
     for kind, expected in (("confidence", variances), ("prediction", variances + model.R.diagonal())):
-        known, corrected = (case.res.predict_interval(new, kind, se) for se in ("prediction", "corrected"))
+        given = {"weights": model.weights} if case.has_known_residual and kind == "prediction" else {}
+        known, corrected = (case.res.predict_interval(new, kind, se, **given) for se in ("prediction", "corrected"))
         assert_close(known[["estimate", "se"]], np.c_[case.fitted, np.sqrt(expected)])
         assert (corrected.upper >= known.upper - 1e-9).all() and np.isfinite(corrected).all(axis=None)
     if case.p:
@@ -66,7 +67,7 @@ def test_bootstrap(case):
 
 def test_power(case):
     """Of an effect of twelve standard errors."""
-    with refused("power", when=not case.p):
+    with refused("power", when=not case.p or case.has_known_residual):
         known = {name: case.options[name] for name in case.options.keys() & {"weights", "cov"}}
         slope = {"x": 12 * case.res.bse["x"]} if case.p else {}
         table = case.res.power(case.rows.drop(columns="y"), params=slope, n=3, seed=1, type=1, **known)

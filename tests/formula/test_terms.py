@@ -147,7 +147,7 @@ def test_structure_calls(text, want):
 @pytest.mark.parametrize(
     ("text", "message", "place"),
     [
-        ("ar1(time)", "written as", "ar1(time)"),
+        ("time | id", "written as", "time | id"),
         ("ar(time | id)", "Did you mean 'ar1'", "ar(time | id)"),
         ("ar1(tme | id)", "Did you mean 'time'", "tme"),
         ("ar1(log(time) | id)", "name of a column", "log(time)"),

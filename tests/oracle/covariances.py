@@ -12,11 +12,20 @@ def term_estimates(term, varcorr):
     """A random term's free parameters, by name, from the next of the rows of `varcorr`, an iterator.
 
     They are variances, and then covariances if the term is unstructured, or else any one correlation.
+    Those of a term of reduced rank are its loadings.
     """
     pairs = [] if term.structure == "diag" else list(combinations(term.names, 2))
     variances, covariances = [next(varcorr) for _ in term.names], [next(varcorr) for _ in pairs]
     assert [(row.group, row.term1) for row in variances] == [(term.group, name) for name in term.names]
     assert [(row.term1, row.term2) for row in covariances] == pairs
+    if term.structure == "rr":
+        cov = np.diag([row.vcov for row in variances]) / 2
+        cov[np.triu_indices(len(cov), 1)] = [row.vcov for row in covariances]
+        columns = (cov + cov.T)[:, : term.rank]
+        loadings = np.linalg.solve(np.linalg.cholesky(columns[: term.rank]), columns.T).T
+        return {
+            f"loading {i}, {j}": loadings[i, j] for i, j in zip(*np.tril_indices(len(cov), 0, term.rank), strict=True)
+        }
     estimates = {f"variance {row.term1}": row.vcov for row in variances[: 1 if term.one_variance else None]}
     if term.structure == "us":
         return estimates | {f"covariance {row.term1}, {row.term2}": row.vcov for row in covariances}
@@ -26,6 +35,10 @@ def term_estimates(term, varcorr):
 def term_covariance(term, values):
     """(k, k): of one level's effects, from values of the parameters of `term_estimates`."""
     k = len(term.names)
+    if term.structure == "rr":
+        loadings = np.zeros((k, term.rank))
+        loadings[np.tril_indices(k, 0, term.rank)] = values
+        return loadings @ loadings.T
     count = 1 if term.one_variance else k
     variances, others = values[:count] * np.ones(k), values[count:]
     if term.structure in ("cs", "ar1"):
@@ -38,8 +51,9 @@ def term_covariance(term, values):
 
 def _correlation(form, params, times, s, t):
     """Between the places `s` and `t`, from the parameters by their printed names. `times` are all those of the arm."""
-    if form == "sp_exp":
-        return np.exp(-np.linalg.norm(np.subtract(s, t)) / params["range"])
+    if form.startswith("sp_"):
+        h = np.linalg.norm(np.subtract(s, t)) / params["range"]
+        return {"sp_exp": np.exp(-h), "sp_gau": np.exp(-h * h), "sp_sph": (1 - 1.5 * h + h**3 / 2) * (h < 1)}[form]
     s, t = sorted([s[0], t[0]])
     if form == "cs":
         return params["rho"]
@@ -58,13 +72,20 @@ class ResidualCovariance:
 
     def __init__(self, data, weights, residual, variance, is_sigma_known):
         self._log_weights, self._arms, self._predictors = np.log(weights), [], {}
-        if residual:
-            form, places, arm, group = re.fullmatch(r"(\w+)\((.*) \| (?:(\w+)/)?(.*)\)", residual).groups()
-            self._form, groups = form.removesuffix("h"), levels_of(data, group).to_numpy()
-            self._same_group, places = groups[:, None] == groups, data[places.split(", ")].to_numpy()
+        self._known = np.eye(len(data))
+        if isinstance(residual, str):
+            calls = [
+                re.fullmatch(r"(\w+)\((.*?)(?: \| (?:(\w+)/)?(.*))?\)", each).groups() for each in residual.split(" * ")
+            ]
+            (form, _, arm, group), self._axes = calls[0], [name for call in calls for name in call[1].split(", ")]
+            self._form = "separable" if len(calls) > 1 else form if form == "sp_sph" else form.removesuffix("h")
+            groups = levels_of(data, group).to_numpy() if group else np.zeros(len(data))
+            self._same_group, places = groups[:, None] == groups, data[self._axes].to_numpy()
             for label, rows in (data.groupby(arm).indices if arm else {"": np.arange(len(data))}).items():
                 times, at = np.unique(places[rows], axis=0, return_inverse=True)
                 self._arms.append((f"{label}: " if arm else "", np.ix_(rows, rows), times.tolist(), np.ix_(at, at)))
+        elif residual is not None:  # the correlations of a known V
+            self._known = residual * np.sqrt(np.outer(weights, weights))
         if variance:
             columns = Columns(variance.removeprefix("~"), data)
             for name, column in zip(columns.names[1:], columns(data).T[1:], strict=True):
@@ -73,11 +94,15 @@ class ResidualCovariance:
 
     def __call__(self, params):
         n = len(self._log_weights)
-        R = np.zeros((n, n)) if self._arms else np.eye(n) * params["sd"] ** 2
+        R = np.zeros((n, n)) if self._arms else self._known * params["sd"] ** 2
         for prefix, block, times, at in self._arms:
             own = {name.removeprefix(prefix): value for name, value in params.items() if name.startswith(prefix)}
             sds = [own["sd"] if "sd" in own else own[f"sd[{time[0]}]"] for time in times]
-            table = [[1 if s == t else _correlation(self._form, own, times, s, t) for s in times] for t in times]
+            if self._form == "separable":
+                lags = np.abs(np.array(times)[:, None] - times)
+                table = np.prod(np.array([own[f"rho[{axis}]"] for axis in self._axes]) ** lags, 2)
+            else:
+                table = [[1 if s == t else _correlation(self._form, own, times, s, t) for s in times] for t in times]
             R[block] = (table * np.outer(sds, sds))[at] * self._same_group[block]
         log_variances = sum(params[name] * column for name, column in self._predictors.items()) - self._log_weights
         return R * np.outer(*[np.exp(log_variances / 2)] * 2)

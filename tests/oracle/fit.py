@@ -24,14 +24,18 @@ class DenseFit(Dense):
         self.matrices, self.names = Matrices(res.formula, data, cov), list(res.params.index)
         self.terms, self.effects, self.offset = self.matrices.terms, self.matrices.effects, self.matrices.offset(data)
         weights = data[weights] if isinstance(weights, str) else weights
+        if not isinstance(residual, str | None):
+            residual = np.asarray(residual.loc[data.index, data.index] if hasattr(residual, "loc") else residual)
+            weights = 1 / residual.diagonal()
         self.weights = np.ones(len(data)) if weights is None else np.asarray(weights)
-        self.least_squares = not (self.terms or residual or variance or sigma)
-        self.restricted, self._has_residual_structure = reml or self.least_squares, bool(residual)
+        has_residual = residual is not None
+        self.least_squares = not (self.terms or has_residual or variance or sigma)
+        self.restricted, self._has_residual_structure = reml or self.least_squares, has_residual
 
         X, every_column = self.fixed_matrix(data), self.matrices.fixed(data)
         assert not every_column.size or np.linalg.matrix_rank(every_column) == X.shape[1], "a column of X is lost"
 
-        self._has_residual_params, self._sigma = bool(residual or variance), sigma
+        self._has_residual_params, self._sigma = bool(has_residual or variance), sigma
         parts, self._known = self._read(res)
         self._cuts, self._residual_names = np.cumsum([len(part) for part in parts[:-1]], dtype=int), list(parts[-1])
         self.labels, self.theta = [name for part in parts for name in part], self.estimates_of(res)
@@ -50,6 +54,11 @@ class DenseFit(Dense):
     def estimates_of(self, res):
         """θ of any fit of this model."""
         return np.array([value for part in self._read(res)[0] for value in part.values()])
+
+    @property
+    def full_rank(self):
+        """That of G away from the boundary."""
+        return sum(len(term.levels) * (term.rank or len(term.names)) for term in self.terms)
 
     def fixed_matrix(self, rows):
         """X on any rows, in the columns that the fit kept."""
@@ -141,15 +150,25 @@ class DenseFit(Dense):
     def inflation_at_large_variances(self, L, rows):
         """Kenward and Roger's κ and df of each row of L, with effects of the variance 100σ² on standardised columns."""
         columns = (np.asarray(term.columns(rows)) for term in self.terms)
-        G = self.random_cov(100 * np.linalg.inv(z.T * self.weights @ z / len(z)) for z in columns)
+        grams = (z.T * self.weights @ z / len(z) for z in columns)
+        pairs = zip(self.terms, grams, strict=True)
+        G = self.random_cov(100 * np.linalg.inv(np.diag(gram.diagonal()) if t.rank else gram) for t, gram in pairs)
         L = np.array(L, dtype=float)
         model = Dense(self.X, self.y, self.Z, G, np.diag(1 / self.weights))
-        changes = np.array([*self.cov_derivatives[: self._cuts[-1]], *[model.R] * (self._sigma is None)])
+        changes = np.array([*self._changes_at_large_variances(), *[model.R] * (self._sigma is None)])
         products, gls = model.P @ changes, model.W @ self.X @ model.cov_beta @ L.T
         cov_theta, moves = np.linalg.pinv(np.einsum("ikl,jlk->ij", products, products) / 2), changes @ gls
         variances, rates = (L @ model.cov_beta @ L.T).diagonal(), (gls.T @ moves).diagonal(0, 1, 2)
         bias = np.einsum("ij,ika,jka->a", cov_theta, moves, model.P @ moves, optimize=True)
         return 1 + 2 * bias / variances, 2 * variances**2 / (rates * (cov_theta @ rates)).sum(0)
+
+    def _changes_at_large_variances(self):
+        """Of V by each parameter of the random terms, where one of reduced rank has a variance for each column."""
+        for t, (term, own) in enumerate(zip(self.terms, np.split(self.cov_derivatives, self._cuts), strict=False)):
+            for unit in np.eye(len(term.names)) if term.rank else ():
+                covs = [np.diag(unit if u == t else np.zeros(len(each.names))) for u, each in enumerate(self.terms)]
+                yield self.Z @ self.random_cov(covs) @ self.Z.T
+            yield from () if term.rank else own
 
     def whitened(self):
         """X, V and the residuals y − Xβ, on rows whose R is the identity."""

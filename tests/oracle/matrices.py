@@ -7,7 +7,7 @@ import pandas as pd
 import patsy
 
 _FUNCTIONS = patsy.EvalEnvironment([{"factor": patsy.builtins.C, "log": np.log}])
-_RANDOM_TERM = re.compile(r"(\w*)\((.*?) (\|\|?) ([^,]*)(?:, hom = (TRUE|FALSE))?\)")
+_RANDOM_TERM = re.compile(r"(\w*)\((.*?) (\|\|?) ([^,]*)(?:, (?:hom|d) = (\w+))?\)")
 
 
 class Columns:
@@ -32,10 +32,12 @@ def levels_of(rows, group):
 class RandomTerm:
     """`structure(columns | group)`. `relationship` is the covariance among the levels, and by default the identity."""
 
-    def __init__(self, structure, columns, group, hom, data, relationship):
+    def __init__(self, structure, columns, group, option, data, relationship):
         self.structure, self.columns, self.group = structure, Columns(columns, data), group
-        self.one_variance = hom == "TRUE" if hom else structure == "ar1"
+        self.one_variance = option == "TRUE" if option else structure == "ar1"
+        self.rank = int(option or 2) if structure == "rr" else None
         self.names = self.columns.names
+        relationship = getattr(relationship, "relationship", relationship)  # of a pedigree
         observed = levels_of(data.sort_values(group.split(":")), group).unique()
         self.levels = list(observed) if relationship is None else sorted(relationship.index)
         self.relationship = (
@@ -63,11 +65,11 @@ class Matrices:
         fixed, self._offsets, self.terms = [], [], []
         for term in _summands(right):
             if random := _RANDOM_TERM.fullmatch(term):
-                structure, columns, bar, grouping, hom = random.groups()
+                structure, columns, bar, grouping, option = random.groups()
                 structure, nested = structure or ("diag" if bar == "||" else "us"), grouping.split("/")
                 for depth in range(len(nested), 0, -1):  # a/b is b:a and then a
                     group = ":".join(reversed(nested[:depth]))
-                    self.terms.append(RandomTerm(structure, columns, group, hom, data, (cov or {}).get(group)))
+                    self.terms.append(RandomTerm(structure, columns, group, option, data, (cov or {}).get(group)))
             elif term.startswith("offset("):
                 self._offsets.append(term.removeprefix("offset"))
             else:

@@ -11,12 +11,14 @@ from linmix.engine.layout import RandomLayout
 from linmix.engine.solvers.schur import SchurComplement
 from linmix.engine.solvers.symbolic import SymbolicFactorization
 from linmix.engine.ztz import ZtZ
+from linmix.linalg.batched import sparse_times
 from linmix.linalg.blocks import invert_roots, outer_sum, product, sandwich, times
 from linmix.linalg.multifrontal import MultifrontalCholesky
 
 # Variances are floored here so that T can be inverted. Cholesky's accuracy does not depend on a diagonal scaling,
 # so working in the eigenvectors of Σ keeps the derivatives exact at a singular Σ.
 VARIANCE_FLOOR = 1e-20
+PRECISION_COST = 1000  # operations of dense BLAS that take as long as an entry of a known covariance's inverse does
 
 
 class CholeskySolver:
@@ -25,7 +27,8 @@ class CholeskySolver:
     def __init__(self, layout: RandomLayout, ztz: ZtZ, symbolic: SymbolicFactorization | None = None) -> None:
         self.layout, self.ztz = layout, ztz
         self.memory = sum(blocks[0].size for blocks in ztz.diagonal)
-        self.work = 50.0 * self.memory
+        related = sum(layout.widths[f] ** 2 * each.matrix.size for f, each in layout.precisions.items())
+        self.work = 50.0 * self.memory + PRECISION_COST * related
         self.schur: SchurComplement | None = None  # there is none with a single grouping factor
         if layout.rest:
             self.schur = SchurComplement(symbolic or SymbolicFactorization(layout, ztz.off_diagonal), ztz)
@@ -38,7 +41,7 @@ class CholeskySolver:
         return CholeskySolver(self.layout, ztz, None if self.schur is None else self.schur.symbolic)
 
 
-def _roots(cov: Floats) -> tuple[Floats, Floats]:
+def covariance_roots(cov: Floats) -> tuple[Floats, Floats]:
     """T with TTᵀ = Σ, and T⁻ᵀ."""
     if cov.shape[1] == 1:
         root = np.sqrt(np.maximum(cov, VARIANCE_FLOOR))
@@ -49,14 +52,15 @@ def _roots(cov: Floats) -> tuple[Floats, Floats]:
 
 
 class BlockCholesky:
-    """A `Factorization` of I + ΛᵀZᵀZΛ, where Λ repeats each factor's root T for its levels, as in lme4.
+    """A `Factorization` of P + ΛᵀZᵀZΛ, where Λ repeats each factor's root T for its levels, as in lme4.
 
+    P is the identity, but for a factor with a known covariance among its levels, where it is the inverse of that.
     Aⱼ is the block of ZᵀZ for level j of the leading factor, and V the Schur complement among the other factors.
     """
 
     def __init__(self, solver: CholeskySolver, covs: list[Floats]) -> None:
         self._ztz, self._schur, self._layout, lead = solver.ztz, solver.schur, solver.layout, solver.layout.lead
-        roots = [_roots(cov) for cov in covs]
+        roots = [covariance_roots(cov) for cov in covs]
         self._T, self._T_dual = [root for root, _ in roots], [dual for _, dual in roots]
         self.logdet: Floats | float = 0.0
         if lead is not None:
@@ -74,8 +78,19 @@ class BlockCholesky:
             if lead is not None:
                 V = schur.at(self._K, np.einsum("bkl,bilm->bkim", T, inverse_root[..., schur.symbolic.heavy]))
             self._scaled = _congruent(schur, V, [T.mT for T in self._T])  # TᵀVT
-            self._rest = MultifrontalCholesky(schur.symbolic.tree, self._scaled)  # of I + TᵀVT
-            self.logdet = self.logdet + self._rest.logdet
+            self._rest = MultifrontalCholesky(schur.symbolic.tree, self._with_precisions(schur))  # of P + TᵀVT
+            of_precisions = sum(self._layout.widths[f] * each.logdet for f, each in self._layout.precisions.items())
+            self.logdet = self.logdet + self._rest.logdet + of_precisions
+
+    def _with_precisions(self, schur: SchurComplement) -> Floats:
+        """The entries of P − I + TᵀVT."""
+        if not self._layout.precisions:
+            return self._scaled
+        entries = self._scaled.copy()
+        for block in schur.symbolic.blocks:
+            for i in range(min(block.shape[:2])):
+                schur.blocks_of(entries, block)[:, i, i, block.related] += block.precision
+        return entries
 
     def _lead_times(self, blocks: Floats, vectors: Floats, out: Floats) -> None:
         lead = self._layout.order[0]
@@ -86,8 +101,8 @@ class BlockCholesky:
         layout, parts = self._layout, []
         for f in layout.rest:
             part = vectors[..., layout.spans[f].start - layout.lead_size : layout.spans[f].stop - layout.lead_size]
-            part = matrices[f][:, None] @ part.reshape(*part.shape[:2], layout.widths[f], -1)
-            parts.append(part.reshape(*part.shape[:2], -1))
+            part = matrices[f][:, None] @ part.reshape(*part.shape[:2], layout.widths[f], layout.levels[f])
+            parts.append(part.reshape(*part.shape[:2], layout.widths[f] * layout.levels[f]))
         return np.concatenate(parts, axis=2)
 
     def _solve_rest(self, schur: SchurComplement, cross: Floats, b: Floats, a: Floats) -> None:
@@ -101,6 +116,8 @@ class BlockCholesky:
         if split:
             schur.B.add_product(cross[..., :split], b[..., split:], np.subtract)
         a[..., split:] = self._rest_times(self._T_dual, spherical)
+        for f, precision in self._layout.precisions.items():
+            self._layout.part(a, f)[...] = sparse_times(precision.matrix, self._layout.part(a, f))
 
     def solve(self, cross: Floats) -> tuple[Floats, Floats]:
         if not self._layout.size:
@@ -135,7 +152,7 @@ class BlockCholesky:
 
     @cached_property
     def _rest_inverse(self) -> Floats:
-        """(I + TᵀVT)⁻¹ at V's entries."""
+        """(P + TᵀVT)⁻¹ at V's entries."""
         return self._rest.inverse()
 
     @cached_property
@@ -158,7 +175,7 @@ class BlockCholesky:
             if schur is not None:
                 traces[lead] -= outer_sum(product(self._shrinkage, self._rest_on_lead), self._shrinkage)
         for block in schur.symbolic.blocks if schur else []:
-            # C⁻¹(C − I) for C = I + TᵀVT, where I − C⁻¹ would cancel to nothing at a zero variance.
+            # C⁻¹(C − P) for C = P + TᵀVT, where I − C⁻¹P would cancel to nothing at a zero variance.
             inverse, scaled = (SchurComplement.blocks_of(each, block) for each in (self._rest_inverse, self._scaled))
             traces[block.first] += outer_sum(inverse, scaled)
             if not block.is_diagonal:

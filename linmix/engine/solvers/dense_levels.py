@@ -6,12 +6,14 @@ in or goes out is in terms of the levels themselves.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from linmix.arrays import Floats, Ints
+from linmix.covariance.levels import DenseLevels
 from linmix.engine.layout import RandomLayout
 from linmix.engine.solvers.cholesky import CholeskySolver
 from linmix.engine.ztz import OffDiagonalBlocks, ZtZ
@@ -20,11 +22,24 @@ from linmix.linalg.limits import reserve
 SOLVED_AT_ONCE = 2**22  # numbers in the columns of the conditional covariance that are solved for together
 
 
+def gains_by_rotation(layout: RandomLayout, ztz: ZtZ, f: int) -> bool:
+    """Whether a factor has most of Z's columns, and some root L makes its block of LᵀZᵀZL block diagonal.
+
+    That is so where the levels' own blocks of ZᵀZ are multiples of one matrix, as with one trait or complete traits.
+    """
+    if (f, f) in ztz.off_diagonal or 3 * layout.widths[f] * layout.levels[f] < 2 * layout.size:
+        return False
+    sizes = np.linalg.svd(ztz.diagonal[f][0].reshape(-1, layout.levels[f]), compute_uv=False)
+    return bool((sizes[1:] <= 1e-14 * sizes[0]).all())
+
+
 class DenseLevelsSolver:
     """A `Solver`.
 
     Parameters
     ----------
+    by_root
+        The factors that it is for, with their covariances. All their levels have rows.
     rotate
         Whether to choose L so that a factor's block of LᵀZᵀZL is diagonal, if any L does. That costs an
         eigendecomposition, and makes every factorisation linear in the levels. It holds only for these weights.
@@ -32,10 +47,17 @@ class DenseLevelsSolver:
         An earlier solver that was not rotated, whose symbolic factorisation serves again.
     """
 
-    def __init__(self, layout: RandomLayout, ztz: ZtZ, rotate: bool, like: CholeskySolver | None = None) -> None:
-        self.layout, self.ztz, self._is_rotated = layout, ztz, rotate
-        self.roots = {f: level_cov.root for f, level_cov in layout.related.items()}  # (m, r): L
-        self.duals = {f: root / (root * root).sum(0) for f, root in self.roots.items()}  # with Lᵀ dual = I
+    def __init__(
+        self,
+        layout: RandomLayout,
+        ztz: ZtZ,
+        by_root: Mapping[int, DenseLevels],
+        rotate: bool,
+        like: CholeskySolver | None = None,
+    ) -> None:
+        self.layout, self.ztz, self._by_root, self._is_rotated = layout, ztz, by_root, rotate
+        self.roots = {f: level_cov.root for f, level_cov in by_root.items()}  # (m, r): L
+        self.duals = {f: level_cov.dual for f, level_cov in by_root.items()}  # with Lᵀ dual = I
         diagonal, off_diagonal, levels = list(ztz.diagonal), {}, list(layout.levels)
         for f in self.roots:
             blocks = self._own_block(f)
@@ -49,7 +71,8 @@ class DenseLevelsSolver:
                 rows, columns = np.tril_indices(levels[f], -1)
                 off_diagonal[f, f] = OffDiagonalBlocks(rows, columns, blocks[..., rows, columns])
         off_diagonal |= {(f, g): each for (f, g), each in ztz.off_diagonal.items() if f == g and f not in self.roots}
-        inner = RandomLayout(levels, layout.terms, frozenset(f for f, _ in off_diagonal))
+        related = {f: each for f, each in layout.related.items() if f not in by_root}
+        inner = RandomLayout(levels, layout.terms, frozenset(f for f, _ in off_diagonal), related)
         for f, g in ztz.off_diagonal:
             if f != g:
                 pair = (f, g) if inner.order.index(f) < inner.order.index(g) else (g, f)
@@ -63,7 +86,7 @@ class DenseLevelsSolver:
         return DenseLevelsFactorization(self, covs)
 
     def reweighted(self, ztz: ZtZ) -> DenseLevelsSolver:
-        return DenseLevelsSolver(self.layout, ztz, False, None if self._is_rotated else self.inner)
+        return DenseLevelsSolver(self.layout, ztz, self._by_root, False, None if self._is_rotated else self.inner)
 
     def _in_roots(self, links: OffDiagonalBlocks, f: int, g: int) -> Floats:
         """(B, k, l, r, r'): off-diagonal blocks of ZᵀZ as dense matrices, among the independent effects of f and g."""

@@ -29,7 +29,10 @@ class Factorization(Protocol):
         """Per grouping factor, (B, k, k): ∂ log|H| / ∂Σ, the sum over independent levels of their blocks of ZᵀH⁻¹Z."""
 
     def level_covariances(self, factor: int) -> Floats:
-        """(B, k, k, m): the diagonal blocks of K for the levels of a grouping factor."""
+        """(B, k, k, m): the diagonal blocks of K for the levels of a grouping factor.
+
+        Under a dense known covariance they are left at zero for the levels without rows, where each costs a solve.
+        """
 
     def link_covariances(self) -> dict[tuple[int, int], Floats]:
         """(B, k, l, links): the blocks of K wherever `ZtZ.off_diagonal` has one."""

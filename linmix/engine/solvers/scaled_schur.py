@@ -9,7 +9,7 @@ import numpy as np
 
 from linmix.arrays import Floats
 from linmix.engine.layout import RandomLayout
-from linmix.engine.solvers.cholesky import _roots as covariance_roots
+from linmix.engine.solvers.cholesky import covariance_roots
 from linmix.engine.solvers.links import LinkMatrix
 from linmix.engine.ztz import ZtZ
 from linmix.linalg.blocks import invert_roots, sandwich

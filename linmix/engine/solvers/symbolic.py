@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
+from scipy import sparse
 
-from linmix.arrays import Ints, probe_stream
+from linmix.arrays import Floats, Ints, probe_stream
 from linmix.engine.layout import RandomLayout
 from linmix.engine.ztz import OffDiagonalBlocks
 from linmix.linalg.blocks import compress
@@ -25,6 +26,7 @@ DENSE_SHARE = 1 / 8  # of filled entries, beyond which no sparsity is left after
 HEAVY_SHARE = 1 / 18  # of the remaining columns, to which a level must be linked to count as heavy
 ALL_HEAVY_WORK = 2e7  # operations within which every level goes through dense BLAS
 SAMPLED_LINKS = 12  # to a level, beyond which a sample of their pairs is tried before all are listed
+_NO_ENTRIES = np.empty(0, dtype=np.intp), np.empty(0, dtype=np.intp), np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class SchurBlock:
     shape: tuple[int, int, int]
     given: Ints  # where each of the blocks that ZᵀZ itself has here stands
     filled: Ints  # the block that each of `SymbolicFactorization.pairs` adds to
+    related: Ints  # the blocks at which the precision of a known covariance among the levels has entries
+    precision: Floats  # those entries, less one on the diagonal
 
 
 class SymbolicFactorization:
@@ -97,23 +101,39 @@ class SymbolicFactorization:
             filled = firsts[self._links[f].columns].repeat(partners)
             if not is_diagonal:
                 filled += self._links[g].columns.take(right)
+        first, second, precision = self._precision_entries(f, is_diagonal) if f == g else _NO_ENTRIES
         if is_diagonal:
             rows = columns = places = levels
+            related = first
         else:
             places = filled[:0] if given is None else firsts[given.rows] + given.columns
+            related = firsts[first] + second
             if triangle:
                 rows, columns = np.tril_indices(m, -1)
             elif dense:
                 rows, columns = np.divmod(np.arange(m * width), width)
             else:
-                keys, ranks = compress(np.concatenate([places, filled]), m * width)
+                keys, ranks = compress(np.concatenate([places, related, filled]), m * width)
                 rows = keys // width
-                columns, places, filled = keys - rows * width, ranks[: len(places)], ranks[len(places) :]
+                columns = keys - rows * width
+                places, related, filled = np.split(ranks, np.cumsum([len(places), len(related)]))
         shape = self.layout.widths[f], self.layout.widths[g], len(rows)
         span = slice(self.entries, self.entries + shape[0] * shape[1] * shape[2])
         if len(rows):
-            self.blocks.append(SchurBlock(f, g, is_diagonal, rows, columns, span, shape, places, filled))
+            self.blocks.append(
+                SchurBlock(f, g, is_diagonal, rows, columns, span, shape, places, filled, related, precision)
+            )
             self.entries = span.stop
+
+    def _precision_entries(self, f: int, is_diagonal: bool) -> tuple[Ints, Ints, Floats]:
+        """The rows, columns and values of a factor's precision less the identity: on the diagonal, or below it."""
+        precision = self.layout.level_covs[f].precision
+        if precision is None:
+            return _NO_ENTRIES
+        if is_diagonal:
+            return np.arange(self.layout.levels[f]), np.arange(self.layout.levels[f]), precision.matrix.diagonal() - 1
+        below = sparse.tril(precision.matrix, -1)
+        return below.row.astype(np.intp), below.col.astype(np.intp), below.data
 
     def _partners(self, f: int, g: int, is_diagonal: bool) -> Ints:
         """For each link to f, how many of its level's links to g it is paired with: the first so many."""

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from scipy.linalg import block_diag
 
+from linmix.arguments import factor_named
 from linmix.arrays import Floats
+from linmix.design.levels import match
 from linmix.distributions import t_quantiles
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, some
+from linmix.fitting.conditional import SOLVED_AT_ONCE
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.inference.estimates.groups import level_sizes
 from linmix.inference.estimates.kackar_harville import corrected_variances
+
+MAX_EFFECTS = 10_000  # in a covariance matrix that is handed out
 
 
 def ranef(fit: Fit) -> dict[str, pd.DataFrame]:
@@ -72,6 +78,35 @@ def blups(fit: Fit, kind: str, se: str, alpha: float) -> pd.DataFrame:
     n, weight = table.pop("n"), (1 - conditional / np.where(prior > 0, prior, 1)).clip(0, 1) * (prior > 0)
     uncertainty = {"se": np.sqrt(variance), "lower": estimate - half, "upper": estimate + half}
     return table.assign(estimate=estimate, **uncertainty, n=n, weight=weight)
+
+
+def blup_cov(fit: Fit, group: str, levels: Any) -> pd.DataFrame:
+    """Var(b̂ − b) among some levels of a factor, level by level."""
+    f, layout, conditional = factor_named(fit.spec, group), fit.layout, fit.batch.conditional
+    labels, effects = fit.spec.factors[f].levels.rename(group), level_effects(fit, f, "deviation")
+    wanted = labels if levels is None else pd.Index(levels if is_list_like(levels) else [levels], tupleize_cols=False)
+    codes, k = match(labels, wanted), len(effects.names)
+    if (codes < 0).any():
+        raise InputError(f"{some(wanted[codes < 0].tolist())} is not among the levels of {group}.")
+    if (size := k * len(codes)) > MAX_EFFECTS:
+        raise InputError(
+            f"{group} has {size:,} random effects, and blup_cov shows at most {MAX_EFFECTS:,}. Name some levels with "
+            "levels=, or see blups() for the standard errors of all."
+        )
+    change, cov = effects.random * effects.prior.any(1, keepdims=True), np.empty((len(codes), k, len(codes), k))
+    step = max(1, SOLVED_AT_ONCE // (k * layout.size))
+    for start in range(0, len(codes), step):
+        now = codes[start : start + step]
+        sides = np.zeros((len(now), k, layout.size))
+        layout.part(sides, f)[np.arange(len(now)), :, :, now] = change
+        columns = layout.part(conditional.times(sides.reshape(1, -1, layout.size)).reshape(sides.shape), f)
+        cov[start : start + step] = (change @ columns.take(codes, 3)).mT
+    loadings = (change @ layout.part(conditional.blup_loadings[0], f).take(codes, 2)).mT.reshape(fit.p, size)
+    matrix = (cov.reshape(size, size) + loadings.T @ loadings) * (fit.scale / 2)
+    index = (
+        pd.MultiIndex.from_product([labels[codes], effects.names], names=[group, "term"]) if k > 1 else labels[codes]
+    )
+    return pd.DataFrame(matrix + matrix.T, index=index, columns=index)
 
 
 class LevelEffects(NamedTuple):

@@ -21,7 +21,7 @@ def groupings(fit: Fit) -> dict[str, int]:
     counts = {factor.name: factor.size for factor in fit.spec.factors}
     if fit.problem.cov:
         counts = {name: int(np.count_nonzero(sizes)) for name, sizes in zip(counts, level_sizes(fit), strict=True)}
-    if (repeats := fit.problem.repeats) is not None:
+    if (repeats := fit.problem.repeats) is not None and repeats.call.groups:
         counts.setdefault(repeats.group_name, len(repeats.group_cells))
     return counts
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
+from linmix.covariance.correlations import TimeLabels
 from linmix.design.levels import as_text, match
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
@@ -72,9 +73,9 @@ def _time_matrix(fit: Fit, model: ResidualModel, arm: int, with_formula: bool = 
 def residual_cov(fit: Fit, level: Any) -> pd.DataFrame:
     model = _residual_model(fit, "residual_cov")
     repeats = model.repeats
+    if level is not None and (repeats is None or not repeats.call.groups):
+        raise InputError("residual_cov takes a level only where residual= names a group. See also marginal_cov.")
     if repeats is None:
-        if level is not None:
-            raise InputError("residual_cov takes a level only with residual=. For a group's rows, see marginal_cov.")
         return _by_covariates(fit, model)
     if level is not None:
         (code,) = match(repeats.group_cells.labels, pd.Index([level]))
@@ -85,6 +86,11 @@ def residual_cov(fit: Fit, level: Any) -> pd.DataFrame:
         if len(at) > MAX_ROWS:
             raise InputError(f"Level {level!r} has {len(at):,} rows, and residual_cov shows at most {MAX_ROWS:,}.")
         labels = repeats.time_cells.labels[repeats.times[at]].rename(repeats.time_name)
+        return pd.DataFrame(among_rows(fit, at), index=labels, columns=labels)
+    if not repeats.call.groups:  # each row is a time of its own
+        if len(at := repeats.times.argsort()) > MAX_ROWS:
+            raise InputError(f"The fit has {len(at):,} rows, and residual_cov shows at most {MAX_ROWS:,}.")
+        labels = repeats.time_cells.labels.rename(repeats.time_name)
         return pd.DataFrame(among_rows(fit, at), index=labels, columns=labels)
     if repeats.arm_cells is None:
         return _time_matrix(fit, model, 0)
@@ -113,7 +119,9 @@ def _structure_params(fit: Fit, model: ResidualModel) -> dict[str, float]:
         times = as_text(model.repeats.time_cells.labels[model.arm_times[arm]], trim=True)
         own = {f"sd[{time}]": sd for time, sd in zip(times, sds, strict=True)} if model.by_time else {"sd": sds[0]}
         observed = model.structure.pattern.keys[arm]
-        reported = structure.reported(structure.identified(r, observed), observed, times)
+        reported = structure.reported(
+            structure.identified(r, observed), observed, TimeLabels(times, model.repeats.call.variables)
+        )
         own |= {name: float(value[0]) for name, value in reported.items()}
         params |= {f"{arm_name}: {name}" if model.repeats.call.outer else name: value for name, value in own.items()}
     return params
@@ -144,7 +152,7 @@ def tables(fit: Fit) -> dict[str, pd.DataFrame]:
                 matrix = _time_matrix(fit, model, arm, with_formula=False)
                 title = f"Residual covariance within {repeats.call.groups[-1] if name else repeats.group_name}"
                 by_title[f"{title}, in {name}" if name else title] = matrix.where(np.tri(len(matrix), dtype=bool))
-        else:
+        elif model.structure.count or fit.problem.sigma is None:
             params = pd.Series(_structure_params(fit, model))
             if repeats.call.form.correlation.is_general:
                 params = params[~params.index.str.contains("rho[", regex=False)]

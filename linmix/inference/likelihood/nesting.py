@@ -110,7 +110,7 @@ class _Sketch:
         if model is None:
             return self._independent
         probes = self.probes[None, :, model.structure.pattern.order]
-        return model.structure.at(phi[None, -model.structure.count :]).times(probes)[0] @ probes[0].T
+        return model.structure.at(phi[None, self.fit.problem.parameters.residual_span]).times(probes)[0] @ probes[0].T
 
     def __call__(self, phi: Floats) -> Floats:
         covs = self.fit.problem.parameters.term_covs(phi[None])
@@ -169,7 +169,7 @@ def nested(small: Fit, large: Fit, order: RowOrder) -> list[int] | None:
     reached = zip(large.layout.terms, ranks.tolist(), strict=True)
     lost = [max(min(term.structure.size - int(rank), spare[term.factor]), 0) for term, rank in reached]
     residual = large.problem.residual
-    has_boundary = residual is not None and residual.form.correlation.low_is_independence
+    has_boundary = residual is not None and residual.call.form.correlation.low_is_independence
     return [*lost, int(has_boundary and small.problem.residual is None)]
 
 

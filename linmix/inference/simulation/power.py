@@ -50,7 +50,11 @@ def planned_fit(pilot: Fit, data: Any, weights: Any, cov: Any, sigma: float | No
     for name, had, given in (("weights", problem.weights_name, weights), ("cov", problem.cov, cov)):
         if had and given is None:
             raise InputError(f"The pilot fit has {name}=, so power needs {name}= for the planned study too.")
-    extra = () if problem.residual is None else problem.residual.columns
+    if problem.residual is not None and not problem.residual.call.form.correlation.count:
+        raise InputError(
+            "The pilot's residual=V is that of its own rows. Call linmix.power with the planned study's V."
+        )
+    extra = () if problem.residual is None else problem.residual.call.columns
     extra += () if problem.variance is None else problem.variance.spec.bound_formula.columns()
     design = planned_design(pilot.spec, data, weights, extra)
     problem = replace(
