@@ -6,6 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import linmix
@@ -53,6 +54,15 @@ def test_a_new_group_is_refused_and_the_groups_are_needed():
     with pytest.raises(InputError, match="no column 'g'") as caught:
         res.predict(DATA.drop(columns="g"), re=False)
     assert "re=False" not in str(caught.value)
+
+
+def test_the_plot_is_that_of_the_columns():
+    ours, right = Figure().subplots(1, 2)
+    fit(FORMULA, DATA).plot_fit("center(x, by=g)", ax=ours)
+    fit(BY_HAND, with_columns(DATA)).plot_fit("within", ax=right)
+    assert len(ours.lines) == len(right.lines) > 0
+    for line, theirs in zip(ours.lines, right.lines, strict=True):
+        assert_allclose(line.get_xydata(), theirs.get_xydata(), atol=1e-4)
 
 
 def test_a_planned_study_has_its_own_means():

@@ -12,9 +12,10 @@ import pandas as pd
 
 from linmix.arguments import factor_named
 from linmix.arrays import Floats, Ints
-from linmix.design import ModelSpec, NewRows
+from linmix.design import Design, ModelSpec, NewRows
 from linmix.design.bound_formula import columns_of
 from linmix.design.columns import as_list, as_numbers, read_column
+from linmix.design.derived import with_group_means_as_columns
 from linmix.design.levels import cell_codes, describe_point, enclosing_levels, match
 from linmix.design.rounded_labels import rounded_labels
 from linmix.exceptions import InputError, some, suggestion
@@ -88,9 +89,9 @@ class CurveOptions:
     at: Mapping[str, Any]
 
 
-def _roles(fit: Fit, options: CurveOptions) -> tuple[int | None, _Axis, Moderator, Moderator, dict[str, Any]]:
+def _roles(design: Design, options: CurveOptions) -> tuple[int | None, _Axis, Moderator, Moderator, dict[str, Any]]:
     """The grouping factor, the x axis, the colours, the panels, and the values at which the other columns are held."""
-    spec, frame, x, by, at = fit.spec, fit.design.frame, options.x, options.by, options.at
+    spec, frame, x, by, at = design.spec, design.frame, options.x, options.by, options.at
     predictors = columns_of(
         [*(spec.bound_formula.variables[name] for name in spec.variables), *spec.bound_formula.offsets]
     )
@@ -132,8 +133,9 @@ def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Flo
     line has the effects of the factors that it is nested in, and those of any other factor stay in the points.
     `half_widths` gives those of the population's intervals at some rows, if its lines are to have bands.
     """
-    spec, frame, x, codes = fit.spec, fit.design.frame, options.x, fit.design.rows.codes
-    f, axis, by, panels, held = _roles(fit, options)
+    design = with_group_means_as_columns(fit.design)
+    spec, frame, x, codes = design.spec, design.frame, options.x, fit.design.rows.codes
+    f, axis, by, panels, held = _roles(design, options)
     enclosing = [g for g, outer in enumerate(codes) if f is not None and enclosing_levels(codes[f], outer) is not None]
     chosen, shown, level = _choose_levels(fit, f, options.levels)
     null = NullSpace(fit)
