@@ -45,10 +45,9 @@ class _Search:
         self._scaling: Flags | None = None  # the terms' SDs, where the residuals have several variances
         parameters = objective.parameters
         if parameters.terms and parameters.residual is not None and len(parameters.residual.variance_columns):
-            kinds = [not term.ends_with_angle for term in parameters.terms]
-            self._scaling = np.repeat(
-                [*kinds, False], [each.count for each in (*parameters.terms, parameters.residual)]
-            )
+            self._scaling = np.zeros(parameters.count, dtype=bool)
+            for term, span in parameters:
+                self._scaling[span] = not term.ends_with_angle
         self.has_slow_ends = self._scaling is not None  # as next to a singular R
 
     def model(self, phi: Floats, members: Ints) -> QuadraticModel:
@@ -82,7 +81,7 @@ class _Search:
         parameters = self.objective.parameters
         if parameters.residual is None:
             return np.ones(len(phi), dtype=bool)
-        return ~parameters.residual.at_bound(phi[:, parameters.residual_span]).any(1)
+        return np.logical_not(parameters.residual.at_bound(phi[:, parameters.residual_span]).any(1))
 
     def further_starts(self, phi: Floats, converged: Flags) -> tuple[Ints, Floats]:
         singular = self.objective.parameters.residual_is_singular(phi)
