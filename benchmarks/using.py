@@ -4,11 +4,13 @@ uv run --all-extras python -m benchmarks.using --write
 """
 
 import io
+import timeit
 from time import perf_counter
 
 import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 
 import linmix
 from benchmarks import pages, workloads
@@ -42,6 +44,12 @@ CALLS = {
     "`plot_fit(x)`": "draw(res.plot_fit(x))",
     "`emmeans().plot()`": "draw(res.emmeans(x, at={x: values}).plot())",
 }
+AOV_CALLS = {
+    "`aov`, `Error(id / (a * b))`": "linmix.aov('y ~ group * a * b + Error(id / (a * b))', data)",
+    "`aov` and `emmeans().pairs()`": "linmix.aov('y ~ group * a * b + Error(id / (a * b))', data).emmeans('a').pairs()",
+    "`aov`, `Error(id)`": "linmix.aov('y ~ group * a * b + Error(id)', data)",
+    "`aov`, a random intercept": "linmix.aov('y ~ group * a * b + (1 | id)', data)",
+}
 
 
 def draw(plot: plt.Figure) -> None:
@@ -72,6 +80,19 @@ def costs(name: str, seed: int, scale: float, calls: list[str]) -> list[str]:
     return [figure(1000 * min(fits)), *(f"{figure(1000 * each)} ({figure(each / min(fits))}×)" for each in best)]
 
 
+def aov_costs(subjects: int, seed: int) -> list[str]:
+    """A column of the table of `aov`: two groups of simulated subjects, each in 3 × 4 cells."""
+    rng = np.random.default_rng(seed)
+    data = pd.MultiIndex.from_product([range(subjects), list("abc"), list("abcd")], names=["id", "a", "b"])
+    data = data.to_frame(index=False).assign(group=lambda d: np.where(d["id"] % 3, "treated", "control"))
+    data["y"] = rng.normal(size=subjects)[data["id"]] + rng.normal(size=len(data))
+    best = [
+        min(timeit.repeat(call, globals={"linmix": linmix, "data": data}, repeat=3, number=1))
+        for call in ("linmix.fit('y ~ group * a * b + (1 | id)', data, progress=False)", *AOV_CALLS.values())
+    ]
+    return [figure(1000 * best[0]), *(f"{figure(1000 * each)} ({figure(each / best[0])}×)" for each in best[1:])]
+
+
 def main() -> None:
     parser = pages.options(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=ROLES, default=list(ROLES))
@@ -81,10 +102,18 @@ def main() -> None:
     matplotlib.use("Agg")
     calls = [call for call in CALLS if any(part in call for part in args.calls)]
     columns = [costs(name, args.seed, args.scale, calls) for name in args.workloads]
+    sizes = [30, max(30, round(100_000 * args.scale))]
+    classical = [aov_costs(subjects, args.seed) for subjects in sizes]
     paragraphs = [
         "Milliseconds for the first call on a fresh fit, the best of three or more, and that as a multiple of the fit. "
         "A plot's time includes drawing it as a PNG. The groups left out are subjects, `g` and students.",
         pages.table(["call", *args.workloads], list(zip(["`fit`", *calls], *columns, strict=True))),
+        "`aov` starts from the data. Here two groups of simulated subjects have 12 cells each, the fixed terms are "
+        "`group * a * b`, and the fit has a random intercept for each subject.",
+        pages.table(
+            ["call", *(f"{subjects:,} subjects" for subjects in sizes)],
+            list(zip(["`fit`", *AOV_CALLS], *classical, strict=True)),
+        ),
         pages.measured_by("using", args.seed, args.scale),
     ]
     pages.publish("using-costs", paragraphs, args.write)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import pandas as pd
 
+from linmix.exceptions import InputError, some
 from linmix.report import digits
 from linmix.report.cells import format_columns, format_labels, marks
 from linmix.report.document import Line, Section, Table
@@ -41,14 +42,45 @@ class ResultTable(Report, pd.DataFrame, metaclass=_AdmitsAnyFrame):
     True
     """
 
-    _metadata = ["notes"]  # noqa: RUF012 (pandas copies these attributes to the frames that it derives)
+    _metadata = ["notes", "_headings"]  # noqa: RUF012 (pandas copies these attributes to the frames that it derives)
     notes: tuple[str, ...] = ()
+    _headings: Mapping[str, str] | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, notes: Iterable[str] = ()) -> Self:
         """The frame's own data, with sentences to print under it."""
         table = cls(frame)
         table.notes = tuple(notes)
+        return table
+
+    def for_print(self, headings: Mapping[str, str] | None = None, notes: Iterable[str] | None = None) -> Self:
+        """The same table with a paper's own headings or notes.
+
+        Unlike `rename`, it keeps the digits and the stars, which follow the columns' names.
+
+        Parameters
+        ----------
+        headings : dict, optional
+            What to print above some columns, by their names.
+        notes : list of str, optional
+            The sentences to print in place of the table's own.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import linmix
+        >>> table = linmix.fit("weight ~ group", linmix.datasets.load("PlantGrowth")).conf_int()
+        >>> table.head(1).for_print({"lower": "2.5%", "upper": "97.5%"}, notes=[])
+                     2.5%  97.5%
+         Intercept  4.628  5.436
+        """
+        if unknown := [name for name in headings or () if name not in self.columns]:
+            raise InputError(f"The table has no column {some(unknown)}. It has {some(list(self.columns), 20)}.")
+        table = self.of(self.copy(), self.notes if notes is None else [notes] if isinstance(notes, str) else notes)
+        table._headings = {**(self._headings or {}), **{name: str(text) for name, text in (headings or {}).items()}}
         return table
 
     @property
@@ -60,7 +92,7 @@ class ResultTable(Report, pd.DataFrame, metaclass=_AdmitsAnyFrame):
         return pd.DataFrame(self).round(*args, **kwargs)
 
     def _sections(self) -> list[Section]:
-        return [Section("", [*table_parts(self), *map(Line, self.notes)])]
+        return [Section("", [*table_parts(self, titles=self._headings), *map(Line, self.notes)])]
 
     def __repr__(self) -> str:
         return self._abridged().as_text()
@@ -74,7 +106,7 @@ class ResultTable(Report, pd.DataFrame, metaclass=_AdmitsAnyFrame):
         if not limit or len(self) <= limit:
             return self
         note = f"These are the first {limit:,} of {len(self):,} rows. as_text() shows them all."
-        return self.of(self.iloc[:limit], [note, *self.notes])
+        return self.iloc[:limit].for_print(notes=[note, *self.notes])
 
 
 def table_parts(
