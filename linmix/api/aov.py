@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from linmix.api.model import callers_names
-from linmix.arguments import check_choice
+from linmix.arguments import anova_type
 from linmix.design import build, is_partitioned
 from linmix.design.bound_formula import bind_formula
 from linmix.design.frames import InputFrame
@@ -57,7 +57,7 @@ def aov(formula: str, data: Any, *, type: int | None = None) -> AnovaResults:
     >>> res.table["F"].round(2).to_dict()
     {'Sex': 9.29, 'age': 35.35, 'Sex:age': 2.36}
     """
-    check_choice("type", type, (None, 1, 2, 3))
+    type = anova_type(type)
     if is_partitioned(data):
         raise InputError("aov needs all the rows, and those of a Dask frame are not at hand. Pass data.compute().")
     names, parts = callers_names(), split_errors(formula)
@@ -72,5 +72,5 @@ def aov(formula: str, data: Any, *, type: int | None = None) -> AnovaResults:
     else:
         analysis, model = (analyse.of_random_terms if design.spec.random else analyse.of_fixed_terms)(design, type)
     dropped = f" ({design.n_dropped:,} dropped for missing values)" * bool(design.n_dropped)
-    analysis = replace(analysis, notes=(*analysis.notes, *design.notes))
+    analysis = replace(analysis, notes=(*analysis.notes, *model.design.notes))
     return AnovaResults(formula, analysis, f"Number of obs: {design.nobs}{dropped}", model)

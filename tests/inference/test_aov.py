@@ -116,6 +116,20 @@ def test_a_missing_cell_is_named_and_the_mixed_model_shown():
     assert eval(call).nobs == 59
 
 
+def test_a_cell_that_everybody_lacks_is_named_unless_the_factors_are_nested():
+    data = load("md_12.1").query("angle > 0 or noise == 'absent'")
+    with pytest.raises(InputError, match="No id has a row for angle = 0, noise = present"):
+        linmix.aov(TWO_WITHIN, data)
+    assert linmix.aov("rt ~ angle / noise + Error(id / angle / noise)", data).table["num_df"].tolist() == [2, 2]
+
+
+def test_type_3_where_a_covariate_is_zero_spans_the_strata():
+    data = load("Orthodont")
+    assert "Centre the covariate" in str(linmix.aov("distance ~ Sex * age + Error(Subject)", data, type="III"))
+    centred = linmix.aov("distance ~ Sex * I(age - 11) + Error(Subject)", data, type=3)
+    assert centred.table.loc["Sex", "F"] == pytest.approx(9.292099)
+
+
 def test_subjects_numbered_anew_in_each_group_get_a_note():
     data = simulated(12, a=3).assign(group=lambda d: d["id"] // 6)
     data = data.assign(group=data["group"].astype(str), number=data["id"] % 6)

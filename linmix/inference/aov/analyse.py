@@ -65,12 +65,12 @@ def of_random_terms(design: Design, type: int | None) -> tuple[Analysis, MeansMo
             )
         fixed = with_term(fixed, 0, None)
     factors = dict(zip((factor.name for factor in spec.factors), design.stored.encoded.codes, strict=True))
-    return variance_components(FixedPart(fixed, type), factors), MixedModel(design)
+    return variance_components(FixedPart.of(fixed, type), factors), MixedModel(design)
 
 
 @one_thread()
 def of_fixed_terms(design: Design, type: int | None) -> tuple[Analysis, MeansModel]:
-    fixed = FixedPart(design, type)
+    fixed = FixedPart.of(design, type)
     return strata_table(projected_strata(fixed, {}), fixed.title), MixedModel(design)
 
 
@@ -85,7 +85,7 @@ def of_strata(
     table = replace(design.model_frame, columns={**columns, **{name: as_factor(columns[name]) for name in numeric}})
     design = from_model_frame(stored.bound_formula, table, None)
     subjects = Subjects.of(design, formula.errors)
-    cells = subjects.cells(design, lambda: formula.mixed(_repeated(design, formula.errors), numeric))
+    cells = subjects.cells(design, formula.errors, lambda: formula.mixed(_repeated(design, formula.errors), numeric))
 
     if not subjects.unnamed and all(set(subjects.names) <= set(term) for term in formula.errors):
         measures = RepeatedMeasuresAnova(design, subjects.between, cells, type)
@@ -97,11 +97,11 @@ def of_strata(
         design, response = design.subset(cells.rows.ravel()), cells.means.ravel()
         notes += cells.notes()
     errors = {":".join(term): term for term in formula.errors}
-    fixed = FixedPart(design.with_response(response), type)
+    fixed = FixedPart.of(design.with_response(response), type)
     strata = projected_strata(fixed, {name: crossed(design, term)[0] for name, term in errors.items()})
     analysis = strata_table(strata, fixed.title)
     if any(len(set(codes.tolist())) > 2 for codes in cells.factors.values()):
-        notes.append("The tests assume sphericity, which the randomisation of a split plot justifies.")
+        notes.append("The tests assume sphericity. That holds in a randomised split plot, but may not over time.")
     # The last stratum that has an error is the mixed model's residual.
     mixed = bind(formula.mixed(errors[name] for name in analysis.errors[:-1]))
     mixed = replace(mixed, meant=stored.bound_formula.meant)

@@ -2,87 +2,108 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
+import pandas as pd
 
-from linmix.arrays import Floats
+from linmix.arrays import Floats, Ints
 from linmix.design import Design
-from linmix.design.model_frame import check_room
+from linmix.design.levels import cell_codes
+from linmix.design.model_spec import EncodedVariables
 from linmix.fitting.fit import Fit
 from linmix.fitting.problem import Problem
+from linmix.inference.aov.indicators import IndicatorSpan, indicator_matrix
 from linmix.inference.estimates.least_squares import about_mean
 from linmix.inference.fixed.anova_types import TermSpaces
 
-_NEGLIGIBLE = 1e-12  # the share of a column's sum of squares below which a subspace has none of it
+_NEGLIGIBLE = 1e-11  # the share of a column's sum of squares below which a subspace has none of it
 
 
 class FixedPart:
-    """The least-squares fit of the fixed terms alone, and the `type` of their sums of squares."""
+    """The least-squares fit of the fixed terms alone, and the `type` of their sums of squares.
 
-    def __init__(self, design: Design, type: int | None) -> None:
+    It is fitted to the mean response in each of the `patterns` (n,), within which the rows of X are the same.
+
+    Attributes
+    ----------
+    patterns
+        (n, m): their indicators.
+    Q
+        (m, p): `patterns @ Q` is an orthonormal basis of X.
+    gamma, residuals
+        The coefficients (p,) of that basis, without the response's mean, and the residuals (n,).
+    """
+
+    def __init__(self, design: Design, patterns: Ints, type: int | None) -> None:
+        stored, sizes = design.stored, np.bincount(patterns).astype(np.float64)
+        examples = np.empty(len(sizes), dtype=np.intp)
+        examples[patterns] = np.arange(len(patterns))
+        y = design.response if design.offset is None else design.response - design.offset
+        deviations = y - y[examples][patterns]  # a large level would cost the sums their digits
+        shifts = np.bincount(patterns, deviations) / sizes
+        values = {name: each[..., examples] for name, each in stored.encoded.values.items()}
+        encoded = EncodedVariables(len(sizes), values, (), y[examples] + shifts, None, sizes)
+        data = replace(stored, model_frame=stored.model_frame.take(examples), encoded=encoded)
         # σ is taken as known only so that a fit with no residual df is allowed: the errors come from the strata.
-        self.fit, self.type = Fit.of(Problem(design, sigma=1.0), True), type
-        self.spaces = TermSpaces(self.fit)
-        self.gamma = about_mean(self.fit)
-        self.title = self.hypotheses(self.spaces)[1]
+        self.fit = fit = Fit.of(Problem(replace(design, nobs=len(sizes), data=data), sigma=1.0), True)
+        self.type, self.spaces, self.gamma = type, TermSpaces(fit), about_mean(fit)
+        self.title = self.hypotheses(self.spaces.in_coordinates(self.spaces.columns[:, :0]))[1]
+        self.patterns, self.Q = indicator_matrix(patterns), fit.design.rows.X @ fit.basis.fixed
+        self.residuals: Floats = deviations + (fit.residuals - shifts)[patterns]
+
+    @classmethod
+    def of(cls, design: Design, type: int | None) -> Self:
+        """With a pattern for each distinct row of X."""
+        values = design.stored.encoded.values.values()
+        codes = (row if row.dtype.kind == "i" else pd.factorize(row)[0] for v in values for row in np.atleast_2d(v))
+        return cls(design, cell_codes(codes, design.nobs), type)
 
     def hypotheses(self, spaces: TermSpaces) -> tuple[dict[str, Floats], str]:
         """Type II is car's, as in `anova` for least squares."""
         return spaces.hypotheses(None if self.type == 2 else self.type)
 
-    def columns(self) -> Floats:
-        """(n, p + 1): the orthonormal columns Q and the least-squares residuals, times the roots of any weights."""
-        fit, rows = self.fit, self.fit.design.rows
-        check_room(len(rows.y), 3 * (fit.p + 1))
-        columns = np.column_stack([rows.X @ fit.basis.fixed, fit.residuals])
-        return columns if rows.weights is None else columns * np.sqrt(rows.weights)[:, None]
+    def coordinates(self, span: IndicatorSpan) -> list[Floats]:
+        """Those of X's orthonormal basis in each part of a span."""
+        return [each @ self.Q for each in span.coordinates(self.patterns)]
+
+    def regress(self, gram: Floats, project: Callable[[Floats], Floats]) -> tuple[Regression, Floats]:
+        """The regression in the subspace on which `project` projects (n,), and its residuals. `gram` is QᵀPQ."""
+        regression = Regression(self, gram, project(self.residuals) @ self.patterns @ self.Q)
+        return regression, project(self.residuals - self.patterns @ (self.Q @ regression.correction))
 
 
-@dataclass(frozen=True, eq=False)
 class Regression:
-    """The regression of the response on the fixed terms, after both are projected on a subspace such as a stratum."""
+    """The regression of the response on the fixed terms, after both are projected on a subspace such as a stratum.
 
-    fixed: FixedPart
-    projected: Floats  # (m, p + 1): `FixedPart.columns` in the subspace
+    For that projection P and the overall residuals e, `gram` is QᵀPQ and `cross` is QᵀPe.
 
-    @cached_property
-    def _eigen(self) -> tuple[Floats, Floats]:
-        """The directions (p, r) among Q's that reach into the subspace, and their lengths there (r,)."""
-        Q = self.projected[:, :-1]
-        efficiencies, directions = np.linalg.eigh(Q.T @ Q)
+    Attributes
+    ----------
+    basis
+        (p, r): PQ @ basis is an orthonormal basis of what the terms span here.
+    correction
+        (p,): what this regression adds to the overall coefficients. It is zero in an orthogonal design.
+    """
+
+    def __init__(self, fixed: FixedPart, gram: Floats, cross: Floats) -> None:
+        efficiencies, directions = np.linalg.eigh(gram)
         kept = efficiencies > _NEGLIGIBLE
-        return directions[:, kept], np.sqrt(efficiencies[kept])
-
-    @property
-    def rank(self) -> int:
-        return len(self._eigen[1])
-
-    def vectors(self, coordinates: Floats) -> Floats:
-        """(m, c): vectors, from their `coordinates` (c, r) in an orthonormal basis of the fitted space."""
-        directions, lengths = self._eigen
-        return self.projected[:, :-1] @ (directions / lengths @ coordinates.T)
-
-    @cached_property
-    def _refitted(self) -> Floats:
-        """(r,): the coordinates of what the terms fit here of the overall residuals: zero in an orthogonal design."""
-        directions, lengths = self._eigen
-        return self.projected[:, -1] @ self.projected[:, :-1] @ directions / lengths
-
-    @cached_property
-    def residuals(self) -> Floats:
-        """(m,)"""
-        return self.projected[:, -1] - self.vectors(self._refitted[None])[:, 0]
+        directions, lengths = directions[:, kept], np.sqrt(efficiencies[kept])
+        self._fixed, self._coordinates = fixed, directions * lengths  # those of PQ's columns in the basis
+        self.rank, self.basis = len(lengths), directions / lengths
+        self.correction = self.basis @ (cross @ self.basis)
+        self._response = fixed.gamma @ self._coordinates + cross @ self.basis
 
     @cached_property
     def hypotheses(self) -> dict[str, Floats]:
         """Per term, (df, r): the coordinates of an orthonormal basis of what it adds here."""
-        directions, lengths = self._eigen
-        spaces = self.fixed.spaces
-        return self.fixed.hypotheses(spaces.in_coordinates(spaces.columns @ (directions * lengths)))[0]
+        spaces = self._fixed.spaces
+        return self._fixed.hypotheses(spaces.in_coordinates(spaces.columns @ self._coordinates))[0]
 
     def sum_of_squares(self, coordinates: Floats) -> float:
         """That of the response along some orthonormal vectors of the fitted space."""
-        directions, lengths = self._eigen
-        return float(np.square(coordinates @ (self.fixed.gamma @ directions * lengths + self._refitted)).sum())
+        return float(np.square(coordinates @ self._response).sum())

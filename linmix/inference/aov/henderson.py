@@ -12,7 +12,7 @@ from scipy import sparse
 from linmix.arrays import Floats, Ints
 from linmix.design import FixedTerm
 from linmix.exceptions import InputError, some
-from linmix.inference.aov.fixed_part import FixedPart, Regression
+from linmix.inference.aov.fixed_part import FixedPart
 from linmix.inference.aov.indicators import IndicatorSpan, indicator_matrix, is_nested
 from linmix.inference.aov.strata import untested
 from linmix.inference.aov.subjects import is_constant_within
@@ -30,68 +30,72 @@ class Squares(NamedTuple):
     traces: Floats  # per random term, tr(ZᵀAZ): the multiple of its variance in the expectation
 
 
+class _Beyond:
+    """What the span of some random terms leaves of the rows' space, and the regression on the fixed terms there."""
+
+    def __init__(self, fixed: FixedPart, span: IndicatorSpan, factors: Mapping[str, Ints]) -> None:
+        coordinates, n = fixed.coordinates(span), len(fixed.residuals)
+        gram = np.eye(len(fixed.gamma)) - sum(each.T @ each for each in coordinates)
+        self.regression, self.residuals = fixed.regress(gram, lambda values: values - span.project(values))
+        self.df = n - span.rank - self.regression.rank
+        self.traces = np.zeros(len(factors))  # `Squares.traces` of the residuals
+        self._grams = np.zeros((len(factors), self.regression.rank, self.regression.rank))
+        for k, codes in enumerate(factors.values()):
+            if not span.holds(codes):
+                Z = indicator_matrix(codes)
+                overlaps = span.coordinates(Z)
+                sums = (Z.T @ fixed.patterns) @ fixed.Q - sum(
+                    a.T @ b for a, b in zip(overlaps, coordinates, strict=True)
+                )
+                sums = sums @ self.regression.basis  # of the orthonormal columns here, in each level
+                self._grams[k] = sums.T @ sums
+                self.traces[k] = n - sum(np.square(each.data).sum() for each in overlaps) - self._grams[k].trace()
+
+    def fixed(self, term: str) -> Squares:
+        rows = self.regression.hypotheses[term]
+        return Squares(self.regression.sum_of_squares(rows), len(rows), (rows @ self._grams * rows).sum((1, 2)))
+
+
 class _Reductions:
     """Sums of squares of the terms, each after some of the others."""
 
     def __init__(self, fixed: FixedPart, factors: Mapping[str, Ints]) -> None:
-        self.fixed, self.factors, self.columns = fixed, factors, fixed.columns()
-        self.Z = [indicator_matrix(codes) for codes in factors.values()]
-        self._unexplained: dict[frozenset[str], tuple[Floats, int, Floats]] = {}
+        self.fixed, self.factors = fixed, factors
+        self._known: dict[frozenset[str], _Beyond] = {}
 
-    def regression(self, names: frozenset[str]) -> tuple[IndicatorSpan, Regression]:
-        """The span of some random terms, and the regression on the fixed terms in what it leaves."""
-        span = IndicatorSpan([codes for name, codes in self.factors.items() if name in names])
-        return span, Regression(self.fixed, self.columns - span.project(self.columns))
+    def beyond(self, names: frozenset[str]) -> _Beyond:
+        if names not in self._known:
+            span = IndicatorSpan([codes for name, codes in self.factors.items() if name in names])
+            self._known[names] = _Beyond(self.fixed, span, self.factors)
+        return self._known[names]
 
-    def traces(self, vectors: Floats) -> Floats:
-        """`Squares.traces` of the projection on orthonormal `vectors` (n, c)."""
-        return np.array([np.square(Z.T @ vectors).sum() for Z in self.Z])
-
-    def unexplained(self, names: frozenset[str]) -> tuple[Floats, int, Floats]:
-        """The residuals after all the fixed terms and some random ones, with their df and traces."""
-        if names not in self._unexplained:
-            span, regression = self.regression(names)
-            explained = self.traces(regression.vectors(np.eye(regression.rank)))
-            explained += [span.trace(codes) for codes in self.factors.values()]
-            n = len(self.columns)
-            self._unexplained[names] = regression.residuals, n - span.rank - regression.rank, n - explained
-        return self._unexplained[names]
-
-    def random(self, name: str, others: frozenset[str]) -> Squares:
-        before, after = self.unexplained(others), self.unexplained(others | {name})
-        return Squares(float(np.square(before[0] - after[0]).sum()), before[1] - after[1], before[2] - after[2])
+    def after(self, term: str, others: frozenset[str]) -> Squares:
+        """Types I and II: a term after some `others` among the random terms."""
+        if term not in self.factors:
+            return self.beyond(others).fixed(term)
+        old, new = self.beyond(others), self.beyond(others | {term})
+        return Squares(float(np.square(old.residuals - new.residuals).sum()), old.df - new.df, old.traces - new.traces)
 
     def residual(self) -> Squares:
-        residuals, df, _ = self.unexplained(frozenset(self.factors))
-        return Squares(float(residuals @ residuals), df, np.zeros(len(self.factors)))
-
-    def in_order(self, after: Mapping[str, frozenset[str]]) -> dict[str, Squares]:
-        """Types I and II. `after` gives, for each term, the random terms that it is adjusted for."""
-        squares = {}
-        for others in dict.fromkeys(others for name, others in after.items() if name not in self.factors):
-            _, regression = self.regression(others)
-            for name, rows in regression.hypotheses.items():
-                if after[name] == others:
-                    traces = self.traces(regression.vectors(rows))
-                    squares[name] = Squares(regression.sum_of_squares(rows), len(rows), traces)
-        return {name: self.random(name, after[name]) if name in self.factors else squares[name] for name in after}
+        rest = self.beyond(frozenset(self.factors))
+        return Squares(float(rest.residuals @ rest.residuals), rest.df, rest.traces)
 
     def marginal(self, containing: Mapping[str, frozenset[str]]) -> dict[str, Squares]:
         """Type III, in dense coordinates of the span of all the terms. `containing` is as `_containing` gives it."""
-        Z, spaces = sparse.hstack(self.Z, "csr"), self.fixed.spaces
+        fixed, spaces, indicators = self.fixed, self.fixed.spaces, list(map(indicator_matrix, self.factors.values()))
+        Z = sparse.hstack(indicators, "csr")
         if Z.shape[1] > MAX_TYPE_III_LEVELS:
             raise InputError(
                 f"With random terms, type=3 is limited to {MAX_TYPE_III_LEVELS:,} levels in all, and these have "
                 f"{Z.shape[1]:,}. Leave out type=, or for repeated measures use Error()."
             )
-        norms, (p, sums) = np.sqrt(Z.sum(0)), (len(self.fixed.gamma), Z.T @ self.columns)
-        on_Q = sums[:, :p]
+        norms, on_Q = np.sqrt(Z.sum(0)), (Z.T @ fixed.patterns) @ fixed.Q
         shares, vectors = np.linalg.eigh(((Z.T @ Z).toarray() - on_Q @ on_Q.T) / norms / norms[:, None])
         vectors, lengths = vectors[:, shares > 1e-9], np.sqrt(shares[shares > 1e-9])
         levels = np.hstack([on_Q, vectors * lengths * norms[:, None]])  # the coordinates of each indicator
-        response = np.r_[self.fixed.gamma, sums[:, p] / norms @ vectors / lengths]
+        response = np.r_[fixed.gamma, fixed.residuals @ Z / norms @ vectors / lengths]
         columns = np.vstack([np.pad(spaces.columns, ((0, 0), (0, len(lengths)))), levels])
-        ends = len(spaces.columns) + np.cumsum([0, *(each.shape[1] for each in self.Z)])
+        ends = len(spaces.columns) + np.cumsum([0, *(each.shape[1] for each in indicators)])
         random = [FixedTerm(name, slice(*ends[i : i + 2]), (name,), ()) for i, name in enumerate(self.factors)]
         whole = spaces.in_coordinates(columns, random)
         squares = {}
@@ -106,8 +110,8 @@ class _Reductions:
 
 def _containing(fixed: FixedPart, factors: Mapping[str, Ints]) -> dict[str, frozenset[str]]:
     """For each term, the other random terms within whose levels it is constant, however those are labelled."""
-    design, spec = fixed.fit.design, fixed.fit.spec
-    values = design.stored.encoded.values
+    spec = fixed.fit.spec
+    values = {name: each[..., fixed.patterns.indices] for name, each in fixed.fit.design.stored.encoded.values.items()}
     constant = {
         name: {v for v in spec.variables if all(is_constant_within(row, codes) for row in np.atleast_2d(values[v]))}
         for name, codes in factors.items()
@@ -140,9 +144,9 @@ def _squares(fixed: FixedPart, factors: Mapping[str, Ints]) -> dict[str, Squares
     if fixed.type == 3:
         squares = reductions.marginal(containing)
     elif fixed.type == 1:
-        squares = reductions.in_order({t: frozenset(names[: names.index(t) if t in names else 0]) for t in containing})
+        squares = {t: reductions.after(t, frozenset(names[: names.index(t) if t in names else 0])) for t in containing}
     else:
-        squares = reductions.in_order({t: frozenset(names) - within - {t} for t, within in containing.items()})
+        squares = {t: reductions.after(t, frozenset(names) - above - {t}) for t, above in containing.items()}
     for name in names:
         if not squares[name].df:
             raise InputError(
@@ -165,16 +169,16 @@ def variance_components(fixed: FixedPart, factors: Mapping[str, Ints]) -> Analys
         raise InputError(f"Two rows would be named {name!r}. Make it either fixed or random, or rename the column.")
     squares = _squares(fixed, factors)
     rows = [np.r_[each.traces, each.df] / (each.df or np.nan) for each in squares.values()]
-    expected = pd.DataFrame(rows, index=list(squares), columns=components)
-    expected = expected.mask(expected.abs() < 1e-9 * expected.to_numpy()[-len(components) :].max(), 0.0)
-    equations = expected.loc[components].to_numpy()
+    expected = np.array(rows)
+    expected[np.abs(expected) < 1e-9 * expected[-len(components) :].max()] = 0
+    equations = expected[-len(components) :]
     df = np.array([squares[name].df for name in components])
     mean_squares = np.array([squares[name].sum_sq for name in components]) / df
 
     sources, errors = {}, []
-    for name, each in list(squares.items())[:-1]:
+    for (name, each), own in zip(list(squares.items())[:-1], expected, strict=False):
         # The error has the term's own expectation under the null hypothesis.
-        null = np.where(expected.columns == name, 0, expected.loc[name].fillna(0))
+        null = np.nan_to_num(own) * [component != name for component in components]
         weights = np.linalg.solve(equations.T, null)
         weights = np.where(np.abs(weights - weights.round()) < 1e-9, weights.round(), weights)
         parts = weights * mean_squares
@@ -185,13 +189,20 @@ def variance_components(fixed: FixedPart, factors: Mapping[str, Ints]) -> Analys
     sources[RESIDUAL] = Source(RESIDUAL, squares[RESIDUAL].sum_sq, squares[RESIDUAL].df, np.nan, np.nan)
     all_errors = float(mean_squares @ df)
     table = f_table(sources, all_errors, fixed.title).assign(error=[*errors, ""])
-    table.loc[components, "generalized_eta_sq"] = table["sum_sq"] / (all_errors or np.nan)  # they are among the errors
+    # The random sources are among the errors already.
+    table.loc[components, "generalized_eta_sq"] = mean_squares * df / (all_errors or np.nan)
 
     variances = np.linalg.solve(equations, mean_squares)
     keys = [*((name, "Intercept", np.nan) for name in factors), (RESIDUAL, np.nan, np.nan)]
     varcorr = pd.DataFrame(np.array(keys, dtype=object), columns=["group", "term1", "term2"])
     varcorr = varcorr.assign(vcov=variances, sdcor=np.sqrt(np.where(variances < 0, np.nan, variances)))
-    return Analysis(table, (*untested(table.iloc[:-1]), *_notes(varcorr, errors)), (), expected, varcorr)
+    return Analysis(
+        table,
+        (*untested(table.iloc[:-1]), *_notes(varcorr, errors)),
+        (),
+        pd.DataFrame(expected, list(squares), components),
+        varcorr,
+    )
 
 
 def _satterthwaite_df(parts: Floats, df: Ints, weights: Floats) -> float:

@@ -40,7 +40,7 @@ class IndicatorSpan:
         for codes in sorted(factors, key=lambda codes: -codes.max()):
             if not self.holds(codes):
                 Z, counts = indicator_matrix(codes), np.bincount(codes).astype(np.float64)
-                overlaps = self._coordinates(Z)
+                overlaps = self.coordinates(Z)
                 left = sparse.diags_array(counts) - sum(each.T @ each for each in overlaps) if overlaps else None
                 T = sparse.diags_array(counts**-0.5) if left is None else _inverse_root(sparse.coo_array(left), counts)
                 self._factors.append(codes)
@@ -54,7 +54,7 @@ class IndicatorSpan:
         """Whether one of the span's factors is nested in another factor, whose indicators are then in the span."""
         return any(is_nested(own, codes) for own in self._factors)
 
-    def _coordinates(self, values: Any) -> list[Any]:
+    def coordinates(self, values: Any) -> list[Any]:
         """Uᵀ @ values, for each factor's U. They are dense or sparse, as `values` is."""
         coordinates: list[Any] = []
         for Z, overlaps, T in self._steps:
@@ -65,19 +65,13 @@ class IndicatorSpan:
         return coordinates
 
     def project(self, values: Floats) -> Floats:
-        """The orthogonal projection of the columns of `values` (n, c) on the span."""
-        coordinates, projected = self._coordinates(values), np.zeros(values.shape)
+        """The orthogonal projection of the `values` (n,) on the span."""
+        coordinates, projected = self.coordinates(values), np.zeros(values.shape)
         for Z, overlaps, T in reversed(self._steps):
             effects = T @ coordinates.pop()
             projected += Z @ effects
             coordinates = [each - overlap @ effects for each, overlap in zip(coordinates, overlaps, strict=True)]
         return projected
-
-    def trace(self, codes: Ints) -> float:
-        """tr(ZᵀPZ), for the indicators Z of a factor and the projection P on the span."""
-        if self.holds(codes):
-            return float(len(codes))
-        return float(sum(np.square(each.data).sum() for each in self._coordinates(indicator_matrix(codes))))
 
 
 def _inverse_root(gram: sparse.coo_array, counts: Floats) -> sparse.coo_array:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,27 +27,28 @@ class Stratum(NamedTuple):
     error_df: int
 
 
-def analyse_stratum(name: str, regression: Regression, size: int) -> Stratum:
+def analyse_stratum(name: str, regression: Regression, residuals: Floats, size: int) -> Stratum:
     """`size` is the dimension of the stratum."""
     terms = {term: (regression.sum_of_squares(rows), len(rows)) for term, rows in regression.hypotheses.items()}
     df = size - regression.rank
-    return Stratum(name, terms, float(regression.residuals @ regression.residuals) if df else 0.0, df)
+    return Stratum(name, terms, float(np.vdot(residuals, residuals)) if df else 0.0, df)
 
 
 def projected_strata(fixed: FixedPart, errors: Mapping[str, Ints]) -> Iterator[Stratum]:
     """The strata of any design: what each error term adds to the earlier ones, and then the rest."""
-    left: Floats = fixed.columns()
-    factors, rank = [], 0
-    for name, codes in errors.items():
-        factors.append(codes)
-        span = IndicatorSpan(factors)
-        if span.rank > rank:
-            own = span.project(left)
-            yield analyse_stratum(name, Regression(fixed, own), span.rank - rank)
-            left -= own
-            rank = span.rank
-    if rank < len(left):
-        yield analyse_stratum(WITHIN, Regression(fixed, left), len(left) - rank)
+    factors, p = list(errors.values()), len(fixed.gamma)
+    spans = [IndicatorSpan(factors[:count]) for count in range(len(factors) + 1)]
+    grams = [sum((each.T @ each for each in fixed.coordinates(span)), np.zeros((p, p))) for span in spans] + [np.eye(p)]
+    ranks = [*(span.rank for span in spans), len(fixed.residuals)]
+    projections = [*(span.project for span in spans), np.asarray]
+    for i, name in enumerate([*errors, WITHIN]):
+        if size := ranks[i + 1] - ranks[i]:
+            project = partial(_difference, projections[i + 1], projections[i])
+            yield analyse_stratum(name, *fixed.regress(grams[i + 1] - grams[i], project), size)
+
+
+def _difference(outer: Callable[[Floats], Floats], inner: Callable[[Floats], Floats], values: Floats) -> Floats:
+    return outer(values - inner(values))
 
 
 def strata_table(strata: Iterable[Stratum], title: str) -> Analysis:
@@ -64,6 +66,14 @@ def strata_table(strata: Iterable[Stratum], title: str) -> Analysis:
                 split[term] = None
     table = f_table(sources, sum(stratum.error_sum_sq for stratum in strata), title)
     notes = list(untested(table))
+    if table.empty:
+        notes.append(
+            "There are no terms to test. To test the groups themselves, write (1 | group) in place of Error()."
+        )
+    if " at " in title and (table["num_df"] == 0).any():
+        notes.append(
+            "No one stratum can test a term where a covariate is zero. Centre the covariate, or leave out type=."
+        )
     if split:
         notes.append(
             f"Several strata hold information on {some(list(split))}, and each has a test of its own. The row with "
@@ -74,10 +84,10 @@ def strata_table(strata: Iterable[Stratum], title: str) -> Analysis:
 
 def untested(table: pd.DataFrame) -> Iterator[str]:
     """The notes that say why some rows have no F."""
-    is_empty = table["num_df"] == 0
+    is_empty = table["num_df"].to_numpy() == 0
     if is_empty.any():
         yield f"There is no test of {some(table.index[is_empty].tolist())}, to which the other terms leave no df."
-    if (lacks_error := np.isnan(table["F"]) & ~is_empty).any():
+    if (lacks_error := np.isnan(table["F"].to_numpy()) & ~is_empty).any():
         yield (
             f"There is no test of {some(table.index[lacks_error].tolist())}, whose error has no df or no positive "
             "mean square."

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from linmix.arrays import Floats, Ints
 from linmix.design import Design
@@ -76,7 +78,7 @@ class Subjects:
     def name(self) -> str:
         return ":".join(self.names)
 
-    def cells(self, design: Design, mixed_formula: Callable[[], str]) -> CellMeans:
+    def cells(self, design: Design, errors: Sequence[Term], mixed_formula: Callable[[], str]) -> CellMeans:
         """Average each subject's rows in each cell. A subject that lacks a cell is refused."""
         codes, cells = crossed(design, self.within)
         size, count = int(codes.max()) + 1, len(self.levels)
@@ -87,6 +89,7 @@ class Subjects:
             level = design.response[rows]  # sums about it keep their digits
             means = level + np.bincount(places, design.response - level[places]) / counts
             factors = {name: part.codes for name, part in zip(self.within, cells.parts, strict=True)}
+            self._check_crossed(factors, design, errors, mixed_formula)
             return CellMeans(means.reshape(count, size), rows.reshape(count, size), factors, counts.min(), counts.max())
         lacking = np.flatnonzero(np.bincount(np.unique(places) // size) < size)
         cell = np.setdiff1d(np.arange(size), codes[self.codes == lacking[0]])[0]
@@ -99,6 +102,25 @@ class Subjects:
             f"Error() needs every {self.name} in every cell. A mixed model uses all the data:\n"
             f"    linmix.fit({mixed_formula()!r}, data)"
         )
+
+    def _check_crossed(
+        self, factors: dict[str, Ints], design: Design, errors: Sequence[Term], mixed: Callable[[], str]
+    ) -> None:
+        """Refuse factors that Error() crosses, if nobody has some combination of them: their strata would overlap."""
+        for first, second in combinations([[name for name in self.within if name in term] for term in errors], 2):
+            if set(first) <= set(second) or set(second) <= set(first):
+                continue
+            frame = pd.DataFrame({name: factors[name] for name in (*first, *second)})
+            own, other = frame[first].drop_duplicates(), frame[second].drop_duplicates()
+            wanted = own.merge(other, "cross" if set(first).isdisjoint(second) else "inner")
+            absent = wanted.merge(frame.drop_duplicates(), "left", indicator=True)["_merge"] == "left_only"
+            if absent.any():
+                cell = wanted.iloc[absent.to_numpy().argmax()]
+                point = {name: as_factor(design.model_frame.columns[name]).levels[cell[name]] for name in frame}
+                raise InputError(
+                    f"No {self.name} has a row for {describe_point(point)}, and Error() crosses these factors. Combine "
+                    f"them into one, or fit a mixed model:\n    linmix.fit({mixed()!r}, data)"
+                )
 
     def notes(self, design: Design) -> Iterator[str]:
         """A factor that varies within subjects may be a group in which the subjects were numbered anew."""

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from linmix.arrays import Floats
+
 
 class Source(NamedTuple):
     """A source of variation, with the error that it is tested against."""
@@ -34,19 +36,29 @@ class Analysis:
 
 def f_table(sources: Mapping[str, Source], all_errors: float, title: str) -> pd.DataFrame:
     """The columns that every analysis has. `all_errors` is the sum of squares of all the random sources together."""
-    table = pd.DataFrame(list(sources.values()), index=pd.Index(list(sources)), columns=Source._fields)
-    table = table.astype({"sum_sq": float, "num_df": int, "error_sum_sq": float, "den_df": float})
-    squares = table["sum_sq"].where(table["num_df"] > 0)
+    sum_sq, num_df, error_sum_sq, den_df = np.array([each[1:] for each in sources.values()], float).reshape(-1, 4).T
+    squares = np.where(num_df > 0, sum_sq, np.nan)
     # An error that is only rounding would give any F at all.
-    error = table["error_sum_sq"].where(table["error_sum_sq"] > 1e-24 * (squares.sum() + all_errors))
-    table.insert(2, "mean_sq", squares / table["num_df"])
-    table["F"] = table["mean_sq"] / (error / table["den_df"])
-    table["p"] = corrected_p(table, 1.0)
-    table["partial_eta_sq"] = squares / (squares + error)
-    table["generalized_eta_sq"] = squares / (squares + (all_errors or np.nan))
-    return table.rename_axis(columns=title)
+    error = np.where(error_sum_sq > 1e-24 * (sum_sq.sum() + all_errors), error_sum_sq, np.nan)
+    F = squares / num_df * den_df / error
+    columns = {
+        "stratum": np.array([each.stratum for each in sources.values()], dtype=object),
+        "sum_sq": sum_sq,
+        "mean_sq": squares / num_df,
+        "num_df": num_df.astype(int),
+        "error_sum_sq": error_sum_sq,
+        "den_df": den_df,
+        "F": F,
+        "p": scipy.special.fdtrc(num_df, den_df, F),
+        "partial_eta_sq": squares / (squares + error),
+        "generalized_eta_sq": squares / (squares + (all_errors or np.nan)),
+    }
+    table = pd.DataFrame(columns, index=pd.Index(list(sources)))
+    table.columns.name = title
+    return table
 
 
-def corrected_p(table: pd.DataFrame, epsilon: pd.Series | float) -> pd.Series:
+def corrected_p(table: pd.DataFrame, epsilon: Floats) -> Floats:
     """The p-values of the table's F, with both df multiplied by ε."""
-    return scipy.special.fdtrc(table["num_df"] * epsilon, table["den_df"] * epsilon, table["F"])
+    num_df, den_df, F = (table[name].to_numpy() for name in ("num_df", "den_df", "F"))
+    return scipy.special.fdtrc(num_df * epsilon, den_df * epsilon, F)
