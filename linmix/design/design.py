@@ -15,7 +15,7 @@ from linmix.design.bound_formula import BoundFormula, bind_formula
 from linmix.design.columns import all_finite, to_series
 from linmix.design.frames import InputFrame, is_partitioned
 from linmix.design.labels import column_name
-from linmix.design.make_spec import design_notes, make_spec
+from linmix.design.make_spec import design_notes, make_spec, read_contrasts
 from linmix.design.model_frame import ModelFrame, no_rows
 from linmix.design.model_spec import EncodedVariables, ModelSpec, NewRows
 from linmix.design.outcomes import ResponseReader, read_numbers
@@ -34,7 +34,7 @@ class InMemoryData:
     model_frame: ModelFrame
     encoded: EncodedVariables
     bound_formula: BoundFormula  # before its transforms were fitted
-    contrasts: Mapping[str, Any] | None
+    contrasts: Any  # as `read_contrasts` gives them
     has_own_response: bool = False  # the response was given as values, in place of the formula's
 
     def map(self, change: Callable[[ModelFrame], ModelFrame]) -> InMemoryData:
@@ -172,7 +172,7 @@ def build(
     data: Any,
     *,
     weights: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: str | Mapping[str, Any] | None = None,
     context: Mapping[str, Any] | None = None,
     extra: Sequence[str] = (),
     read_response: ResponseReader = read_numbers,
@@ -187,8 +187,8 @@ def build(
         pandas, polars, Arrow or Dask, or a dict of columns.
     weights : str or array, optional
         A column's name, or a weight per row.
-    contrasts : dict, optional
-        Per factor, a name such as "sum", a formulaic contrast or a matrix.
+    contrasts : str or dict, optional
+        A name such as "sum" for all factors; or per factor a name, a formulaic contrast or a matrix.
     context : mapping, optional
         The caller's names. Only those that the formula uses are kept.
     extra : sequence of str
@@ -212,6 +212,7 @@ def build(
     bound_formula = bind_formula(formula, frame, context)
     meant = bound_formula.meant | {column_name(text, frame.keys) for text in extra if text not in frame.keys}
     bound_formula = replace(bound_formula, meant=meant, weights=weights if isinstance(weights, str) else None)
+    contrasts = read_contrasts(contrasts, bound_formula, frame.keys)
     extra = [column_name(text, frame.keys) for text in extra]
     frame.require((*extra, weights) if isinstance(weights, str) else extra)
     names = list(dict.fromkeys((*bound_formula.columns(), *extra)))
@@ -222,7 +223,7 @@ def build(
         fitted = bound_formula.fit_transforms(parts)
         summary, n_dropped, n_zero_weight = parts.count(lambda part: evaluate(fitted, part).level_summary())
         spec = make_spec(fitted, summary, contrasts)
-        check_not_converted(set(fitted.predictors) - meant, summary.labels)
+        check_not_converted(set(fitted.bare_columns(fitted.predictors).values()) - meant, summary.labels)
         return Design(spec, summary.nobs, n_dropped, n_zero_weight, parts)
     model_frame = bound_formula.read(frame, names, weights)
     if not len(model_frame):
@@ -235,5 +236,5 @@ def from_model_frame(bound_formula: BoundFormula, model_frame: ModelFrame, contr
     fitted = bound_formula.fit_transforms(model_frame)
     evaluated = evaluate(fitted, model_frame)
     spec = make_spec(fitted, evaluated.level_summary(), contrasts)
-    stored = InMemoryData(model_frame, spec.encode(evaluated), bound_formula, dict(contrasts or {}))
+    stored = InMemoryData(model_frame, spec.encode(evaluated), bound_formula, contrasts)
     return Design(spec, len(model_frame), model_frame.n_dropped, model_frame.n_zero_weight, stored)

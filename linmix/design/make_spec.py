@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from linmix.covariance.forms import TERM_FORMS
 from linmix.design.bound_formula import BoundFormula, columns_of
-from linmix.design.contrasts import code_levels
+from linmix.design.contrasts import code_levels, named_contrast
 from linmix.design.expressions import Expression, errors_at
-from linmix.design.labels import check_labels, check_not_measurement, to_list
+from linmix.design.labels import check_labels, check_not_measurement, column_name, to_list
 from linmix.design.level_order import in_order
 from linmix.design.levels import Cells, CodedColumn
 from linmix.design.model_matrix import ColumnLayout, Variable, column_layout
@@ -26,7 +26,7 @@ MAX_RANDOM_COLUMNS = 200
 MAX_UNSTRUCTURED = 60  # columns; a Newton step costs their sixth power
 
 
-def make_spec(bound_formula: BoundFormula, summary: LevelSummary, contrasts: Mapping[str, Any] | None) -> ModelSpec:
+def make_spec(bound_formula: BoundFormula, summary: LevelSummary, contrasts: Any) -> ModelSpec:
     """Choose the contrasts of each factor, and lay out the columns of X and of each random term."""
     check_text(bound_formula, summary)
     formula, chosen = bound_formula.formula, _assign_contrasts(bound_formula, summary, contrasts)
@@ -63,21 +63,33 @@ def _order_needed_by(formula: Formula, factor: Variable) -> str | None:
 
 def check_text(bound_formula: BoundFormula, summary: LevelSummary) -> None:
     """Refuse text columns that were probably misread."""
+    predictors = bound_formula.bare_columns(bound_formula.predictors).values()
     for name, coded in summary.labels.items():
         if name not in bound_formula.meant:
-            if name in bound_formula.predictors and coded.declared is None:
+            if name in predictors and coded.declared is None:
                 check_not_measurement(name, to_list(coded.levels), coded.misread_signs)
             if not coded.is_clean:
                 check_labels(name, to_list(coded.levels))
 
 
+def read_contrasts(contrasts: Any, bound_formula: BoundFormula, columns: Collection[str]) -> Any:
+    """A copy of the user's `contrasts=`, without the `columns` of the data that no predictor of this model uses."""
+    if isinstance(contrasts, str):
+        try:
+            return named_contrast(contrasts)
+        except InputError as error:
+            raise InputError(f"Cannot use contrasts=: {error} for each factor in a dict.") from error
+    if not isinstance(contrasts, Mapping | None):
+        raise InputError("contrasts must be a name such as 'sum', or a dict by factor such as {'group': 'sum'}.")
+    unused = set(columns).difference(columns_of(bound_formula.variables[name] for name in bound_formula.predictors))
+    return {key: each for key, each in (contrasts or {}).items() if column_name(str(key), columns) not in unused}
+
+
 def _assign_contrasts(bound_formula: BoundFormula, summary: LevelSummary, contrasts: Any) -> dict[str, Any]:
     """Contrasts by variable. A key is a variable, or the column that a call such as `factor(k)` wraps."""
-    if contrasts is None:
-        return {}
-    if not isinstance(contrasts, Mapping):
-        raise InputError("contrasts must be a dict from factor to coding, such as {'group': 'sum'}.")
-    factors = [name for name, kind in summary.kinds.items() if isinstance(kind, Cells)]
+    factors = {name: kind.parts[0] for name, kind in summary.kinds.items() if isinstance(kind, Cells)}
+    if not isinstance(contrasts, Mapping):  # one for all, apart from those that the formula codes
+        return {name: contrasts for name, factor in factors.items() if factor.contrast is None}
     chosen = {}
     for key, contrast in contrasts.items():
         wrapping = [name for name in factors if bound_formula.variables[name].columns == (key,)]
@@ -141,8 +153,8 @@ def _random(formula: Formula, bar: Bar, variables: Mapping[str, Variable]) -> Ra
 
 def design_notes(spec: ModelSpec) -> Iterator[str]:
     """What the reader of a summary should know about the data and its coding."""
-    numeric = (name for name, variable in spec.variables.items() if not variable.categorical)
-    for name in sorted(name for name in numeric if spec.value_kinds.get(name, "text") not in ("numbers", "text")):
+    numeric = spec.bound_formula.bare_columns(name for name, each in spec.variables.items() if not each.categorical)
+    for name in sorted(name for name in numeric.values() if spec.value_kinds[name] not in ("numbers", "text")):
         yield f"{name} is a time, so it is counted in days; dates count from 1970-01-01."
     for name, variable in spec.variables.items():
         if variable.levels is not None and (needed_by := _order_needed_by(spec.bound_formula.formula, variable)):

@@ -187,12 +187,14 @@ class ModelSpec(PicklesWithoutCache):
         for term in self.random:
             if term.factor in wanted or all(column in frame.keys for column in self.slope_columns(term)):
                 names.update(dict.fromkeys(term.variables))
+        fixed_columns = columns_of(bound_formula.with_offsets(bound_formula.formula.fixed.variables))
         needed = bound_formula.with_offsets([*names, *(name for i in wanted for name in bound_formula.factors[i])])
         for expression in needed:
             check_rowwise(expression)
             for column in expression.columns:
                 if column not in frame.keys:
-                    raise expression.node.error(frame.lacks(column, "The new data"))
+                    advice = "" if column in fixed_columns else " For the population's prediction, pass re=False."
+                    raise expression.node.error(frame.lacks(column, "The new data") + advice)
         model_frame = bound_formula.read(frame, columns_of(needed))
         self.check_value_kinds(model_frame)
         kinds = {name: self.variables[name].categorical for name in names}
@@ -237,10 +239,11 @@ class ModelSpec(PicklesWithoutCache):
         weights = evaluated.model_frame.weights
         return EncodedVariables(size, values, tuple(codes), evaluated.response, evaluated.offset, weights)
 
-    def _check_new_labels(self, names: Iterable[str], cells: Cells) -> None:
+    def _check_new_labels(self, names: tuple[str, ...], cells: Cells) -> None:
         """Refuse a new level that is a mark of a missing value, or a fitted level in another case."""
-        for name, part in zip(names, cells.parts, strict=True):
-            if name in self.value_kinds and name not in self.bound_formula.meant and is_text(part.levels):
+        columns = self.bound_formula.bare_columns(names)
+        for label, part in zip(names, cells.parts, strict=True):
+            if (name := columns.get(label)) and name not in self.bound_formula.meant and is_text(part.levels):
                 check_labels(name, to_list(part.levels), f"fit the model with {as_factor_call(name)}")
 
     @cached_property

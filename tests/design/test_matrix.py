@@ -136,7 +136,7 @@ def test_contrasts_find_a_factor_by_its_column():
         ("a", {"a": np.eye(2)}, "each of its 3 levels"),
         ("a", {"a": np.eye(3)}, "independent"),
         ("a", {"a": 3}, "a contrast is one of"),
-        ("a", "sum", "must be a dict"),
+        ("a", ["sum"], "or a dict by factor"),
         ("C(a, sum)", {"a": "helmert"}, "both in the formula"),
         ("relevel(a, 'w')", None, "'w' is not among its levels: 'p', 'q', 'r'"),
         ("relevel(k, 2)", None, "could mean"),
