@@ -29,20 +29,29 @@ class TextColumn(NamedTuple):
 
 
 def format_labels(frame: pd.DataFrame) -> list[TextColumn]:
-    """A column for each level of the index, unless it only numbers the rows."""
+    """A column for each level of the index, unless it only numbers rows that their first column labels."""
     index = frame.index
-    if index.name is None and isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(len(index))):
+    is_labelled = frame.shape[1] and frame.dtypes.iloc[0].kind == "O"
+    if (
+        is_labelled
+        and index.name is None
+        and isinstance(index, pd.RangeIndex)
+        and index.equals(pd.RangeIndex(len(index)))
+    ):
         return []
     titles = [_label(name) for name in index.names]
     titles[0] = " ".join(filter(None, [_label(frame.columns.name), titles[0]]))
     return [TextColumn(title, list(map(_label, index.get_level_values(i))), "l") for i, title in enumerate(titles)]
 
 
-def format_columns(frame: pd.DataFrame) -> list[TextColumn]:
-    """The columns of a frame. A missing value is left blank, unless it is an estimate."""
-    columns = list(frame.items())
+def format_columns(frame: pd.DataFrame, by_name: bool = True) -> list[TextColumn]:
+    """The columns of a frame. A missing value is left blank, unless it is an estimate.
+
+    Without `by_name` the columns are named by the user's terms, and a `t` or a `weight` is a number like any other.
+    """
+    columns = [(name if by_name else None, column) for name, column in frame.items()]
     numbers = {i: _floats(column) for i, (_, column) in enumerate(columns) if column.dtype.kind == "f"}
-    shared = [i for i in numbers if columns[i][0] in IN_ONE_UNIT]
+    shared = [i for i in numbers if columns[i][0] in IN_ONE_UNIT or frame.index.equals(frame.columns)]
     errors = [numbers[i] for i in shared if columns[i][0] == "se"]
     cells = dict(zip(shared, in_one_unit([numbers[i] for i in shared], *errors[:1]), strict=True))
     formatted = []
@@ -52,7 +61,7 @@ def format_columns(frame: pd.DataFrame) -> list[TextColumn]:
             own = np.where(np.isnan(numbers[i]), "NaN" if name == "estimate" else "", own).tolist()
         else:
             own = list(map(_label, column))
-        formatted.append(TextColumn(_label(name), own, "r" if column.dtype.kind in "fiu" else "l"))
+        formatted.append(TextColumn(_label(frame.columns[i]), own, "r" if column.dtype.kind in "fiu" else "l"))
     return formatted
 
 

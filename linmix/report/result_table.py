@@ -42,15 +42,16 @@ class ResultTable(Report, pd.DataFrame, metaclass=_AdmitsAnyFrame):
     True
     """
 
-    _metadata = ["notes", "_headings"]  # noqa: RUF012 (pandas copies these attributes to the frames that it derives)
+    _metadata = ["notes", "_headings", "_by_name"]  # noqa: RUF012 (pandas copies these attributes to the frames that it derives)
     notes: tuple[str, ...] = ()
     _headings: Mapping[str, str] | None = None
+    _by_name = True
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, notes: Iterable[str] = ()) -> Self:
-        """The frame's own data, with sentences to print under it."""
+    def of(cls, frame: pd.DataFrame, notes: Iterable[str] = (), *, by_name: bool = True) -> Self:
+        """The frame's own data, with sentences to print under it. `by_name` is as in `format_columns`."""
         table = cls(frame)
-        table.notes = tuple(notes)
+        table.notes, table._by_name = tuple(notes), by_name
         return table
 
     def for_print(self, headings: Mapping[str, str] | None = None, notes: Iterable[str] | None = None) -> Self:
@@ -79,7 +80,8 @@ class ResultTable(Report, pd.DataFrame, metaclass=_AdmitsAnyFrame):
         """
         if unknown := [name for name in headings or () if name not in self.columns]:
             raise InputError(f"The table has no column {some(unknown)}. It has {some(list(self.columns), 20)}.")
-        table = self.of(self.copy(), self.notes if notes is None else [notes] if isinstance(notes, str) else notes)
+        notes = self.notes if notes is None else [notes] if isinstance(notes, str) else notes
+        table = self.of(self.copy(), notes, by_name=self._by_name)
         table._headings = {**(self._headings or {}), **{name: str(text) for name, text in (headings or {}).items()}}
         return table
 
@@ -92,7 +94,7 @@ class ResultTable(Report, pd.DataFrame, metaclass=_AdmitsAnyFrame):
         return pd.DataFrame(self).round(*args, **kwargs)
 
     def _sections(self) -> list[Section]:
-        return [Section("", [*table_parts(self, titles=self._headings), *map(Line, self.notes)])]
+        return [Section("", [*table_parts(self, titles=self._headings, by_name=self._by_name), *map(Line, self.notes)])]
 
     def __repr__(self) -> str:
         return self._abridged().as_text()
@@ -110,13 +112,13 @@ class ResultTable(Report, pd.DataFrame, metaclass=_AdmitsAnyFrame):
 
 
 def table_parts(
-    frame: pd.DataFrame, groups: Sequence[object] = (), titles: Mapping[str, str] | None = None
+    frame: pd.DataFrame, groups: Sequence[object] = (), titles: Mapping[str, str] | None = None, by_name: bool = True
 ) -> list[Line | Table]:
     """A frame as a table, with the legend of any stars. A rule divides the rows wherever `groups` changes.
 
     `titles` gives some columns other headings.
     """
-    columns = format_labels(frame) + format_columns(frame)
+    columns = format_labels(frame) + format_columns(frame, by_name)
     if not columns:
         return [Line("The table is empty.")]
     header, align = (
@@ -124,7 +126,7 @@ def table_parts(
         [column.align for column in columns],
     )
     cells = [column.cells for column in columns]
-    position, stars = marks(frame)
+    position, stars = marks(frame) if by_name else (0, [])
     if any(stars):
         after = len(columns) - frame.shape[1] + position + 1
         header.insert(after, "")

@@ -184,6 +184,12 @@ def test_a_contrast_of_repeated_measures_is_a_paired_t_test():
     assert_allclose(pairs["p"], [stats.ttest_rel(wide[i], wide[j]).pvalue for i, j in [(0, 1), (0, 2), (1, 2)]])
 
 
+def test_a_joint_test_of_repeated_measures_is_multivariate():
+    res = linmix.aov("value ~ treatment * phase * hour + Error(id / (phase * hour))", load("obk.long"))
+    test = res.emmeans("phase", by="treatment").pairs().pairs(by="contrast").joint_test(by=[])
+    assert_allclose(test[["num_df", "den_df", "F", "p"]], [[4, 22, 4.901, 0.005592]], 2e-4)  # car's Hotelling-Lawley
+
+
 def test_the_means_of_a_split_plot_have_the_errors_of_their_strata():
     res = linmix.aov("yield ~ factor(nitro) * Variety + Error(Block / Variety)", load("Oats"))
     for name, term, rows in [("Variety", "Variety", 24), ("nitro", "factor(nitro)", 18)]:
