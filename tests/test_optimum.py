@@ -216,7 +216,7 @@ def test_a_model_past_the_memory_limit_is_refused():
     n = 300_000
     data = pd.DataFrame({"y": rng.normal(size=n), "a": rng.integers(40_000, size=n), "b": rng.integers(30_000, size=n)})
     with pytest.raises(InputError, match=r"too large: \(1 \| b\), with .* GiB"):
-        linmix.fit("y ~ (1 | a) + (1 | b)", data)
+        linmix.fit("y ~ (1 | a) + (1 | b)", data, solver="exact")
 
 
 def test_thousands_of_covariances_are_refused():
@@ -235,7 +235,7 @@ def test_a_sample_of_the_pattern_refuses_only_what_fills_in(monkeypatch):
         "linmix.engine.solvers.symbolic.SymbolicFactorization.pairs", None
     )  # the whole pattern is never made
     with pytest.raises(InputError, match=r"too large: \(1 \| far\), with 2,000 levels, would"):
-        linmix.fit("y ~ (1 | a) + (1 | far)", data | {"far": rng.permutation(data["near"])})
+        linmix.fit("y ~ (1 | a) + (1 | far)", data | {"far": rng.permutation(data["near"])}, solver="exact")
 
 
 @pytest.mark.parametrize("seed", range(4))

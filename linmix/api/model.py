@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from linmix.arguments import check_flag, check_sigma, need_rows
+from linmix.arguments import check_choice, check_flag, check_sigma, need_rows
 from linmix.arrays import Floats
 from linmix.design import build
 from linmix.design.residual_options import read_options, variance_design
@@ -37,7 +37,7 @@ class Model(PicklesWithVersion):
 
     Parameters
     ----------
-    formula, data, weights, contrasts, residual, variance, cov, sigma
+    formula, data, weights, contrasts, residual, variance, cov, sigma, solver
         As in `linmix.fit`.
 
     Attributes
@@ -68,8 +68,12 @@ class Model(PicklesWithVersion):
         variance: str | None = None,
         cov: Mapping[str, pd.DataFrame | Pedigree] | None = None,
         sigma: float | None = None,
+        solver: str | None = None,
     ) -> None:
         check_sigma(sigma)
+        check_choice("solver", solver, (None, "exact", "iterative"))
+        if solver == "iterative" and not (residual is None and variance is None and cov is None):
+            raise InputError("The iterative solver takes no residual=, variance= or cov=. Leave out solver=.")
         names = callers_names()
         options = read_options(residual, variance, weights, data, names)
         design = build(
@@ -82,6 +86,7 @@ class Model(PicklesWithVersion):
             None if variance is None else variance_design(variance, design, names),
             read_cov(cov, design),
             weights if isinstance(weights, str | None) else "given as values",
+            solver,
         )
 
     @property
@@ -144,6 +149,7 @@ def fit(
     variance: str | None = None,
     cov: Mapping[str, pd.DataFrame | Pedigree] | None = None,
     sigma: float | None = None,
+    solver: str | None = None,
     progress: bool | None = None,
 ) -> Results:
     """Fit a linear or linear mixed model.
@@ -171,6 +177,9 @@ def fit(
         Per grouping factor, the known covariance among its levels, as a frame labelled by them or a `Pedigree`.
     sigma : float, optional
         A known residual SD. With ``sigma=1, weights=1/v`` the fit is a meta-analysis.
+    solver : {"exact", "iterative"}, optional
+        By default the iterative solver is used where large crossed factors would make the exact one slow. It estimates
+        the likelihood, with the standard error `Results.llf_error`.
     progress : bool, optional
         Whether to show a progress bar. By default one appears after two seconds in a terminal or a notebook.
 
@@ -205,6 +214,14 @@ def fit(
     {'Intercept': 251.41, 'Days': 10.47}
     """
     model = Model(
-        formula, data, weights=weights, contrasts=contrasts, residual=residual, variance=variance, cov=cov, sigma=sigma
+        formula,
+        data,
+        weights=weights,
+        contrasts=contrasts,
+        residual=residual,
+        variance=variance,
+        cov=cov,
+        sigma=sigma,
+        solver=solver,
     )
     return model.fit(reml, progress=progress)

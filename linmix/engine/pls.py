@@ -114,7 +114,7 @@ class PLSSolution:
     @property
     def value_error(self) -> Floats:
         """(B,): the standard error of `value`, which is zero unless the solver estimates the determinant."""
-        return np.zeros(len(self.rss))
+        return np.zeros(len(self.rss)) + self.factorization.logdet_error
 
     def at_scale(self, scale: Floats) -> Self:
         """At another σ² (B,), on the same factorisation."""

@@ -6,6 +6,7 @@ K = Var(b | y, β)/σ², for the working columns of Z. See docs/methods/predicti
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
@@ -102,18 +103,34 @@ class ConditionalCovariance:
 
     def row_variances(self, chunks: Iterable[Rows], beta_known: bool = False) -> Floats:
         """(B, n): the variances, over σ², of the prediction errors of Xβ + Zb on some `chunks` of rows."""
-        layout, parts, matrices = self._layout, [np.empty((self._count, 0))], []
+        of_beta, matrices = [np.empty((self._count, 0))], []
         for rows in chunks:
-            Z, variances = self._solution.products.basis.Z(rows), np.zeros((self._count, len(rows.y)))
-            for codes, z, blocks in zip(Z.codes, Z.columns, self.within_levels, strict=True):
-                variances += bilinear(z, blocks.take(codes, 3), z) * (codes >= 0)
+            matrices.append(self._solution.products.basis.Z(rows))
             if not beta_known:
-                loadings = self.row_loadings(rows.X, Z)
-                variances += np.einsum("bpn,bpn->bn", loadings, loadings)
-            parts.append(variances)
-            matrices += [Z] * (len(layout.levels) > 1)
-        total = np.hstack(parts)
-        return total + self._between_factors(RandomMatrix.stack(matrices)) if matrices else total
+                loadings = self.row_loadings(rows.X, matrices[-1])
+                of_beta.append(np.einsum("bpn,bpn->bn", loadings, loadings))
+        if not matrices:
+            return of_beta[0]
+        return self._of_random_effects(matrices) + (0 if beta_known else np.hstack(of_beta))
+
+    def _of_random_effects(self, matrices: list[RandomMatrix]) -> Floats:
+        """(B, n): zᵀKz for each row of some chunks of Z."""
+        if len(self._layout.levels) < 2:
+            return np.hstack([*map(self._within_factors, matrices)])
+        Z = RandomMatrix.stack(matrices)
+        if (estimated := self._solution.factorization.estimated_row_variances(Z)) is not None:
+            return estimated
+        exact = self
+        if (factored := self._solution.factorization.exact) is not self._solution.factorization:
+            exact = ConditionalCovariance(replace(self._solution, factorization=factored))
+        return np.hstack([*map(exact._within_factors, matrices)]) + exact._between_factors(Z)
+
+    def _within_factors(self, Z: RandomMatrix) -> Floats:
+        """(B, n): the part of each row's zᵀKz that is within its levels."""
+        total = np.zeros((self._count, Z.size))
+        for codes, z, blocks in zip(Z.codes, Z.columns, self.within_levels, strict=True):
+            total += bilinear(z, blocks.take(codes, 3), z) * (codes >= 0)
+        return total
 
     def _between_factors(self, Z: RandomMatrix) -> Floats:
         """(B, n): the part of each row's zᵀKz that is between grouping factors. The rows share their solves."""

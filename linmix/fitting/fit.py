@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from linmix.engine.basis import WorkingBasis
 from linmix.engine.layout import RandomLayout
 from linmix.fitting.fits import Fits
 from linmix.fitting.problem import Problem
+from linmix.fitting.refusals import needing_factorization
 from linmix.linalg.roots import symmetric_root
 from linmix.pickling import PicklesWithoutCache
 
@@ -27,6 +28,15 @@ class Fit(PicklesWithoutCache):
     @classmethod
     def of(cls, problem: Problem, reml: bool, progress: bool | None = False) -> Fit:
         return cls(Fits.of(problem, reml, problem.optimum(reml, progress)))
+
+    def exactly(self, what: str, advice: str) -> Fit:
+        """The same estimates on the exact solver, or a refusal of `what` needs it, with some `advice`."""
+        factorization = self.batch.solution.factorization
+        with needing_factorization(self.design, what, advice):
+            if factorization.exact is factorization:
+                return self
+        problem = replace(self.problem, solver="exact")
+        return Fit(replace(self.batch, problem=problem, known_objective=None, known_solution=None))
 
     @property
     def problem(self) -> Problem:
@@ -72,6 +82,10 @@ class Fit(PicklesWithoutCache):
     @property
     def deviance(self) -> float:
         return float(self.batch.deviance[0])
+
+    @property
+    def deviance_error(self) -> float:
+        return float(self.batch.deviance_error[0])
 
     @property
     def scale(self) -> float:

@@ -116,7 +116,12 @@ class Fits(PicklesWithoutCache):
     @property
     def criterion(self) -> Floats:
         """(B,): what was minimised, which for least squares is the REML criterion."""
-        return self.solution.value
+        return self.solution.value + self.solution.factorization.logdet_correction()[0]
+
+    @property
+    def deviance_error(self) -> Floats:
+        """(B,): the standard error of `criterion` and `deviance` where the solver estimates them, and else zero."""
+        return np.zeros(len(self)) + self.solution.factorization.logdet_correction()[1]
 
     @property
     def deviance(self) -> Floats:

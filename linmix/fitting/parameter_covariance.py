@@ -32,8 +32,9 @@ class DeltaMethod:
 
 
 def difference_step(fits: Fits) -> Floats:
-    """(B,): the step of a finite difference in standard errors, which is longer where rounding is magnified."""
-    return np.clip(np.cbrt(1e-16 * fits.solution.cancellation ** rounding_power(fits.problem.products)), 1e-4, 0.1)
+    """(B,): the step of a finite difference in standard errors, which is longer where solves leave fewer digits."""
+    shortest = np.where(fits.solution.factorization.logdet_error > 0, 1e-3, 1e-4)
+    return np.clip(np.cbrt(1e-16 * fits.solution.cancellation ** rounding_power(fits.problem.products)), shortest, 0.1)
 
 
 @one_thread()

@@ -44,6 +44,7 @@ class Problem(PicklesWithoutCache):
     variance: Design | None = None  # of that formula, on these rows or on more
     cov: Mapping[str, KnownCovariance] = field(default_factory=dict)  # by the name of the grouping factor
     weights_name: str | None = None
+    solver: str | None = None  # "exact" or "iterative", if the choice is not automatic
 
     def __post_init__(self) -> None:
         if self.cov:
@@ -151,7 +152,9 @@ class Problem(PicklesWithoutCache):
         products, residual = self.products, self.parameters.residual
         with in_users_words(self.design, self.residual_model, self.cov):
             if residual is None:
-                return KnownWeights(choose_solver(self.layout, products.ztz), products.log_weights)
+                vectors = self.p + 1 + self.parameters.count
+                solver = choose_solver(self.layout, products.ztz, kind=self.solver, vectors=vectors)
+                return KnownWeights(solver, products.log_weights)
             return PatternSums.where_quicker(products, ResidualRows.of(products, self.design.rows, residual))
 
     def objective(self, reml: bool) -> GaussianObjective:

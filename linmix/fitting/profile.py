@@ -83,6 +83,7 @@ def function_intervals(
 @one_thread()
 def _intervals(compute: Callable[[_Profile], Floats], fit: Fit, alpha: float, progress: bool | None) -> Floats:
     """The bounds that `compute` gives. If it finds a better optimum than the fit's, it starts again from there."""
+    fit = fit.exactly("A profile interval", "Use method='bootstrap', or Wald intervals for the fixed effects.")
     with Progress(progress, "Profiling", "steps") as tick:
         objective, phi = fit.batch.objective, fit.batch.phi
         if fit.batch.sigma_is_zero[0]:

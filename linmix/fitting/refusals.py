@@ -45,6 +45,19 @@ def in_users_words(
         ) from None
 
 
+@contextmanager
+def needing_factorization(design: Design, what: str, advice: str) -> Iterator[None]:
+    """Refuse `what` the user asked of an iterative fit, if it needs the exact solver and the model is too large."""
+    try:
+        yield
+    except TooLargeError as error:
+        texts = " and ".join(term.text for term in design.spec.random)
+        raise InputError(
+            f"{what} needs the exact solver, for which {texts} are too large: it would need at least "
+            f"{error.size / 2**30:,.1f} GiB, and the limit is {MEMORY_LIMIT // 2**30} GiB. {advice}"
+        ) from None
+
+
 def check_counts(design: Design, p: int, known_sigma: bool) -> None:
     """Refuse what the numbers of rows and levels alone rule out."""
     spec = design.spec

@@ -77,6 +77,11 @@ def notes(fit: Fit, ddf: str | None = None, robust: str | None = None) -> Iterat
             )
         if fit.batch.ranks[t][0] < fit.layout.terms[t].structure.full_rank:
             yield _singular_note(term, fit.covs[t], fit.batch.ranks[t][0])
+    if fit.deviance_error:
+        yield (
+            f"The likelihood is an estimate, from the iterative solver: logLik has a standard error of "
+            f"{np.format_float_positional(fit.deviance_error / 2, 2, fractional=False, trim='-')}."
+        )
     yield from _residual_notes(fit)
     if robust is None and ddf in (None, "satterthwaite"):
         yield from _test_notes(fit, is_default=ddf is None)

@@ -39,14 +39,14 @@ def may_have_another(objective: GaussianObjective, phi: Floats, rss: Floats) -> 
 
     def evaluate(phi: Floats, members: Ints) -> list[Floats]:
         solution = objective.at(phi, members)
-        return [solution.rss, solution.logdet]
+        return [solution.rss, solution.logdet] if is_cheap else [solution.rss]
 
     # The share is the rank of Z, which is how fast logdet grows. A costly model makes do with the number of columns.
     count, huge = len(phi), [np.multiply.outer([1e4, 1e5], np.eye(term.size)) for term in parameters.terms]
     members = np.arange(count + is_cheap) % count
     points = _with_covs(parameters, phi, huge).reshape(2 * count, -1)[: len(members)]
-    within, logdet = in_batches(objective, evaluate, points, members)
-    share = min((logdet[-1] - logdet[0]) / np.log(10) if is_cheap else columns, df - 0.5)
+    within, *logdets = in_batches(objective, evaluate, points, members)
+    share = min((logdets[0][-1] - logdets[0][0]) / np.log(10) if is_cheap else columns, df - 0.5)
     return doubtful | (rss - within[:count] > EXCESS * share * (objective.known_scale or within[:count] / (df - share)))
 
 

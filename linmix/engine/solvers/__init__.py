@@ -1,15 +1,51 @@
 """Solvers of the mixed model equations, and the choice among them."""
 
+import math
+
 from linmix.engine.layout import RandomLayout
 from linmix.engine.solvers.cholesky import CholeskySolver
 from linmix.engine.solvers.dense_levels import DenseLevelsSolver, gains_by_rotation
+from linmix.engine.solvers.iterative import IterativeSolver
 from linmix.engine.solvers.protocols import Solver
 from linmix.engine.solvers.unobserved import UnobservedLevelsSolver, observed_layout, observed_ztz
 from linmix.engine.ztz import ZtZ
+from linmix.linalg.limits import TooLargeError
+
+SLOW_FACTORIZATION = 3e10  # operations, at which an exact fit takes some seconds
+MAX_LINK_ENTRIES = 400  # in a block between two levels; the iterative solver's work grows as their square
 
 
-def choose_solver(layout: RandomLayout, ztz: ZtZ, will_reweight: bool = False) -> Solver:
-    """The solver for a model. `will_reweight` says that `ztz` only shows the pattern of later ones."""
+def choose_solver(
+    layout: RandomLayout, ztz: ZtZ, will_reweight: bool = False, kind: str | None = "exact", vectors: int = 1
+) -> Solver:
+    """The solver for a model.
+
+    Parameters
+    ----------
+    will_reweight
+        Whether `ztz` only shows the pattern of later ones.
+    kind
+        "exact", "iterative", or None for the exact one unless it is slow and the other much quicker.
+    vectors
+        How many are solved for at each evaluation, which is dearer for the iterative solver.
+    """
+    too_wide = math.prod(sorted(layout.widths)[-2:]) > MAX_LINK_ENTRIES
+    if kind == "exact" or will_reweight or layout.related or not layout.rest or too_wide:
+        return _exact_solver(layout, ztz, will_reweight)
+    if kind == "iterative":
+        return IterativeSolver(layout, ztz)
+    if (columns := layout.size - layout.lead_size) ** 3 > SLOW_FACTORIZATION:
+        iterative = IterativeSolver(layout, ztz)
+        iterative_work = iterative.work + 2 * vectors * iterative.solve_work
+        if columns * iterative.widest_front**2 > max(SLOW_FACTORIZATION, 2 * iterative_work):
+            return iterative
+    try:
+        return CholeskySolver(layout, ztz)
+    except TooLargeError:
+        return IterativeSolver(layout, ztz)
+
+
+def _exact_solver(layout: RandomLayout, ztz: ZtZ, will_reweight: bool) -> Solver:
     if any(each.observed < layout.levels[f] for f, each in layout.dense.items()):
         inner = observed_layout(layout)
         return UnobservedLevelsSolver(layout, ztz, inner, choose_solver(inner, observed_ztz(inner, ztz), will_reweight))

@@ -8,6 +8,7 @@ import numpy as np
 
 from linmix.arrays import Floats
 from linmix.engine.layout import RandomLayout
+from linmix.engine.solvers.protocols import ExactFactorization
 from linmix.engine.solvers.schur import SchurComplement
 from linmix.engine.solvers.symbolic import SymbolicFactorization
 from linmix.engine.ztz import ZtZ
@@ -51,7 +52,7 @@ def covariance_roots(cov: Floats) -> tuple[Floats, Floats]:
     return vectors * root, vectors / root
 
 
-class BlockCholesky:
+class BlockCholesky(ExactFactorization):
     """A `Factorization` of P + ΛᵀZᵀZΛ, where Λ repeats each factor's root T for its levels, as in lme4.
 
     P is the identity, but for a factor with a known covariance among its levels, where it is the inverse of that.

@@ -16,6 +16,7 @@ from linmix.arrays import Floats, Ints
 from linmix.covariance.levels import DenseLevels
 from linmix.engine.layout import RandomLayout
 from linmix.engine.solvers.cholesky import CholeskySolver
+from linmix.engine.solvers.protocols import ExactFactorization
 from linmix.engine.ztz import OffDiagonalBlocks, ZtZ
 from linmix.linalg.limits import reserve
 
@@ -140,7 +141,7 @@ def _mirror(links: OffDiagonalBlocks) -> tuple[OffDiagonalBlocks, Ints]:
     return OffDiagonalBlocks(links.columns[order], links.rows[order], links.values.swapaxes(1, 2)[..., order]), order
 
 
-class DenseLevelsFactorization:
+class DenseLevelsFactorization(ExactFactorization):
     """A `Factorization`. Its ZᵀH⁻¹w are right up to what LLᵀ maps to zero, which no covariance or effect can see."""
 
     def __init__(self, solver: DenseLevelsSolver, covs: list[Floats]) -> None:

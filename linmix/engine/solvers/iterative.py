@@ -124,9 +124,9 @@ class IterativeFactorization:
         estimates = np.array([member.probing.first.logdets for member in self._members])
         return estimates.std(1, ddof=1) / estimates.shape[1] ** 0.5 + PROBE_TOLERANCE
 
-    def refined_logdet(self) -> tuple[Floats, Floats]:
+    def logdet_correction(self) -> tuple[Floats, Floats]:
         logdet, error = np.transpose([member.refined_logdet for member in self._members])
-        return logdet, error
+        return logdet - self.logdet, error
 
     def _paired(self, arrays: Floats) -> list[tuple[MonteCarloInverse, Floats]]:
         count = max(len(arrays), len(self._members))

@@ -5,9 +5,10 @@ K = (G⁻¹ + ZᵀR⁻¹Z)⁻¹ is the covariance of the random effects given y 
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import Protocol, Self
 
 from linmix.arrays import Floats
+from linmix.engine.random_matrix import RandomMatrix
 from linmix.engine.ztz import ZtZ
 
 
@@ -16,7 +17,21 @@ class Factorization(Protocol):
 
     @property
     def logdet(self) -> Floats | float:
-        """(B,): log|I + GZᵀR⁻¹Z|, which is log|H| − log|R|."""
+        """(B,): log|I + GZᵀR⁻¹Z|, which is log|H| − log|R|. It may be an estimate, good enough for the search."""
+
+    @property
+    def logdet_error(self) -> Floats | float:
+        """(B,): the standard error of `logdet`, which is zero if it is exact."""
+
+    def logdet_correction(self) -> tuple[Floats | float, Floats | float]:
+        """(B,) each: what makes `logdet` as accurate as a result should be, and the standard error that is left."""
+
+    @property
+    def exact(self) -> Factorization:
+        """The same with nothing estimated. Raises `TooLargeError`."""
+
+    def estimated_row_variances(self, Z: RandomMatrix) -> Floats | None:
+        """(B, n): zᵀKz for each row of Z, or None if the blocks of `exact` give them with less work."""
 
     def solve(self, cross: Floats) -> tuple[Floats, Floats]:
         """From ZᵀR⁻¹w for some vectors w, (B, c, q): their BLUPs b = K ZᵀR⁻¹w, and a = ZᵀH⁻¹w, so that b = G a."""
@@ -36,6 +51,24 @@ class Factorization(Protocol):
 
     def link_covariances(self) -> dict[tuple[int, int], Floats]:
         """(B, k, l, links): the blocks of K wherever `ZtZ.off_diagonal` has one."""
+
+
+class ExactFactorization:
+    """The part of a `Factorization` that is the same for all that estimate nothing."""
+
+    @property
+    def logdet_error(self) -> float:
+        return 0.0
+
+    def logdet_correction(self) -> tuple[float, float]:
+        return 0.0, 0.0
+
+    @property
+    def exact(self) -> Self:
+        return self
+
+    def estimated_row_variances(self, Z: RandomMatrix) -> None:
+        return None
 
 
 class Solver(Protocol):

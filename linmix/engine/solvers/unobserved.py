@@ -13,7 +13,7 @@ import numpy as np
 from linmix.arrays import Floats
 from linmix.covariance.levels import DenseLevels
 from linmix.engine.layout import RandomLayout
-from linmix.engine.solvers.protocols import Factorization, Solver
+from linmix.engine.solvers.protocols import ExactFactorization, Factorization, Solver
 from linmix.engine.ztz import ZtZ
 
 
@@ -65,7 +65,7 @@ def _resized(vectors: Floats, source: RandomLayout, target: RandomLayout) -> Flo
 
 
 @dataclass(frozen=True, eq=False)
-class UnobservedLevelsFactorization:
+class UnobservedLevelsFactorization(ExactFactorization):
     """A `Factorization`."""
 
     solver: UnobservedLevelsSolver

@@ -170,6 +170,7 @@ class _Deletion:
 def of_levels(fit: Fit, name: Any) -> pd.DataFrame:
     """The table of `Results.influence` with `groups=`."""
     codes, labels = _levels(fit, name)
+    fit = fit.exactly(f"influence(groups={name!r})", "Sum influence() by level instead.")
     deletion, possible = _Deletion(fit, codes), ~_indispensable(fit, codes)
     small = deletion.small()
     large = np.flatnonzero(possible & ~small)

@@ -12,6 +12,7 @@ from linmix.fitting.fit import Fit
 
 TIE = 1e-6  # deviances this close are one optimum, reached twice
 MISSED = 1e-3  # a larger model that is worse by this much has not reached its optimum
+ERROR_MARGIN = 4  # standard errors, within which estimated deviances count as equal
 
 
 class Comparison(NamedTuple):
@@ -29,7 +30,18 @@ def free_parameters(fit: Fit) -> int:
 
 
 def chi_square_test(small: Fit, large: Fit, gain: float, lost: Sequence[int]) -> Comparison:
-    """Test a `gain` in deviance. `lost` is the rank that each term of the larger model loses in the smaller."""
+    """Test a `gain` in deviance. `lost` is the rank that each term of the larger model loses in the smaller.
+
+    Where a deviance is an estimate, a gain within its error is none, and the name of the test gives that error.
+    """
+    if not (error := np.hypot(small.deviance_error, large.deviance_error)):
+        return _chi_square_test(small, large, gain, lost)
+    test = _chi_square_test(small, large, gain * (abs(gain) > ERROR_MARGIN * error), lost)
+    shown = np.format_float_positional(error, 1, fractional=False, trim="-")
+    return test._replace(test=f"{test.test}, statistic ± {shown}")
+
+
+def _chi_square_test(small: Fit, large: Fit, gain: float, lost: Sequence[int]) -> Comparison:
     df = free_parameters(large) - free_parameters(small)
     if gain < -MISSED:
         return Comparison(df=df, test="none: the larger fit missed its optimum")
