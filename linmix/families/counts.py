@@ -32,6 +32,11 @@ def _tabulated(function: Callable[[Floats], list[Floats]], counts: Floats) -> li
     return [table.take(places) for table in tables]
 
 
+def _log1p(odds: Floats, log_theta: Floats) -> Floats:
+    """log(1 + odds). The plain logarithm is three times as fast, and loses nothing unless θ magnifies its rounding."""
+    return np.log(1 + odds) if log_theta.max() < 4 else np.log1p(odds)
+
+
 def _draw(rng: np.random.Generator, rates: Floats) -> Floats:
     return rng.poisson(np.minimum(rates, LARGEST_RATE)).astype(np.float64)
 
@@ -78,7 +83,7 @@ class NegativeBinomial:
         odds, total = bounded_exp(eta - extras[0]), y.values + bounded_exp(extras[0])  # μ/θ and y + θ
         q = 1 / (1 + odds)
         expected = total * odds * q
-        result = [y.values * eta - total * np.log1p(odds), y.values - expected]
+        result = [y.values * eta - total * _log1p(odds, extras[0]), y.values - expected]
         if order > 1:
             result.append(-expected * q)
         if order > 2:
@@ -90,7 +95,7 @@ class NegativeBinomial:
         q = 1 / (1 + odds)
         p = odds * q
         expected = (y.values + theta) * p
-        result = [expected - theta * np.log1p(odds)]
+        result = [expected - theta * _log1p(odds, extras[0])]
         if order:
             score = y.values - expected
             result += [p * score, p * q * (score - expected)]

@@ -103,9 +103,10 @@ def find_mode(
     best, gain, length = np.full(count, np.inf), np.full(count, np.inf), np.ones((count, 1))
     for remaining in reversed(range(MAX_STEPS)):
         new_b, new_a = b + length * db, a + length * da
-        eta = fixed + products.times(new_b)
-        kernel, score, curvature, third = densities.kernel(eta, 3)
-        value = np.vecdot(new_a, new_b) - 2 * kernel.sum(1)
+        eta = products.times(new_b) + fixed
+        kernel, score, weight, third = densities.kernel(eta, 3)
+        value, weight = np.vecdot(new_a, new_b) - 2 * kernel.sum(1), -weight
+        del kernel
         # Rounding can hide the gain of a small step, which is safe in any case.
         worse = ~((value < best) | (np.isfinite(value) & (gain < 1e-4 + 1e-12 * np.abs(best))))
         if remaining and (retry := worse & (length[:, 0] > SHORTEST_STEP) & np.isfinite(db.sum(1))).any():
@@ -119,7 +120,6 @@ def find_mode(
             gain = np.vecdot(db, residual)
             if (gain > tolerance).any() and (gain < np.maximum(earlier / 10, tolerance)).all():
                 continue
-        weight = -curvature
         solver, factorization, is_saddle = _factorize(products, weight, covs)
         db, da = (each[:, 0] for each in factorization.solve(residual[:, None]))
         gain = np.vecdot(db, residual)

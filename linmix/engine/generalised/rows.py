@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 
 from linmix.arrays import Floats, Ints
 from linmix.engine.generalised.products import RowProducts
 from linmix.families.derivatives import Derivatives
-from linmix.families.protocols import Family, Outcomes
+from linmix.families.protocols import Extras, Family, Outcomes
 
 EXTRA_STEP = 1e-5  # of the finite difference that gives an extra's second derivatives, which only guide the search
+CACHED = 2**14  # values at a time, so that the steps of a density stay in the cache
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,29 @@ class RowDensities:
     def _weigh(self, arrays: list[Floats]) -> list[Floats]:
         return arrays if self.rows.weights is None else [each * self.rows.weights for each in arrays]
 
+    def _in_chunks(self, function: Callable[[Outcomes, Floats, Extras], list[Floats]], eta: Floats) -> list[Floats]:
+        """The weighted arrays that a function of the family gives, computed for some of the rows at a time."""
+        (values, trials), size = self.y, eta.shape[-1]
+        width = max(CACHED * size // eta.size, 512)
+        if size <= 2 * width:
+            return self._weigh(function(self.y, eta, self.extras))
+        results: list[Floats] = []
+        for at in (slice(start, start + width) for start in range(0, size, width)):
+            extras = [each if each.shape[1] == 1 else each[:, at] for each in self.extras]
+            parts = function(Outcomes(values[:, at], None if trials is None else trials[at]), eta[..., at], extras)
+            results = results or [np.empty(eta.shape) for _ in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[..., at] = part
+        return self._weigh(results)
+
     def kernel(self, eta: Floats, order: int) -> Derivatives:
-        return self._weigh(self.rows.family.kernel(self.y, eta, self.extras, order))
+        return self._in_chunks(partial(self.rows.family.kernel, order=order), eta)
 
     def kernel_by_extras(self, eta: Floats, order: int) -> list[Derivatives]:
-        return [self._weigh(each) for each in self.rows.family.kernel_by_extras(self.y, eta, self.extras, order)]
+        if not self.extras:
+            return []
+        flat = self._in_chunks(lambda *at: list(chain(*self.rows.family.kernel_by_extras(*at, order))), eta)
+        return [flat[start : start + order + 1] for start in range(0, len(flat), order + 1)]
 
     @cached_property
     def constant(self) -> list[Floats]:

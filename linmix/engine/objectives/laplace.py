@@ -21,6 +21,7 @@ from linmix.engine.objectives.protocols import QuadraticModel, in_batches
 from linmix.engine.objectives.term_derivatives import changes_times, complete_terms, term_gradients
 
 EXACT = 1e-13  # what may be left to gain at a mode whose gradient is to be differenced
+LOOSE = 1e-10  # and at one that only guides the search
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class LaplaceObjective:
 
     def quadratic_model(self, phi: Floats, members: Ints) -> QuadraticModel:
         def evaluate(x: Floats, members: Ints) -> QuadraticModel:
-            point = self.at(x, members, 1e-10)
+            point = self.at(x, members, LOOSE)
             self.working.update(members, point.working_models())
             return point.quadratic_model
 
