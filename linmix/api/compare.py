@@ -74,6 +74,7 @@ def compare(
     check_choice("method", method, (None, "lrt", "bootstrap"))
     for fit in fits:
         need_rows(fit._fit.design, "compare")
+        fit._fit.problem.need_gaussian("compare")
     # The default test must be the same in every call, also where it is simulated.
     simulation = comparing.Simulation(n, 0 if method is None and seed is None else seed, executor, progress)
     return ResultTable.of(comparing.compare([fit._fit for fit in fits], labels, method, simulation, progress))

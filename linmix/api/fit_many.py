@@ -70,6 +70,7 @@ def fit_many(
         raise response.error("The responses of fit_many are the columns of Y. Start the formula at the ~.")
     predictors = without_responses(data, set(map(str, Y)), formula) if lists_names(Y) else data
     problem = Model(formula, predictors, **options)._problem
+    problem.need_gaussian("fit_many")
     responses = read_responses(problem.design, data, Y)
     return ManyResults(fit_to_noise(problem, bool(reml)), responses, executor, progress)
 

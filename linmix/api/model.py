@@ -14,8 +14,10 @@ from scipy import sparse
 from linmix.arguments import check_choice, check_flag, check_sigma, need_rows
 from linmix.arrays import Floats
 from linmix.design import build
+from linmix.design.outcomes import read_numbers
 from linmix.design.residual_options import read_options, variance_design
 from linmix.exceptions import InputError
+from linmix.fitting.family_call import read_family
 from linmix.fitting.fit import Fit
 from linmix.fitting.known_covariance import read_cov
 from linmix.fitting.pedigree import Pedigree
@@ -37,7 +39,9 @@ class Model(PicklesWithVersion):
 
     Parameters
     ----------
-    formula, data, weights, contrasts, residual, variance, cov, sigma, solver
+    formula, data, family, link, zero_inflation, dispersion, quadrature
+        As in `linmix.fit`.
+    weights, contrasts, residual, variance, cov, sigma, solver
         As in `linmix.fit`.
 
     Attributes
@@ -62,6 +66,11 @@ class Model(PicklesWithVersion):
         formula: str,
         data: Any,
         *,
+        family: str = "gaussian",
+        link: str | None = None,
+        zero_inflation: str | None = None,
+        dispersion: str | None = None,
+        quadrature: int | None = None,
         weights: Any = None,
         contrasts: Mapping[str, Any] | None = None,
         residual: Any = None,
@@ -75,9 +84,14 @@ class Model(PicklesWithVersion):
         if solver == "iterative" and not (residual is None and variance is None and cov is None):
             raise InputError("The iterative solver takes no residual=, variance= or cov=. Leave out solver=.")
         names = callers_names()
+        formulas = {"dispersion": dispersion, "zero_inflation": zero_inflation}
+        gaussian_options = {"residual": residual, "variance": variance, "sigma": sigma}
+        gaussian_options["solver"] = None if solver == "exact" else solver
+        call = read_family(family, link, quadrature, formulas, gaussian_options, data, names)
         options = read_options(residual, variance, weights, data, names)
+        extra, read = (options.columns, read_numbers) if call is None else (call.columns, call.read_response)
         design = build(
-            formula, data, weights=options.weights, contrasts=contrasts, context=names, extra=options.columns
+            formula, data, weights=options.weights, contrasts=contrasts, context=names, extra=extra, read_response=read
         )
         self._problem = Problem(
             design,
@@ -87,6 +101,7 @@ class Model(PicklesWithVersion):
             read_cov(cov, design),
             weights if isinstance(weights, str | None) else "given as values",
             solver,
+            family=call and call.on(design, names),
         )
 
     @property
@@ -110,14 +125,12 @@ class Model(PicklesWithVersion):
         need_rows(self._problem.design, "Model.y")
         return self._problem.design.response.copy()
 
-    def fit(self, reml: bool = True, *, progress: bool | None = None) -> Results:
+    def fit(self, reml: bool | None = None, *, progress: bool | None = None) -> Results:
         """Fit the model. It can be fitted again, and by the other method.
 
         Parameters
         ----------
-        reml : bool
-            Restricted maximum likelihood, or with False maximum likelihood.
-        progress : bool, optional
+        reml, progress : bool, optional
             As in `linmix.fit`.
 
         Returns
@@ -132,7 +145,10 @@ class Model(PicklesWithVersion):
         >>> round(model.fit().deviance, 1), round(model.fit(reml=False).deviance, 1)
         (1743.6, 1751.9)
         """
+        reml = self._problem.family is None if reml is None else reml
         check_flag("reml", reml)
+        if reml:
+            self._problem.need_gaussian("reml=True", "It is fitted by maximum likelihood. Leave out reml=.")
         if self._problem.design.spec.response is None:
             raise InputError(f"The formula {self._problem.design.spec.formula!r} needs a response, left of the ~.")
         return with_warnings(Fit.of(self._problem, bool(reml), progress))
@@ -142,7 +158,12 @@ def fit(
     formula: str,
     data: Any,
     *,
-    reml: bool = True,
+    reml: bool | None = None,
+    family: str = "gaussian",
+    link: str | None = None,
+    zero_inflation: str | None = None,
+    dispersion: str | None = None,
+    quadrature: int | None = None,
     weights: Any = None,
     contrasts: Mapping[str, Any] | None = None,
     residual: Any = None,
@@ -152,7 +173,7 @@ def fit(
     solver: str | None = None,
     progress: bool | None = None,
 ) -> Results:
-    """Fit a linear or linear mixed model.
+    """Fit a linear or a generalised linear model, with any random terms.
 
     Parameters
     ----------
@@ -160,10 +181,27 @@ def fit(
         In R's language, such as ``"y ~ x + (1 | group)"``. With no random term the fit is by least squares.
     data : frame
         pandas, polars, Arrow or Dask, or a dict of columns. Rows with missing values are dropped.
-    reml : bool
-        Restricted maximum likelihood, or with False maximum likelihood.
+    reml : bool, optional
+        Restricted maximum likelihood, the default for the Gaussian family, or with False maximum likelihood. The other
+        families are always fitted by maximum likelihood.
+    family : str
+        "gaussian", "binomial", "beta_binomial", "poisson", "negative_binomial", "gamma", "beta" or "ordinal". A
+        binomial response is 0/1, two labels of which the later is the success, ``cbind(successes, failures)``, or a
+        proportion with its trials as `weights`. An ordinal one is whole numbers or an ordered Categorical.
+    link : str, optional
+        For the binomial families, the beta and the ordinal: "logit", the default, "probit" or "cloglog". The link of
+        counts and of the gamma is "log".
+    zero_inflation : str, optional
+        For counts, a formula of fixed terms for the logit of the probability of an extra zero, such as ``"~ 1"``.
+    dispersion : str, optional
+        A formula of fixed terms for the logarithm of the negative binomial's θ, the gamma's shape, or the precision of
+        the beta or the beta-binomial. By default all rows share one.
+    quadrature : int, optional
+        The nodes of the adaptive quadrature over each random effect. By default there are as many as the estimates
+        need. 1 is Laplace's approximation, as in glmmTMB.
     weights : str or array, optional
-        Var(eᵢ) = σ²/wᵢ. A zero weight leaves the row out.
+        Var(eᵢ) = σ²/wᵢ. Under another family they are a proportion's trials, or else multiply each row's
+        log-likelihood. A zero weight leaves the row out.
     contrasts : dict, optional
         Per factor, a name such as ``"sum"``, a formulaic contrast or a matrix.
     residual : str or matrix, optional
@@ -206,6 +244,9 @@ def fit(
     Bates, Mächler, Bolker and Walker (2015). Fitting linear mixed-effects models using lme4. Journal of Statistical
     Software 67(1).
 
+    Pinheiro and Chao (2006). Efficient Laplacian and adaptive Gaussian quadrature algorithms for multilevel generalized
+    linear mixed models. Journal of Computational and Graphical Statistics 15, 58-81.
+
     Examples
     --------
     >>> import linmix
@@ -216,6 +257,11 @@ def fit(
     model = Model(
         formula,
         data,
+        family=family,
+        link=link,
+        zero_inflation=zero_inflation,
+        dispersion=dispersion,
+        quadrature=quadrature,
         weights=weights,
         contrasts=contrasts,
         residual=residual,

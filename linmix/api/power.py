@@ -93,5 +93,6 @@ def power(
         design = without_responses(design, {node.value for node in response.walk() if node.kind == "name"}, formula)
         formula = formula[formula.index("~", response.stop) :]
     problem = Model(formula, design, **options)._problem
+    problem.need_gaussian("power")
     truth = planning.stated_truth(fit_to_noise(problem, bool(reml)), params, varcorr, sigma)
     return ResultTable.of(planning.power(truth, n, seed, alpha, anova_type(type), executor, progress))

@@ -41,6 +41,8 @@ def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | N
     from linmix.inference.likelihood import compare as comparing
 
     labels = fit_names("table", fits, names, 1)
+    for fit in fits:
+        fit._fit.problem.need_gaussian("table")
     given = dict(zip(labels, fits, strict=True))
     groups: dict[str, list[str]] = {}  # of the fits to the same data, under the first one's name
     for name, fit in given.items():

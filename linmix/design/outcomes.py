@@ -86,7 +86,7 @@ def _read_pair(bound_formula: BoundFormula, call: Call, table: ModelFrame) -> Re
     if len(call.inputs) != 2:
         raise call.node.error("A binomial response has two columns, as in cbind(successes, failures).")
     pair = tuple(fit_variable(each, table) if each.columns else each for each in call.inputs)
-    counts = [evaluate_numbers(each, table) if each.columns else each(table) + np.zeros(len(table)) for each in pair]
+    counts = [evaluate_numbers(each, table) if each.columns else np.full(len(table), each(table)) for each in pair]
     for each, values, hint in zip(pair, counts, ("", " They are the trials less the successes."), strict=True):
         if (bad := (values < 0) | (np.abs(values - np.round(values)) > 1e-6)).any():
             raise each.node.error(

@@ -72,7 +72,8 @@ class BetaBinomial:
 
     def _departure(self, y: Outcomes, eta: Floats, log_precision: Floats, order: int, by_extra: int) -> Derivatives:
         """What the successes and the failures add to the binomial kernel, or with `by_extra` its derivative."""
-        sides = (self.link.log_cdf(eta, order), y.values), (self.link.log_survival(eta, order), y.trials - y.values)
+        failures = _trials(y.trials) - y.values
+        sides = (self.link.log_cdf(eta, order), y.values), (self.link.log_survival(eta, order), failures)
         of_successes, of_failures = (
             chain(log_rising(_shape(log_share[0] + log_precision), count, order + by_extra)[by_extra:], log_share)
             for log_share, count in sides
@@ -107,8 +108,8 @@ class BetaBinomial:
         return np.minimum(total, 1)
 
     def draw(self, rng: np.random.Generator, eta: Floats, extras: Extras, trials: Floats | None) -> Floats:
-        shapes = (_shape(side(eta, 0)[0] + extras[0]) for side in (self.link.log_cdf, self.link.log_survival))
-        return rng.binomial(_trials(trials).astype(np.int64), rng.beta(*shapes)).astype(np.float64)
+        first, second = (_shape(side(eta, 0)[0] + extras[0]) for side in (self.link.log_cdf, self.link.log_survival))
+        return rng.binomial(_trials(trials).astype(np.int64), rng.beta(first, second)).astype(np.float64)
 
 
 def _shape(logarithm: Floats) -> Floats:

@@ -62,7 +62,9 @@ def log_rising(a: Floats, count: Floats, order: int) -> Derivatives:
 def _rising_by_gamma(a: Floats, count: Floats, order: int) -> Derivatives:
     pairs = zip(log_gamma(a + count, order), log_gamma(a, order), strict=True)
     ratio = by_logarithm([top - bottom for top, bottom in pairs], a)
-    return [each - power for each, power in zip(ratio, [count * np.log(a), count, 0.0, 0.0], strict=False)]
+    return [
+        each - power for each, power in zip(ratio, [count * np.log(a), count, np.zeros(1), np.zeros(1)], strict=False)
+    ]
 
 
 def _rising_by_series(a: Floats, count: Floats, order: int) -> Derivatives:

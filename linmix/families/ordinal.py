@@ -88,4 +88,4 @@ class Ordinal:
 
     def draw(self, rng: np.random.Generator, eta: Floats, extras: Extras, trials: Floats | None) -> Floats:
         latent = eta + self.link(rng.random(eta.shape))
-        return sum((latent > threshold for threshold in extras), 1.0 * (latent > 0))
+        return np.sum([latent > 0, *(latent > threshold for threshold in extras)], axis=0, dtype=np.float64)

@@ -35,7 +35,7 @@ class ZeroInflated:
     def _mixture(self, y: Outcomes, kernel: Floats, logit: Floats, order: int) -> Derivatives:
         """The kernel with its derivatives by ℓ. The first is the probability that the row is from `counts`."""
         log_inflated, *derivatives = LOGIT.log_survival(kernel - logit, order)
-        of_zeros, of_others = [logit - log_inflated, *(-each for each in derivatives)], [kernel, 1.0, 0.0, 0.0]
+        of_zeros, of_others = [logit - log_inflated, *(-each for each in derivatives)], [kernel, *np.eye(3, 1)]
         return [np.where(y.values == 0, *pair) for pair in zip(of_zeros, of_others, strict=False)]
 
     def kernel(self, y: Outcomes, eta: Floats, extras: Extras, order: int) -> Derivatives:

@@ -10,9 +10,9 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.covariance.forms import TERM_FORMS
-from linmix.design import ModelSpec
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
+from linmix.fitting.problem import Problem
 from linmix.fitting.variance_parameters import Variances
 
 
@@ -24,27 +24,28 @@ class Component(NamedTuple):
     j: int
 
 
-def components(spec: ModelSpec) -> list[Component]:
-    """Each term's variances and then its covariances, and last the residual variance."""
+def components(problem: Problem) -> list[Component]:
+    """Each term's variances and then its covariances, and last any residual variance."""
     rows = []
-    for t, term in enumerate(spec.random):
+    for t, term in enumerate(problem.spec.random):
         size = len(term.names)
         rows += [Component(t, i, i) for i in range(size)]
         rows += [
             Component(t, i, j) for i, j in combinations(range(size), 2) if TERM_FORMS[term.structure].has_covariances
         ]
-    return [*rows, Component(-1, 0, 0)]
+    return rows if problem.family else [*rows, Component(-1, 0, 0)]
 
 
-def component_keys(spec: ModelSpec) -> dict[str, Any]:
+def component_keys(problem: Problem) -> dict[str, Any]:
     """The columns `group`, `term1` and `term2` of `varcorr`."""
-    keys: list[tuple[str, str | float, str | float]] = []
-    for t, i, j in components(spec)[:-1]:
-        term = spec.random[t]
-        keys.append((spec.factors[term.factor].name, term.names[i], np.nan if i == j else term.names[j]))
-    keys.append(("Residual", np.nan, np.nan))
     # As objects, so that a column with no term in it is not taken for numbers.
-    return dict(zip(("group", "term1", "term2"), np.array(keys, dtype=object).T, strict=True))
+    spec, rows = problem.spec, components(problem)
+    keys = np.tile(np.array(["Residual", np.nan, np.nan], dtype=object), (len(rows), 1))
+    for key, (t, i, j) in zip(keys, rows, strict=True):
+        if t >= 0:
+            term = spec.random[t]
+            key[:] = spec.factors[term.factor].name, term.names[i], np.nan if i == j else term.names[j]
+    return dict(zip(("group", "term1", "term2"), keys.T, strict=True))
 
 
 def component_values(at: Fits | Variances) -> tuple[Floats, Floats]:
@@ -53,10 +54,12 @@ def component_values(at: Fits | Variances) -> tuple[Floats, Floats]:
     A correlation with a variable that has no variance is NaN.
     """
     matrices = [*at.covs, at.reported_scale[:, None, None]]
-    rows = components(at.problem.spec)
-    vcov, first, second = np.array(
-        [(m[:, i, j], m[:, i, i], m[:, j, j]) for t, i, j in rows for m in [matrices[t]]]
-    ).transpose(1, 2, 0)
+    rows = components(at.problem)
+    vcov, first, second = (
+        np.array([(m[:, i, j], m[:, i, i], m[:, j, j]) for t, i, j in rows for m in [matrices[t]]])
+        .reshape(len(rows), 3, len(matrices[-1]))
+        .transpose(1, 2, 0)
+    )
     sds = np.sqrt(first)
     both = sds * np.sqrt(second)
     correlation = vcov / np.where(both > 0, both, np.nan)
@@ -67,4 +70,4 @@ def component_values(at: Fits | Variances) -> tuple[Floats, Floats]:
 def varcorr(fit: Fit) -> pd.DataFrame:
     """The table of `Results.varcorr`."""
     vcov, sdcor = component_values(fit.batch)
-    return pd.DataFrame({**component_keys(fit.spec), "vcov": vcov[0], "sdcor": sdcor[0]})
+    return pd.DataFrame({**component_keys(fit.problem), "vcov": vcov[0], "sdcor": sdcor[0]})

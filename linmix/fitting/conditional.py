@@ -6,7 +6,6 @@ K = Var(b | y, β)/σ², for the working columns of Z. See docs/methods/predicti
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 
@@ -15,8 +14,9 @@ from scipy import sparse
 
 from linmix.arrays import Columns, Floats, Ints, Rows
 from linmix.design.levels import ranks_within
-from linmix.engine.pls import PLSSolution
+from linmix.engine.objectives.protocols import Solution
 from linmix.engine.random_matrix import RandomMatrix
+from linmix.engine.solvers.protocols import Factorization
 
 SOLVED_AT_ONCE = 2**20  # floats in the vectors that are solved for together
 CHUNK_MEMORY = 2**16  # floats in an array over a chunk of rows
@@ -25,25 +25,26 @@ CHUNK_MEMORY = 2**16  # floats in an array over a chunk of rows
 class ConditionalCovariance:
     """The blocks of K for a batch of fits. Those on the pattern of ZᵀZ are looked up, and the rest solved for."""
 
-    def __init__(self, solution: PLSSolution) -> None:
-        self._solution, self._layout, self._count = solution, solution.products.layout, len(solution.U)
-        self._links = solution.weighted.solver.ztz.off_diagonal
+    def __init__(self, solution: Solution, factorization: Factorization | None = None) -> None:
+        self._factorization = factorization or solution.factorization
+        self._solution, self._layout, self._count = solution, solution.basis.layout, len(solution.gamma)
+        self._links = solution.ztz.off_diagonal
         self._stacked: list[Floats] = []
 
     @property
     def chunk_rows(self) -> int:
         """How many rows to work on at once: few enough for the cache, and enough to repay a p × p product."""
-        p = self._solution.products.p
+        p = self._solution.gamma.shape[1]
         return max(CHUNK_MEMORY // (self._count * (p + 1)), p, 2048 // self._count, 256)
 
     def times(self, vectors: Floats) -> Floats:
         """K applied to `vectors` (B or 1, c, q)."""
-        return self._solution.factorization.solve(vectors)[0]
+        return self._factorization.solve(vectors)[0]
 
     @cached_property
     def within_levels(self) -> list[Floats]:
         """Per grouping factor, (B, k, k, m): each level's own block."""
-        blocks = [self._solution.factorization.level_covariances(f) for f in range(len(self._layout.levels))]
+        blocks = [self._factorization.level_covariances(f) for f in range(len(self._layout.levels))]
         for f, dense in self._layout.dense.items():
             if len(unobserved := np.arange(dense.observed, self._layout.levels[f])):
                 blocks[f][..., unobserved] = self._solved_blocks(f, f, unobserved, unobserved)
@@ -51,7 +52,7 @@ class ConditionalCovariance:
 
     @cached_property
     def _at_links(self) -> dict[tuple[int, int], Floats]:
-        return self._solution.factorization.link_covariances()
+        return self._factorization.link_covariances()
 
     @cached_property
     def _components(self) -> list[Ints]:
@@ -105,7 +106,7 @@ class ConditionalCovariance:
         """(B, n): the variances, over σ², of the prediction errors of Xβ + Zb on some `chunks` of rows."""
         of_beta, matrices = [np.empty((self._count, 0))], []
         for rows in chunks:
-            matrices.append(self._solution.products.basis.Z(rows))
+            matrices.append(self._solution.basis.Z(rows))
             if not beta_known:
                 loadings = self.row_loadings(rows.X, matrices[-1])
                 of_beta.append(np.einsum("bpn,bpn->bn", loadings, loadings))
@@ -118,11 +119,11 @@ class ConditionalCovariance:
         if len(self._layout.levels) < 2:
             return np.hstack([*map(self._within_factors, matrices)])
         Z = RandomMatrix.stack(matrices)
-        if (estimated := self._solution.factorization.estimated_row_variances(Z)) is not None:
+        if (estimated := self._factorization.estimated_row_variances(Z)) is not None:
             return estimated
         exact = self
-        if (factored := self._solution.factorization.exact) is not self._solution.factorization:
-            exact = ConditionalCovariance(replace(self._solution, factorization=factored))
+        if (factored := self._factorization.exact) is not self._factorization:
+            exact = ConditionalCovariance(self._solution, factored)
         return np.hstack([*map(exact._within_factors, matrices)]) + exact._between_factors(Z)
 
     def _within_factors(self, Z: RandomMatrix) -> Floats:
@@ -145,12 +146,12 @@ class ConditionalCovariance:
     @cached_property
     def blup_loadings(self) -> Floats:
         """(B, p, q): how far the BLUPs fall when γ rises by each of its p independent errors, over σ."""
-        return self._solution.cov_root @ self._solution.U[:, :-1]
+        return self._solution.cov_root @ self._solution.blup_slopes
 
     @cached_property
     def beta_loadings(self) -> Floats:
         """(B, columns of X, p): how far β rises by those errors."""
-        return self._solution.products.basis.fixed @ self._solution.cov_root.mT
+        return self._solution.basis.fixed @ self._solution.cov_root.mT
 
     def row_loadings(self, X: Columns, Z: RandomMatrix) -> Floats:
         """(B, p, n): how far the rows' predictions Xβ + Zb move by those errors. The squares add to their variances."""

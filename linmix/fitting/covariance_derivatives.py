@@ -30,7 +30,7 @@ def covariance_derivatives(fits: Fits, errors: VarianceErrors) -> tuple[Floats, 
     The coefficients are those of `Fits.gamma_root`, whose covariance is I. The parameters θ are the variances'
     `errors`. With Vᵢ = ∂V/∂θᵢ, Pᵢ = XᵀV⁻¹VᵢV⁻¹X and Qᵢ = XᵀV⁻¹VᵢV⁻¹VᵢV⁻¹X.
     """
-    solution, layout, p, (directions, moves) = fits.solution, fits.problem.layout, fits.problem.p, errors
+    solution, layout, p, (directions, moves) = fits.pls, fits.problem.layout, fits.problem.p, errors
     scores, on_rows = solution.scores[:, :p], solution.weighted.on_rows
     solved = None if on_rows is None else on_rows.R.solve(on_rows.residuals(solution, slice(p)))  # V⁻¹X
     derivatives, bias = np.empty((len(fits), moves.shape[1], p, p)), np.zeros((len(fits), p, p))
@@ -82,7 +82,7 @@ def observed_errors(fits: Fits) -> VarianceErrors:
 def expected_errors(fits: Fits) -> VarianceErrors:
     """By the expected information. The residuals must be uncorrelated."""
     parameters, layout, own, rising, falling = fits.problem.parameters, fits.problem.layout, [], [], []
-    traces = layout.split_terms(fits.solution.factorization.traces)
+    traces = layout.split_terms(fits.pls.factorization.traces)
     for term, tangents, trace in zip(layout.terms, parameters.jacobians(fits.phi), traces, strict=True):
         # Between two of these roots, a change of the term's covariance is about its size in standard errors.
         root, inverse = matrix_roots(trace[:, None] / layout.levels[term.factor] ** 0.5)
@@ -100,7 +100,7 @@ def expected_errors(fits: Fits) -> VarianceErrors:
     directions = _among_all(own, fits)
     parts = [np.hstack(pair) for pair in zip(_among_all(rising, fits), _among_all(falling, fits), strict=True)]
     units = np.ones(parameters.count + 1)  # about a standard error of each direction, and of V
-    units[-1] = fits.solution.df**-0.5
+    units[-1] = fits.pls.df**-0.5
     if parameters.residual is not None:
         units[parameters.residual_span] = 1 / np.linalg.norm(parameters.residual.variance_columns, axis=1)
     return VarianceErrors(directions, covariance_root(_information(fits, directions, parts, units)) * units)
@@ -112,7 +112,7 @@ def _information(fits: Fits, directions: Sequence[Floats], parts: Sequence[Float
     It is minus the derivative of tr(PVᵢ) as P moves along Vⱼ, which is differenced along the directions' rising and
     falling `parts`, (B, 2D, k, k) for each term.
     """
-    objective, (count, size), of_psi = fits.objective, fits.phi.shape, fits.problem.parameters.residual_span
+    objective, (count, size), of_psi = fits.linear_objective, fits.phi.shape, fits.problem.parameters.residual_span
     psi_steps, step = (np.eye(2 * size, size) * units[:-1])[:, of_psi], difference_step(fits)
 
     def traces(solution: PLSSolution, fit: Ints) -> Floats:
@@ -134,7 +134,7 @@ def _information(fits: Fits, directions: Sequence[Floats], parts: Sequence[Float
         psi = fits.psi[fit] + lengths[:, None] * psi_steps[part]
         return [traces(objective.at_covariances(covs, psi, fits.members[fit]), fit)]
 
-    here = traces(fits.solution, np.arange(count))
+    here = traces(fits.pls, np.arange(count))
     used = np.flatnonzero(sum(each.any((2, 3)) for each in parts) + np.tile(psi_steps.any(1), (count, 1)))
     fit, falls = used // (2 * size), np.zeros((count * 2 * size, size))
     # One-sided differences, of second order where that costs little or the step is long.

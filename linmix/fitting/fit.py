@@ -7,16 +7,18 @@ from functools import cached_property
 
 import numpy as np
 
-from linmix.arrays import Floats
+from linmix.arrays import Flags, Floats
 from linmix.covariance.residual import ResidualCovariance
 from linmix.design import Design, ModelSpec
 from linmix.engine.basis import WorkingBasis
 from linmix.engine.layout import RandomLayout
+from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fits import Fits
 from linmix.fitting.problem import Problem
 from linmix.fitting.refusals import needing_factorization
 from linmix.linalg.roots import symmetric_root
 from linmix.pickling import PicklesWithoutCache
+from linmix.progress import Progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,12 @@ class Fit(PicklesWithoutCache):
 
     @classmethod
     def of(cls, problem: Problem, reml: bool, progress: bool | None = False) -> Fit:
-        return cls(Fits.of(problem, reml, problem.optimum(reml, progress)))
+        with Progress(progress, "Fitting", "steps") as tick:
+            return cls(Fits.of(problem, reml, problem.likelihood.fit(reml, tick)))
+
+    @property
+    def family(self) -> FamilyEstimates | None:
+        return self.batch.family
 
     def exactly(self, what: str, advice: str) -> Fit:
         """The same estimates on the exact solver, or a refusal of `what` needs it, with some `advice`."""
@@ -103,6 +110,11 @@ class Fit(PicklesWithoutCache):
     def params_root(self) -> Floats:
         """(p, p): its rows' inner products are the covariances of the `params`."""
         return self.basis.fixed[self.basis.kept] @ self.batch.gamma_root[0].T
+
+    @property
+    def params_run_off(self) -> Flags:
+        """(p,): which of the `params` have no finite estimate."""
+        return self.batch.runs_off(self.basis.fixed[self.basis.kept])[0]
 
     @property
     def covs(self) -> list[Floats]:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from linmix.arrays import Flags, Floats, Ints, Rows
-from linmix.engine.cross_products import FixedResponseBlock
 from linmix.engine.objectives.gaussian import GaussianObjective
+from linmix.engine.objectives.profiled_laplace import LaplaceSolution
+from linmix.engine.objectives.protocols import FittedObjective, Solution
 from linmix.engine.pls import PLSSolution
 from linmix.fitting.conditional import ConditionalCovariance
+from linmix.fitting.family_estimates import FamilyEstimates
+from linmix.fitting.likelihood import Estimates
 from linmix.fitting.problem import Problem
+from linmix.linalg.roots import leans_on
 from linmix.linalg.threads import one_thread
 from linmix.optimize.identifiability import FlatDirections
-from linmix.optimize.search import Optima, find_optima
 from linmix.pickling import PicklesWithoutCache
 
 Deviance = TypeVar("Deviance", float, Floats)  # of a fit, or of a batch of fits
@@ -42,16 +45,16 @@ class Fits(PicklesWithoutCache):
     converged: Flags  # (responses,)
     sigma_is_zero: Flags  # (responses,)
     flat: FlatDirections
-    precise_block: FixedResponseBlock | None  # for a tiny σ, the cross-products that were formed near the optimum
+    checkpoint: Any  # that of the `FittedObjective`
     # The `objective` and the `solution`, if they are already at hand. A pickle leaves them out.
-    known_objective: GaussianObjective | None = None
-    known_solution: PLSSolution | None = None
+    known_objective: FittedObjective | None = None
+    known_solution: Solution | None = None
 
     @classmethod
-    def of(cls, problem: Problem, reml: bool, optima: Optima, responses: Floats | None = None) -> Fits:
-        members, block = np.arange(len(optima.phi)), optima.objective.products.block
-        status = optima.converged, optima.sigma_is_zero, optima.flat, block if block.nearby else None
-        return cls(problem, reml, optima.phi, members, responses, *status, optima.objective, optima.solution)
+    def of(cls, problem: Problem, reml: bool, estimates: Estimates, responses: Floats | None = None) -> Fits:
+        members, objective = np.arange(len(estimates.phi)), estimates.objective
+        status = estimates.converged, estimates.sigma_is_zero, estimates.flat, objective.checkpoint(members)
+        return cls(problem, reml, estimates.phi, members, responses, *status, objective, estimates.solution)
 
     def __len__(self) -> int:
         return len(self.phi)
@@ -60,23 +63,32 @@ class Fits(PicklesWithoutCache):
         return super().__getstate__() | {"known_objective": None, "known_solution": None}
 
     @cached_property
-    def objective(self) -> GaussianObjective:
-        if self.known_objective is not None:
-            return self.known_objective
-        objective, design = self.problem.objective(self.reml), self.problem.design
-        if self.responses is not None:
-            return objective.with_responses(
-                design.rows, self.responses - (0 if design.offset is None else design.offset)
-            )
-        return (
-            objective if self.precise_block is None else objective.with_block(self.precise_block, objective.weighting)
-        )
+    def objective(self) -> FittedObjective:
+        return self.known_objective or self.problem.likelihood.resume(self.reml, self.responses, self.checkpoint)
 
     @cached_property
     @one_thread()
     @np.errstate(all="ignore")
-    def solution(self) -> PLSSolution:
+    def solution(self) -> Solution:
         return self.known_solution or self.objective.at(self.phi, self.members)
+
+    @property
+    def linear_objective(self) -> GaussianObjective:
+        """The `objective`, for methods that only a linear model has."""
+        self.problem.need_gaussian("This")
+        return cast(GaussianObjective, self.objective)
+
+    @property
+    def pls(self) -> PLSSolution:
+        """Likewise the `solution`."""
+        self.problem.need_gaussian("This")
+        return cast(PLSSolution, self.solution)
+
+    @cached_property
+    def family(self) -> FamilyEstimates | None:
+        """What only a generalised model has."""
+        model = self.problem.family_model
+        return None if model is None else FamilyEstimates(model, cast(LaplaceSolution, self.solution))
 
     def at(self, phi: Floats, members: Ints) -> Fits:
         """Some of the responses, at other covariance parameters."""
@@ -88,16 +100,15 @@ class Fits(PicklesWithoutCache):
             return self
         own, first = self.members[i : i + 1], np.zeros(1, dtype=np.intp)
         problem = replace(self.problem, design=self.problem.design.with_response(self.responses[own[0]]))
-        status = self.converged[own], self.sigma_is_zero[own], self.flat, None
+        status = self.converged[own], self.sigma_is_zero[own], self.flat, self.objective.checkpoint(own)
         return Fits(problem, self.reml, self.phi[i : i + 1], first, None, *status)
 
     def by_reml(self) -> Fits:
         """The REML fits of the same responses."""
-        if self.objective.reml:
+        if self.linear_objective.reml:
             return self
         responses = None if self.responses is None else self.responses[self.members]
-        objective = replace(self, reml=True, responses=responses, known_objective=None).objective
-        return Fits.of(self.problem, True, find_optima(objective, self.problem.design, self.flat), responses)
+        return Fits.of(self.problem, True, self.problem.likelihood.fit_batch(True, responses, self.flat), responses)
 
     @classmethod
     def at_variance(cls, problem: Problem, variance: float) -> Fits:
@@ -136,7 +147,7 @@ class Fits(PicklesWithoutCache):
         """The number of estimated parameters, σ among them. Variances that cannot be told apart count once."""
         problem, model = self.problem, self.problem.residual_model
         idle = self.flat.count if self.flat.confounded else 0 if model is None else model.unobserved
-        return problem.p + problem.parameters.count - idle + (problem.sigma is None)
+        return problem.p + problem.parameters.count - idle + problem.likelihood.extra_count
 
     def aic(self, deviance: Deviance) -> Deviance:
         return deviance + 2 * self.npar
@@ -147,7 +158,7 @@ class Fits(PicklesWithoutCache):
     @property
     def rss(self) -> Floats:
         """(B,): the residual sum of squares, with the penalty on any random effects."""
-        return self.solution.rss
+        return self.pls.rss
 
     @property
     def scale(self) -> Floats:
@@ -156,8 +167,8 @@ class Fits(PicklesWithoutCache):
 
     @property
     def scale_df(self) -> float:
-        """The df of `scale` given the other variances. They are infinite if σ is known."""
-        return float(self.solution.df) if self.problem.sigma is None else np.inf
+        """The df of `scale` given the other variances. They are infinite if σ is known, or there is none."""
+        return float(self.pls.df) if self.problem.estimates_sigma else np.inf
 
     @property
     def reported_scale(self) -> Floats:
@@ -198,7 +209,16 @@ class Fits(PicklesWithoutCache):
         shares *= np.abs(shares) > 1e-5 * np.linalg.norm(constant)
         return (gamma - np.outer(mean, constant)) @ L.T + np.outer(self.solution.level + mean, shares)
 
+    def runs_off(self, L: Floats) -> Flags:
+        """(B, c): which hypotheses L (c, p) on γ have no finite estimate, as under separation."""
+        return leans_on(L, self.solution.runaway_gamma)
+
     # The variances
+
+    @property
+    def variance_count(self) -> int:
+        """The number of estimated variance parameters other than σ. Those of a family's dispersion are among them."""
+        return self.phi.shape[1]
 
     @cached_property
     def working_covs(self) -> list[Floats]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -19,19 +19,16 @@ from linmix.design.residual_options import ResidualArgument
 from linmix.engine.basis import WorkingBasis
 from linmix.engine.cross_products import CrossProducts, cross_products
 from linmix.engine.layout import RandomLayout, StructuredTerm
-from linmix.engine.objectives.gaussian import GaussianObjective, Weighting
-from linmix.engine.objectives.known_weights import KnownWeights
-from linmix.engine.objectives.pattern_sums import PatternSums
-from linmix.engine.objectives.residual_rows import ResidualRows
 from linmix.engine.random_matrix import RandomMatrix
-from linmix.engine.solvers import choose_solver
+from linmix.exceptions import InputError
+from linmix.fitting.family_call import FamilyCall
+from linmix.fitting.family_model import FamilyModel
+from linmix.fitting.gaussian_model import GaussianModel
 from linmix.fitting.known_covariance import KnownCovariance, level_covariances, with_unobserved_levels
-from linmix.fitting.refusals import check_bounded, check_counts, in_users_words
+from linmix.fitting.likelihood import Likelihood
+from linmix.fitting.refusals import check_counts, in_users_words
 from linmix.fitting.residual_model import ResidualModel
-from linmix.optimize.search import Optima, find_optima, refine
-from linmix.optimize.zero_sigma import PerfectFitError, ceilings
 from linmix.pickling import PicklesWithoutCache
-from linmix.progress import Progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +42,7 @@ class Problem(PicklesWithoutCache):
     cov: Mapping[str, KnownCovariance] = field(default_factory=dict)  # by the name of the grouping factor
     weights_name: str | None = None
     solver: str | None = None  # "exact" or "iterative", if the choice is not automatic
+    family: FamilyCall | None = None  # None is the Gaussian
 
     def __post_init__(self) -> None:
         if self.cov:
@@ -61,7 +59,40 @@ class Problem(PicklesWithoutCache):
 
     @property
     def least_squares(self) -> bool:
-        return not self.spec.random and self.sigma is None and self.residual_model is None
+        return not self.spec.random and self.estimates_sigma and self.residual_model is None
+
+    @property
+    def estimates_sigma(self) -> bool:
+        return self.sigma is None and self.family is None
+
+    def need_gaussian(self, what: str, why: str = "It rests on normal residuals.") -> None:
+        """Refuse, by its name, something that a generalised model cannot give."""
+        if self.family is not None:
+            raise InputError(f"{what} is for Gaussian models, and this one has {self.family.text}. {why}")
+
+    @cached_property
+    def gaussian_model(self) -> GaussianModel:
+        self.need_gaussian("This")
+        return GaussianModel(
+            self.design,
+            self.products,
+            self.parameters,
+            self.cov,
+            self.sigma,
+            self.residual_model,
+            self.least_squares,
+            self.solver,
+        )
+
+    @cached_property
+    def family_model(self) -> FamilyModel | None:
+        if self.family is None:
+            return None
+        return FamilyModel(self.design, self.family, self.products, self.parameters, self.cov)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.family_model or self.gaussian_model
 
     @cached_property
     def residual_model(self) -> ResidualModel | None:
@@ -114,12 +145,17 @@ class Problem(PicklesWithoutCache):
     def products(self) -> CrossProducts:
         with in_users_words(self.design, self.residual_model):
             products = cross_products(self.design, self.layout)
-        check_counts(self.design, products.p, self.sigma is not None and self.residual_model is None)
+        check_counts(self.design, products.p, not self.estimates_sigma and self.residual_model is None)
         return products
 
     @property
     def basis(self) -> WorkingBasis:
         """Well-conditioned columns for X and Z, for whatever would lose digits in the user's own."""
+        return self.likelihood.basis
+
+    @property
+    def span(self) -> WorkingBasis:
+        """The same with all of X's columns, among them an intercept whose place an ordinal model's thresholds take."""
         return self.products.basis
 
     @property
@@ -144,33 +180,5 @@ class Problem(PicklesWithoutCache):
     @cached_property
     def dropped(self) -> list[str]:
         """The names of the other columns, which are empty or collinear with earlier ones."""
-        kept = set(self.names)
-        return [name for name in self.spec.x_names if name not in kept]
-
-    @cached_property
-    def _weighting(self) -> Weighting:
-        products, residual = self.products, self.parameters.residual
-        with in_users_words(self.design, self.residual_model, self.cov):
-            if residual is None:
-                vectors = self.p + 1 + self.parameters.count
-                solver = choose_solver(self.layout, products.ztz, kind=self.solver, vectors=vectors)
-                return KnownWeights(solver, products.log_weights)
-            return PatternSums.where_quicker(products, ResidualRows.of(products, self.design.rows, residual))
-
-    def objective(self, reml: bool) -> GaussianObjective:
-        """Least squares is always restricted: its tests use RSS/(n − p) whatever `reml` says."""
-        objective = GaussianObjective(self.products, self.parameters, self._weighting, reml or self.least_squares)
-        if self.sigma is not None:
-            return replace(objective, known_scale=self.sigma**2)
-        return replace(objective, ceilings=ceilings(self.products, self.parameters, reml))
-
-    def optimum(self, reml: bool, progress: bool | None = False) -> Optima:
-        """Fit the design's own response, or refuse it with the cause."""
-        objective = self.objective(reml)
-        with in_users_words(self.design, self.residual_model), Progress(progress, "Fitting", "steps") as tick:
-            if self.sigma is None and not self.products.block.gram[0, -1, -1] > 0:
-                raise PerfectFitError
-            optimum = refine(find_optima(objective, self.design, tick=tick), self.design, tick)
-        if self.residual_model is not None:
-            check_bounded(self.residual_model, optimum)
-        return optimum
+        kept = set(self.span.kept.tolist())
+        return [name for i, name in enumerate(self.spec.x_names) if i not in kept]

@@ -85,10 +85,10 @@ def _intervals(compute: Callable[[_Profile], Floats], fit: Fit, alpha: float, pr
     """The bounds that `compute` gives. If it finds a better optimum than the fit's, it starts again from there."""
     fit = fit.exactly("A profile interval", "Use method='bootstrap', or Wald intervals for the fixed effects.")
     with Progress(progress, "Profiling", "steps") as tick:
-        objective, phi = fit.batch.objective, fit.batch.phi
+        objective, phi = fit.batch.linear_objective, fit.batch.phi
         if fit.batch.sigma_is_zero[0]:
             # That fit's cross-products are accurate only next to σ = 0, and the profiles lead far from there.
-            objective = fit.problem.objective(fit.reml)
+            objective = fit.problem.gaussian_model.objective(fit.reml)
             factor = min(INFINITE_VARIANCE, max_rss_ratio(objective)) / _largest_variance(objective, phi)
             phi = _scaled(objective, phi, np.array([min(factor, 1)]))
         profile = _Profile(
@@ -168,7 +168,7 @@ class _Profile:
         return target.bounds(self._search(deviance, target))
 
     def of_components(self) -> Floats:
-        sigma, rows = self.fit.problem.sigma, components(self.fit.spec)
+        sigma, rows = self.fit.problem.sigma, components(self.fit.problem)
         bounds = {row: [-1.0, 1.0] for row in rows} | ({} if sigma is None else {rows[-1]: [sigma, sigma]})
         deviance = ProfileDeviance(self.objective, self.solution.value[0], self.max_ratio, LogScale())
         centre = deviance.points(self.interior, np.arange(1))[0]

@@ -12,17 +12,13 @@ import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.engine.objectives.protocols import in_batches
-from linmix.engine.responses import noise
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.problem import Problem
-from linmix.optimize.search import find_optima
 
 CHUNK_MEMORY = 2**21  # floats in the responses of one chunk and their cross-products
 CHUNK_FITS = 1000
-NOISE_TRIALS = 10  # responses of noise that must all be refused before their design is
-LARGEST_VALUE = 1e150  # of a response whose squares can be added up
 
 Reader = Callable[[Fits], Sequence[Any]]  # gives the arrays that are wanted of some fits, each with their leading axis
 
@@ -48,10 +44,7 @@ def refit(problem: Problem, reml: bool, response: Floats, progress: bool | None 
 
 def fit_to_noise(problem: Problem, reml: bool) -> Fit:
     """A template for `fit_batch`. It refuses a design on which no response could be fitted."""
-    design = problem.design
-    # With few groups, the likelihood of a residual structure is unbounded for some responses and not for others.
-    draws = noise(design.rows, 1 if problem.residual_model is None else NOISE_TRIALS) * (problem.sigma or 1)
-    *first, last = draws if design.offset is None else draws + design.offset
+    *first, last = problem.likelihood.noise()
     for y in first:
         with suppress(InputError):
             return refit(problem, reml, y)
@@ -98,21 +91,15 @@ def fit_batch(template: Fit, responses: Floats, read: Reader, places: Ints | Non
     Those that the batch cannot settle, such as one with a tiny σ, are fitted or refused singly. `places` (B,) numbers
     the responses in the result, from zero by default.
     """
-    problem, design, reml = template.problem, template.design, template.reml
+    problem, reml = template.problem, template.reml
     places = np.arange(len(responses)) if places is None else places
-    y = responses if design.offset is None else responses - design.offset
-    # An infinite response goes through the batch as zeros, and is then refused singly.
-    finite = np.abs(y).max(1) < LARGEST_VALUE
-    objective = template.batch.objective.with_responses(
-        design.rows, y if finite.all() else np.where(finite[:, None], y, 0)
-    )
-    optima = find_optima(objective, design, template.batch.flat)
-    settled = optima.converged & optima.is_precise & finite & ~problem.parameters.residual_is_singular(optima.phi)
+    estimates = problem.likelihood.fit_batch(reml, responses, template.batch.flat)
+    objective, settled = estimates.objective, estimates.is_settled
     parts = [
         Readings.of(int(places[i]), partial(refit, problem, reml, responses[i]), read) for i in np.flatnonzero(~settled)
     ]
     if len(members := np.flatnonzero(settled)):
-        fits = Fits.of(problem, reml, optima, responses)
-        values = in_batches(objective, lambda *chosen: read(fits.at(*chosen)), optima.phi[members], members)
+        fits = Fits.of(problem, reml, estimates, responses)
+        values = in_batches(objective, lambda *chosen: read(fits.at(*chosen)), estimates.phi[members], members)
         parts.append(Readings(places[members], settled[members], list(values), {}))
     return Readings.join(parts)

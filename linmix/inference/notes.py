@@ -10,6 +10,7 @@ from linmix.arrays import Floats
 from linmix.design import RandomTerm
 from linmix.exceptions import some
 from linmix.fitting.fit import Fit
+from linmix.inference.family_notes import family_doubts, family_notes
 from linmix.inference.fixed.few_groups import corrected_rows
 from linmix.linalg.limits import RESIDUAL
 
@@ -26,6 +27,7 @@ def doubts(fit: Fit) -> Iterator[str]:
     elif fit.batch.sigma_is_zero[0]:
         yield "The fit is singular: the residual variance is estimated as zero, and the figure shown is only near it."
     yield from unidentified(fit)
+    yield from family_doubts(fit)
 
 
 def confounded(fit: Fit) -> Iterator[str]:
@@ -83,6 +85,7 @@ def notes(fit: Fit, ddf: str | None = None, robust: str | None = None) -> Iterat
             f"{np.format_float_positional(fit.deviance_error / 2, 2, fractional=False, trim='-')}."
         )
     yield from _residual_notes(fit)
+    yield from family_notes(fit)
     if robust is None and ddf in (None, "satterthwaite"):
         yield from _test_notes(fit, is_default=ddf is None)
 

@@ -235,7 +235,7 @@ def _estimates(template: Fit) -> tuple[list[Labels], Reader]:
         status = np.stack(columns, 1, dtype=np.float64)[:, None]
         return [model_tester(fits).coefficients(), np.stack(component_values(fits), 2), status]
 
-    return [{"term": template.names}, component_keys(template.spec), {}], read
+    return [{"term": template.names}, component_keys(template.problem), {}], read
 
 
 def _t_tests(ddf: str | None, template: Fit) -> tuple[list[Labels], Reader]:

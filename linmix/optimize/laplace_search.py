@@ -74,14 +74,14 @@ class LaplaceSearch:
                 doubtful = (
                     doubtful | term.structure.ends_with_angle | (parameters.count > 1 and levels < FEW_LEVELS * size)
                 )
-                doubtful |= (rank < size) & (parameters.count > 1)
+                doubtful |= (rank < term.structure.full_rank) & (parameters.count > 1)
         count, members = min(1 + parameters.count, 6) if is_cheap else 1, np.flatnonzero(doubtful)
         points, rng = np.tile(phi[members], (count, 1, 1)), np.random.default_rng(0)
-        for term, span in parameters if len(members) else ():
-            axes = np.linalg.qr(rng.normal(size=(count, term.size, term.size)))[0]
-            values = 10 ** rng.uniform(-2, 1, size=(count, 1, term.size))
+        for structure, span in parameters if len(members) else ():
+            axes = np.linalg.qr(rng.normal(size=(count, structure.size, structure.size)))[0]
+            values = 10 ** rng.uniform(-2, 1, size=(count, 1, structure.size))
             values[:1], values[1:2] = 4, 0.05
-            points[..., span] = term.nearest((axes * values) @ axes.mT)[:, None]
+            points[..., span] = structure.nearest((axes * values) @ axes.mT)[:, None]
         return members, points
 
     @one_thread()

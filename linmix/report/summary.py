@@ -70,6 +70,10 @@ class Summary(Report):
         NaN is left blank, so that a matrix can be shown as a triangle.
     explained : named tuple or None
         For least squares, the sums of squares that give R² and the F test of all terms.
+    generalised : bool
+        Whether the fit has a family other than the Gaussian. Its residuals are then Pearson's.
+    parts : dict of DataFrame
+        Its dispersion, zero inflation or thresholds, by title, each with the columns of `coefficients`.
     notes : sequence of str
         The sentences under the summary.
 
@@ -102,6 +106,8 @@ class Summary(Report):
     blups: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     structures: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     explained: Squares | None = None
+    generalised: bool = False
+    parts: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     notes: Sequence[str] = ()
 
     def _sections(self) -> list[Section]:
@@ -129,9 +135,10 @@ def _lm_sections(summary: Summary) -> Iterator[Section]:
 def _lmer_sections(summary: Summary) -> Iterator[Section]:
     terms = random_terms(summary.varcorr, summary.varcorr_terms)
     method = "REML" if summary.method == "REML" else "maximum likelihood"
-    yield _heading(f"Linear {'mixed ' if terms else ''}model fit by {method}", summary)
+    kind = "Generalised linear" if summary.generalised else "Linear"
+    yield _heading(f"{kind} {'mixed ' if terms else ''}model fit by {method}", summary)
     yield Section("", [_criteria_table(summary)])
-    yield from _residuals_section("Scaled residuals", summary)
+    yield from _residuals_section("Pearson residuals" if summary.generalised else "Scaled residuals", summary)
 
     # The counts of rows and groups close the last of the sections on the variances.
     variances = [Section(title, [_structure_table(table)]) for title, table in summary.structures.items()]
@@ -142,7 +149,10 @@ def _lmer_sections(summary: Summary) -> Iterator[Section]:
     yield Section(last.title, [*last.parts, *([] if terms else _sigma_line(summary)), _counts_line(summary)])
 
     caption = f" (t-tests use {summary.df_method})" if summary.df_method else ""
-    yield Section(f"Fixed effects{caption}", _coefficient_table(summary.coefficients, with_df=True))
+    is_z = summary.generalised and not summary.df_method
+    yield Section(f"Fixed effects{caption}", _coefficient_table(summary.coefficients, not is_z, "z" if is_z else "t"))
+    for title, table in summary.parts.items():
+        yield Section(title, _coefficient_table(table, False, "z")[:1])
     for group, blups in summary.blups.items():
         yield _blups_section(group, blups)
 
@@ -186,7 +196,7 @@ def _counts_line(summary: Summary) -> Line:
     return Line(text)
 
 
-def _coefficient_table(table: pd.DataFrame, with_df: bool) -> list[Line | Table]:
+def _coefficient_table(table: pd.DataFrame, with_df: bool, statistic: str = "t") -> list[Line | Table]:
     if table.empty:
         return [Line("None")]
     estimate, se, df, t, p = table[["estimate", "se", "df", "t", "p"]].to_numpy(dtype=float).T.tolist()
@@ -198,7 +208,7 @@ def _coefficient_table(table: pd.DataFrame, with_df: bool) -> list[Line | Table]
             cells["df"] = [digits.rounded(value, 2) for value in df]
         else:
             cells = dict(zip([*cells, "df"], together, strict=True))
-    cells |= {"t value": digits.statistics(t), "Pr(>|t|)": digits.p_values(p)}
+    cells |= {f"{statistic} value": digits.statistics(t), f"Pr(>|{statistic}|)": digits.p_values(p)}
     marks = [digits.stars(value) for value in p]
     if not any(marks):
         return [labelled_table(["", *cells], table.index.tolist(), list(cells.values()))]

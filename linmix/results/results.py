@@ -21,7 +21,7 @@ from linmix.exceptions import InputError, warn
 from linmix.fitting import components
 from linmix.fitting.fit import Fit
 from linmix.fitting.refits import on_rows, refit
-from linmix.inference.estimates import blups, groups, least_squares, r2_icc, residual_covariance
+from linmix.inference.estimates import blups, family_parts, groups, least_squares, r2_icc, residual_covariance
 from linmix.inference.fixed import linear_tests
 from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import choose_tester
@@ -51,8 +51,8 @@ if TYPE_CHECKING:
 Names = str | Sequence[str] | None
 
 
-class _OnlyLeastSquaresError(InputError, AttributeError):
-    """An `AttributeError` too, so that `hasattr` and tab completion work on a mixed fit."""
+class _NoSuchAttributeError(InputError, AttributeError):
+    """An `AttributeError` too, so that `hasattr` and tab completion work on every kind of fit."""
 
 
 class Results(PicklesWithVersion):
@@ -126,13 +126,14 @@ class Results(PicklesWithVersion):
 
     @property
     def bse(self) -> pd.Series:
-        """The standard errors of the fixed effects."""
-        return self._by_coefficient(np.linalg.norm(self._fit.params_root, axis=1))
+        """The standard errors of the fixed effects. One that separation leaves with no finite estimate has infinity."""
+        fit = self._fit
+        return self._by_coefficient(np.where(fit.params_run_off, np.inf, np.linalg.norm(fit.params_root, axis=1)))
 
     @property
     def tvalues(self) -> pd.Series:
         """`params / bse`."""
-        return self.params / self.bse
+        return self.params / self.bse.replace(np.inf, np.nan)
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance matrix of the fixed effects.
@@ -151,8 +152,10 @@ class Results(PicklesWithVersion):
         Intercept      46.57 -1.45
         Days           -1.45  2.39
         """
-        root = self._fit.params_root
-        return ResultTable.of(pd.DataFrame(root @ root.T, index=self._labels.view(), columns=self._labels.view()))
+        root, runs_off = self._fit.params_root, self._fit.params_run_off
+        cov = np.where(runs_off | runs_off[:, None], np.nan, root @ root.T)
+        cov[runs_off, runs_off] = np.inf
+        return ResultTable.of(pd.DataFrame(cov, index=self._labels.view(), columns=self._labels.view()))
 
     @property
     def deviance(self) -> float:
@@ -187,6 +190,8 @@ class Results(PicklesWithVersion):
     @property
     def scale(self) -> float:
         """The residual variance σ²."""
+        if (family := self._fit.problem.family) is not None:
+            raise _NoSuchAttributeError(f"A fit with {family.text} has no residual variance. See coef_table(part=).")
         return float(self._fit.batch.reported_scale[0])
 
     @property
@@ -205,16 +210,23 @@ class Results(PicklesWithVersion):
         return bool(self._fit.batch.is_singular[0])
 
     @property
-    def fittedvalues(self) -> pd.Series:
-        """Xβ + Zb and any offset, on the input's index, with NaN where a row was dropped."""
+    def fittedvalues(self) -> Any:
+        """`predict()`: the mean of each row given its BLUPs, on the input's index, with NaN where a row was dropped."""
         need_rows(self._fit.design, "fittedvalues")
-        return self._fit.design.align(self._fit.design.response - self._fit.residuals)
+        return (
+            self.predict()
+            if self._fit.family
+            else self._fit.design.align(self._fit.design.response - self._fit.residuals)
+        )
 
     @property
     def resid(self) -> pd.Series:
-        """The response less `fittedvalues`, not weighted."""
-        need_rows(self._fit.design, "resid")
-        return self._fit.design.align(self._fit.residuals.copy())
+        """The response less `fittedvalues`, not weighted. A binomial response counts as a proportion."""
+        design, family = self._fit.design, self._fit.family
+        need_rows(design, "resid")
+        if family is not None and family.model.has_thresholds:
+            raise _NoSuchAttributeError("The categories of an ordinal response have no differences, and so no resid.")
+        return design.align(self._fit.residuals.copy() if family is None else design.response - family.means[0])
 
     @property
     def varcorr(self) -> pd.DataFrame:
@@ -245,6 +257,7 @@ class Results(PicklesWithVersion):
         0  1267.0   621.7
         1   621.7  1321.3
         """
+        self._fit.problem.need_gaussian("marginal_cov")
         need_rows(self._fit.design, "marginal_cov")
         return ResultTable.of(groups.marginal_cov(self._fit, level, group))
 
@@ -447,6 +460,7 @@ class Results(PicklesWithVersion):
         >>> res.residual_cov().loc[8].round(2).to_dict()
         {8: 5.22, 10: 3.3, 12: 3.3, 14: 3.3}
         """
+        self._fit.problem.need_gaussian("residual_cov")
         return ResultTable.of(residual_covariance.residual_cov(self._fit, level))
 
     def residual_params(self) -> pd.Series:
@@ -464,16 +478,20 @@ class Results(PicklesWithVersion):
         >>> linmix.fit("distance ~ age * Sex", data, residual="cs(age | Subject)").residual_params().round(2).to_dict()
         {'sd': 2.28, 'rho': 0.63}
         """
+        self._fit.problem.need_gaussian("residual_params")
         return residual_covariance.residual_params(self._fit)
 
     # Tests and intervals
 
-    def coef_table(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> pd.DataFrame:
+    def coef_table(
+        self, ddf: str | None = None, robust: str | None = None, cluster: Any = None, *, part: str | None = None
+    ) -> pd.DataFrame:
         """A t test of each fixed effect.
 
         Parameters
         ----------
-        ddf : {None, "satterthwaite", "kenward-roger"}
+        ddf : {None, "satterthwaite", "kenward-roger", "asymptotic"}
+            "asymptotic" takes the df as infinite, so that t is z, and F times its `num_df` is χ².
             "satterthwaite" is lmerTest's test. "kenward-roger" also widens the standard errors, and needs a REML fit.
             The default is Satterthwaite's test, except for a row that has too few groups for it to hold its level,
             which gets Kenward-Roger's standard error and lowered df. For least squares all are the exact test.
@@ -483,6 +501,8 @@ class Results(PicklesWithVersion):
         cluster : str or array, optional
             For CR2: a grouping factor, a column that the model uses, or a label for each row of the data.
             By default it is the outermost grouping factor or group of `residual=`, and where there is none the row.
+        part : {None, "zero_inflation", "dispersion", "thresholds"}
+            For a generalised fit, z tests of those parameters in place of the fixed effects.
 
         Returns
         -------
@@ -512,6 +532,10 @@ class Results(PicklesWithVersion):
         Intercept   251.405  6.825  17.0  36.838  0.0
         Days         10.467  1.546  17.0   6.771  0.0
         """
+        if part is not None:
+            if not (ddf in (None, "asymptotic") and robust is None and cluster is None):
+                raise InputError(f"part={part!r} has z tests, and does not combine with ddf=, robust= or cluster=.")
+            return ResultTable.of(family_parts.part_table(self._fit, part))
         return tables.coefficients(self._tester(ddf, robust, cluster), self._labels.view())
 
     @property
@@ -700,6 +724,7 @@ class Results(PicklesWithVersion):
         elif method == "profile":
             from linmix.fitting import profile
 
+            self._fit.problem.need_gaussian("A profile")
             bounds = profile.coefficient_intervals(self._fit, alpha, progress)
         else:
             bounds = self.bootstrap(n, seed=seed, executor=executor, progress=progress).conf_int(alpha).to_numpy()
@@ -748,13 +773,14 @@ class Results(PicklesWithVersion):
         """
         from linmix.fitting import profile
 
+        self._fit.problem.need_gaussian("varcorr_int")
         check_choice("method", method, ("profile", "bootstrap"))
         check_alpha(alpha)
         if method == "bootstrap":
             table = self.bootstrap(n, seed=seed, executor=executor, progress=progress).varcorr_int(alpha)
             return ResultTable.of(table, [coverage_note(alpha)])
         lower, upper = profile.component_intervals(self._fit, alpha, progress).T
-        table = pd.DataFrame(components.component_keys(self._fit.spec)).assign(lower=lower, upper=upper)
+        table = pd.DataFrame(components.component_keys(self._fit.problem)).assign(lower=lower, upper=upper)
         return ResultTable.of(table, [coverage_note(alpha)])
 
     def ranova(self, *, progress: bool | None = None) -> pd.DataFrame:
@@ -786,6 +812,7 @@ class Results(PicklesWithVersion):
         """
         from linmix.inference.likelihood.ranova import ranova
 
+        self._fit.problem.need_gaussian("ranova")
         return ResultTable.of(ranova(self._fit, progress))
 
     # Predictions and marginal means
@@ -793,7 +820,7 @@ class Results(PicklesWithVersion):
     def predict(
         self, new: Any = None, re: bool | Names = True, allow_new_levels: bool = False, *, type: str | None = None
     ) -> Any:
-        """Predict the response: Xβ + Zb and any offset.
+        """Predict the mean response, from Xβ + Zb and any offset.
 
         A row with a missing value gets NaN. So does one that is not estimable, with a warning.
 
@@ -807,6 +834,8 @@ class Results(PicklesWithVersion):
             Whether a group that the fit has not seen gets the population's mean, in place of an error.
         type : {"link", "response"}, optional
             "response" undoes a transform in the formula, such as `log(y)`, and so predicts the median of y.
+            A generalised fit predicts the mean response, with any zero inflation, unless `type` is "link". For an
+            ordinal fit that is a frame, with a probability for each category.
 
         Returns
         -------
@@ -899,6 +928,7 @@ class Results(PicklesWithVersion):
            estimate     se   lower   upper
         0    273.33  10.54  252.67  293.99
         """
+        self._fit.problem.need_gaussian("predict_interval")
         check_choice("kind", kind, ("confidence", "prediction"))
         check_choice("se", se, ("corrected", "prediction", "conditional"))
         check_alpha(alpha)
@@ -956,6 +986,8 @@ class Results(PicklesWithVersion):
         {'CBT': 85.57, 'Cont': 81.48, 'FT': 90.14}
         """
         check_choice("type", type, ("link", "response"))
+        if type == "response":
+            self._fit.problem.need_gaussian("emmeans(type='response')")
         grid = reference_grid(self._fit.design, names, by, at, weights)
         return self._means(grid, None, back_transform(self._fit.spec, type), self._tester(ddf, robust, cluster), alpha)
 
@@ -1043,6 +1075,7 @@ class Results(PicklesWithVersion):
         >>> res.simulate(3, seed=1).shape
         (180, 3)
         """
+        self._fit.problem.need_gaussian("simulate")
         need_rows(self._fit.design, "simulate")
         return simulate(self._fit, n, seed)
 
@@ -1117,6 +1150,7 @@ class Results(PicklesWithVersion):
         >>> boot.params.shape, list(boot.conf_int().columns)
         ((200, 2), ['lower', 'upper'])
         """
+        self._fit.problem.need_gaussian("bootstrap")
         need_rows(self._fit.design, "bootstrap")
         if statistic is not None and not callable(statistic):
             raise InputError(f"statistic must be a function of a fit, not {statistic!r}.")
@@ -1174,6 +1208,7 @@ class Results(PicklesWithVersion):
         >>> bool(0.6 < res.power(design, params={"Days": 3}, seed=1).power["Days"] < 0.72)
         True
         """
+        self._fit.problem.need_gaussian("power")
         template = power.planned_fit(self._fit, design, weights, cov, sigma)
         truth = power.stated_truth(template, params, varcorr, sigma, self._fit)
         return ResultTable.of(power.power(truth, n, seed, alpha, anova_type(type), executor, progress))
@@ -1204,6 +1239,7 @@ class Results(PicklesWithVersion):
         >>> res.r2().round(3).to_dict()
         {'marginal': 0.279, 'conditional': 0.799}
         """
+        self._fit.problem.need_gaussian("r2")
         return r2_icc.r2(self._fit)
 
     def icc(self) -> pd.Series:
@@ -1229,6 +1265,7 @@ class Results(PicklesWithVersion):
         >>> res.icc().round(3).to_dict()
         {'adjusted': 0.722, 'unadjusted': 0.521, 'Subject': 0.722}
         """
+        self._fit.problem.need_gaussian("icc")
         return r2_icc.icc(self._fit)
 
     def influence(self, groups: str | None = None) -> pd.DataFrame:
@@ -1263,6 +1300,7 @@ class Results(PicklesWithVersion):
         """
         from linmix.inference.checks import level_influence, row_influence
 
+        self._fit.problem.need_gaussian("influence")
         need_rows(self._fit.design, "influence")
         fit = self._fit
         return ResultTable.of(row_influence.of_rows(fit) if groups is None else level_influence.of_levels(fit, groups))
@@ -1297,6 +1335,7 @@ class Results(PicklesWithVersion):
         """
         from linmix.report.plots import diagnostics
 
+        self._fit.problem.need_gaussian("plot_diagnostics")
         return diagnostics.plot_diagnostics(self._fit, panel, ax)
 
     def plot_blups(
@@ -1363,6 +1402,7 @@ class Results(PicklesWithVersion):
         """
         from linmix.report.plots import effects
 
+        self._fit.problem.need_gaussian("plot_shrinkage")
         return effects.plot_shrinkage(self._fit, group, term, ax)
 
     def plot_fit(
@@ -1424,6 +1464,7 @@ class Results(PicklesWithVersion):
         from linmix.inference.checks.partial_residuals import CurveOptions
         from linmix.report.plots import curves
 
+        self._fit.problem.need_gaussian("plot_fit")
         check_flag("band", band)
         check_alpha(alpha)
         options = CurveOptions(x, group, by, panels, levels, {} if at is None else at)
@@ -1469,7 +1510,7 @@ class Results(PicklesWithVersion):
 
     def _plain(self, wanted: str) -> Fit:
         if not self._fit.problem.least_squares:
-            raise _OnlyLeastSquaresError(f"Only a least-squares fit has {wanted}. See r2() and anova().")
+            raise _NoSuchAttributeError(f"Only a least-squares fit has {wanted}. See r2() and anova().")
         return self._fit
 
     @cached_property

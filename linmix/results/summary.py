@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from linmix.fitting import components
 from linmix.fitting.fit import Fit
-from linmix.inference.estimates import least_squares, residual_covariance
+from linmix.inference.estimates import family_parts, least_squares, residual_covariance
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.notes import notes
 from linmix.report.summary import Summary, quantiles
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 def summarise(results: Results, fit: Fit, tester: Tester, ddf: str | None, robust: str | None) -> Summary:
     """The summary of `results`, given its `fit` and the `tester` that `ddf` and `robust` name."""
     design, plain = fit.design, fit.problem.least_squares
-    unit = fit.scale**0.5 if plain else 1  # lm shows its residuals in the units of the response
+    has_one_sigma = fit.problem.sigma is not None or (fit.problem.residual is None and fit.family is None)
     return Summary(
         method="least squares" if plain else "REML" if results.reml else "ML",
         formula=results.formula,
-        settings=residual_covariance.settings(fit),
+        settings=family_parts.family_settings(fit) | residual_covariance.settings(fit),
         structures=residual_covariance.tables(fit),
         llf=results.llf,
         aic=results.aic,
@@ -31,16 +31,25 @@ def summarise(results: Results, fit: Fit, tester: Tester, ddf: str | None, robus
         df_resid=results.df_resid,
         nobs=results.nobs,
         dropped=design.n_dropped + design.n_zero_weight,
-        residual_quantiles=quantiles(fit.scaled_residuals * unit) if design.in_memory else None,
+        residual_quantiles=_residual_quantiles(fit),
         weighted=design.in_memory and design.weights is not None,
-        sigma=results.sigma if fit.problem.residual is None or fit.problem.sigma is not None else None,
+        sigma=results.sigma if has_one_sigma else None,
         sigma_known=fit.problem.sigma is not None,
         coefficients=tables.coefficients(tester, results.params.index),
         df_method=tester.method.describe(fit.basis.fixed[fit.basis.kept]),
         varcorr=None if plain else results.varcorr,
-        varcorr_terms=[row.term for row in components.components(fit.spec)],
+        varcorr_terms=[row.term for row in components.components(fit.problem)],
         ngroups=results.ngroups,
         blups=results.ranef(),
         explained=least_squares.squares(fit) if plain else None,
+        generalised=fit.family is not None,
+        parts=family_parts.part_tables(fit),
         notes=list(notes(fit, ddf, robust)),
     )
+
+
+def _residual_quantiles(fit: Fit) -> tuple[float, ...] | None:
+    if fit.family is not None:
+        return None if fit.family.model.has_thresholds else quantiles(fit.family.pearson_residuals[0])
+    unit = fit.scale**0.5 if fit.problem.least_squares else 1  # lm shows its residuals in the units of the response
+    return quantiles(fit.scaled_residuals * unit) if fit.design.in_memory else None

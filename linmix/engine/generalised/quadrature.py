@@ -131,8 +131,8 @@ def _add_factor(
         score = score * on_rows
         scores += score.sum(0)
         moments += np.einsum("gbk,gbn->bkn", x, score)
-        for summed, (own,) in zip(of_extras, densities.kernel_by_extras(eta, 0), strict=True):
-            summed += (own * on_rows).sum(0)
+        for summed, (at_nodes,) in zip(of_extras, densities.kernel_by_extras(eta, 0), strict=True):
+            summed += (at_nodes * on_rows).sum(0)
 
     first, second, share = first / mass[:, None], second / mass[:, None, None], (1 / mass).take(codes, 1)
     shift = np.einsum("bkn,bkn->bn", loadings, first.take(codes, 2))  # the mean of d

@@ -110,7 +110,8 @@ class RowDensities:
     def kernel_by_extras(self, eta: Floats, order: int) -> list[Derivatives]:
         if not self.extras:
             return []
-        flat = self._in_chunks(lambda *at: list(chain(*self.rows.family.kernel_by_extras(*at, order))), eta)
+        by_extras = partial(self.rows.family.kernel_by_extras, order=order)
+        flat = self._in_chunks(lambda *at: list(chain(*by_extras(*at))), eta)
         return [flat[start : start + order + 1] for start in range(0, len(flat), order + 1)]
 
     @cached_property

@@ -250,6 +250,6 @@ class LaplaceSolution:
         cov = (self.objective.curvature(self.members).excess + self.working_cov)[:, :p, :p]
         root = (cov @ inverse_root(cov.copy()).mT).mT
         if (runaway := self.runaway_gamma).any():
-            root = np.linalg.qr(np.concatenate([root, RUNAWAY_VARIANCE**0.5 * runaway], axis=1), mode="r")
+            root = np.linalg.qr(np.concatenate([root, RUNAWAY_VARIANCE**0.5 * runaway], axis=1)).R
             root *= np.sign(root.diagonal(0, 1, 2))[..., None]
         return root * self.objective.gamma_unit

@@ -42,7 +42,7 @@ def coef(fit: Fit) -> dict[str, pd.DataFrame]:
     for group, effects in ranef(fit).items():
         names = list(dict.fromkeys([*fit.names, *effects.columns]))
         values = np.zeros((len(effects), len(names)))
-        values[:, : fit.p] = fit.params
+        values[:, : len(fit.names)] = fit.params
         for name, column in effects.items():
             values[:, names.index(name)] += column.to_numpy()
         tables[group] = pd.DataFrame(values, index=effects.index, columns=names)

@@ -78,7 +78,7 @@ def level_sizes(fit: Fit) -> list[Any]:
 
 def group_sizes(fit: Fit) -> pd.DataFrame:
     """The table of `Results.group_sizes`."""
-    fixed, rows = fit.basis.fixed, []
+    fixed, rows = fit.problem.span.fixed, []
     sums = _level_sums(fit, fit.p + 1, lambda rows: rows.weigh(np.vstack([np.ones(len(rows.y)), (rows.X @ fixed).T])))
     for own, sizes in zip(sums, level_sizes(fit), strict=True):
         weights, totals, counts = own[0, sizes > 0], own[1:, sizes > 0].T, sizes[sizes > 0]

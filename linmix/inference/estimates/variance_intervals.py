@@ -28,7 +28,7 @@ class VarianceParameters:
     """All the variance parameters of a model, on the scale of `cov_varcorr` and on that of `varcorr_int`."""
 
     def __init__(self, problem: Problem) -> None:
-        self._spec, self._components = problem.spec, components(problem.spec)
+        self._problem, self._components = problem, components(problem)
         self._residual = None if problem.residual_model is None else ResidualParameters(problem.residual_model)
         # With a variance for each of several groups there is no one residual variance, and that name is not offered.
         self._by_group = self._residual is not None and len(self._residual.groups) > 1
@@ -36,7 +36,7 @@ class VarianceParameters:
     @cached_property
     def _labels(self) -> list[str]:
         """Those of the rows of `varcorr`. A label that two terms would share gets each term's number."""
-        spec, labels = self._spec, []
+        spec, labels = self._problem.spec, []
         for t, i, j in self._components:
             if t < 0:
                 labels.append("Residual")
@@ -70,7 +70,7 @@ class VarianceParameters:
         """The columns `group`, `term1` and `term2` of `varcorr_int`."""
         own = np.array([("Residual", name, np.nan) for name in self.own_rows(at)], dtype=object).reshape(-1, 3).T
         return pd.DataFrame(
-            {k: np.r_[v, more] for (k, v), more in zip(component_keys(self._spec).items(), own, strict=True)}
+            {k: np.r_[v, more] for (k, v), more in zip(component_keys(self._problem).items(), own, strict=True)}
         )
 
     def has_standard_error(self, fit: Fit, count: int) -> Flags:

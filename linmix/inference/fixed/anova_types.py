@@ -47,7 +47,7 @@ class TermSpaces:
     """The span of each fixed term's indicator columns, in the coordinates of the orthonormal Q."""
 
     def __init__(self, fit: Fit) -> None:
-        self._fit, design, basis = fit, fit.design, fit.basis
+        self._fit, design, basis = fit, fit.design, fit.problem.span
         spec = design.spec.recoded
         (columns,) = design.fold_pair(spec, partial(_coordinates, fixed=basis.fixed)).arrays
         self.terms, self._p = spec.terms, len(basis.kept)
@@ -83,7 +83,7 @@ class TermSpaces:
         fit = self._fit
         if fit.problem.weights_name is None or not (fit.spec.random or fit.problem.residual):
             return None
-        fixed = fit.basis.fixed
+        fixed = fit.problem.span.fixed
         sums = fit.design.fold(lambda chunks: _coordinates(((replace(r, weights=None), r.X) for r in chunks), fixed))
         return fixed.T @ sums.arrays[0]
 

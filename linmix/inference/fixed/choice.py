@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from linmix.arguments import check_choice, need_rows
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
@@ -13,30 +15,40 @@ from linmix.inference.fixed.few_groups import FewGroups
 from linmix.inference.fixed.kenward_roger import KenwardRoger
 from linmix.inference.fixed.sandwich import CR2, HC3
 from linmix.inference.fixed.satterthwaite import Satterthwaite
-from linmix.inference.fixed.testers import Tester
+from linmix.inference.fixed.separation import UnderSeparation
+from linmix.inference.fixed.testers import Method, Tester
 from linmix.inference.fixed.wald import Exact
 
 
 def check_ddf(ddf: str | None) -> str | None:
     """The user's `ddf` in lower case. R spells it "Kenward-Roger"."""
     name = ddf.lower() if isinstance(ddf, str) else ddf
-    check_choice("ddf", name, (None, "satterthwaite", "kenward-roger"))
+    check_choice("ddf", name, (None, "satterthwaite", "kenward-roger", "asymptotic"))
     return name
 
 
 def model_tester(fits: Fits, ddf: str | None = None) -> Tester:
     """The tests that the user's `ddf` names."""
     ddf = check_ddf(ddf)
-    if not (fits.problem.parameters.count and fits.problem.p):
-        return Tester(fits, Exact(fits.gamma_root, fits.scale_df))
+    method = _model_method(fits, ddf)
+    return Tester(fits, UnderSeparation(fits, method) if fits.runs_off(np.eye(fits.problem.p)).any() else method)
+
+
+def _model_method(fits: Fits, ddf: str | None) -> Method:
+    if ddf == "kenward-roger":
+        fits.problem.need_gaussian("Kenward-Roger's method", "It corrects a REML fit. Leave out ddf=.")
+    if ddf == "asymptotic":
+        return Exact(fits.gamma_root, np.inf)
+    if not (fits.variance_count and fits.problem.p):
+        return Exact(fits.gamma_root, fits.scale_df)
     if ddf != "kenward-roger":
-        return Tester(fits, FewGroups(fits) if ddf is None else Satterthwaite(fits))
+        return FewGroups(fits) if ddf is None else Satterthwaite(fits)
     if not fits.reml:
         raise InputError(
             "Kenward-Roger's method needs a REML fit, and this one is by maximum likelihood. "
             "Fit with reml=True, or leave out ddf=."
         )
-    return Tester(fits, KenwardRoger(fits))
+    return KenwardRoger(fits)
 
 
 def choose_tester(fit: Fit, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> Tester:
@@ -47,7 +59,8 @@ def choose_tester(fit: Fit, ddf: str | None = None, robust: str | None = None, c
         raise InputError("cluster= is for cluster-robust standard errors. Pass robust='CR2' with it.")
     if robust is None:
         return model_tester(fit.batch, ddf)
-    if ddf == "kenward-roger":
+    fit.problem.need_gaussian(f"robust={robust!r}", "Its correction is that of least squares.")
+    if ddf in ("kenward-roger", "asymptotic"):
         raise InputError(f"robust={robust!r} has its own df, and does not combine with ddf={ddf!r}. Choose one.")
     if fit.problem.cov:
         raise InputError(f"robust={robust!r} is not available with cov=, whose levels are not independent.")

@@ -88,8 +88,11 @@ def _has_many_groups(problem: Problem) -> bool:
 
 
 def _at_large_variances(problem: Problem) -> KenwardRoger | None:
-    """The method on the design with large variances, or None if a cheaper check shows that κ is always small."""
-    if not problem.p or _has_many_groups(problem):
+    """The method on the design with large variances, or None if a cheaper check shows that κ is always small.
+
+    A generalised model has no REML fit to correct.
+    """
+    if not problem.p or problem.family is not None or _has_many_groups(problem):
         return None
     if problem not in _AT_LARGE_VARIANCES:
         fits = Fits.at_variance(problem, LARGE_VARIANCE)

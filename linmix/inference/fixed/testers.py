@@ -47,7 +47,7 @@ class Tester:
         lengths = np.linalg.norm(L, axis=1)  # in a covariate's extreme units, a squared variance would overflow
         se, df = self.method.t_test(L / np.where(lengths > 0, lengths, 1)[:, None])
         with np.errstate(divide="ignore", invalid="ignore"):  # a robust standard error is zero if the residuals are
-            t = (estimate - null) / (se * lengths)
+            t = np.where(np.isinf(se), np.nan, estimate - null) / (se * lengths)
         return np.stack(np.broadcast_arrays(estimate, se * lengths, df, t, t_pvalues(t, df)), axis=2)
 
     def coefficients(self) -> Floats:

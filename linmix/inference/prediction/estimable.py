@@ -44,14 +44,14 @@ class NullSpace:
     """
 
     def __init__(self, fit: Fit) -> None:
-        design, fixed = fit.design, fit.basis.fixed
+        design, fixed = fit.design, fit.problem.span.fixed
         if fit.p == len(fixed):
             self.null, self.slack, self.reach = np.empty((fit.p, 0)), np.empty(0), np.empty((fit.p, 0))
             return
         rng = probe_stream()
         norms = np.sqrt(design.fold(_column_squares).arrays[0])[:, None]
         draws = rng.standard_normal((len(fixed), _PROBES))
-        draws[fit.basis.kept] = 0
+        draws[fit.problem.span.kept] = 0
         null = draws / np.where(norms > 0, norms, np.inf)
         (projections,) = add_up(design, lambda rows: (rows.X.project(rows.weigh((rows.X @ null).T).T),))
         null -= fixed @ (fixed.T @ projections)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.arguments import check_flag, factor_named, need_rows
+from linmix.arguments import check_choice, check_flag, factor_named, need_rows
 from linmix.arrays import Flags, Floats, Rows
 from linmix.design import ModelSpec, NewRows, is_partitioned
 from linmix.design.bound_formula import columns_of
@@ -46,7 +46,9 @@ class Predictor:
         self.factors = chosen_factors(fit.spec, re)  # those whose BLUPs count
         self.spec, self.basis, self.beta, self.b = fit.spec, fit.basis, fit.beta, fit.batch.working_blups
         self.null, self.allow_new_levels = null, allow_new_levels
-        self.back = back_transform(fit.spec, type)
+        check_choice("type", type, (None, "link", "response"))
+        self.back = back_transform(fit.spec, None if fit.family else type)
+        self.scale = fit.family.response_scale() if fit.family and type != "link" else None
 
     def read(self, data: Any) -> NewRows:
         return self.spec.apply(data, factors=self.factors, allow_new_levels=self.allow_new_levels)
@@ -77,22 +79,26 @@ class Predictor:
         """The predictions for `data`, or if that is None for the rows of `fit`."""
         if data is None:
             rows = self.fitted_rows(fit)
-            return rows.align(self.back.value(self.values(rows)))
+            linear = self.back.value(self.values(rows))
+            if self.scale is None:
+                return rows.align(linear)
+            places = np.arange(len(rows.index))
+            means = self.scale(pd.Series(linear, places[rows.model_frame.places]), fit.design.frame)
+            return means.reindex(places).set_axis(rows.index.view())
         return self.lazily(data) if is_partitioned(data) else self(data)
 
-    def __call__(self, data: Any) -> pd.Series:
+    def __call__(self, data: Any) -> pd.Series | pd.DataFrame:
         new = self.read(data)
-        return new.align(self.back.value(self.values(new)))
+        linear = new.align(self.back.value(self.values(new)))
+        return linear if self.scale is None else self.scale(linear, data)
 
     def lazily(self, data: Any) -> Any:
         """For a Dask frame. A missing column is refused now, and an unseen level when its partition is computed."""
         meta, keys, bound_formula = self(data._meta), InputFrame(data).keys, self.spec.bound_formula
         # Dask merges small Parquet partitions by the columns read, and cannot align a whole frame's with a column's.
-        used = [
-            keys[name]
-            for name in columns_of([*bound_formula.variables.values(), *bound_formula.offsets])
-            if name in keys
-        ]
+        names = [*columns_of([*bound_formula.variables.values(), *bound_formula.offsets])]
+        names += [] if self.scale is None else self.scale.columns
+        used = [keys[name] for name in dict.fromkeys(names) if name in keys]
         return data[used].map_partitions(self, meta=meta)
 
 

@@ -58,7 +58,7 @@ class Bootstrap(PicklesWithVersion):
     def __init__(
         self, fit: Fit, n: int, seed: Any, statistic: Statistic | None, executor: Any, progress: bool | None
     ) -> None:
-        self._names, self._keys = fit.names, pd.DataFrame(component_keys(fit.spec))
+        self._names, self._keys = fit.names, pd.DataFrame(component_keys(fit.problem))
         self._variance_estimates = variance_estimates(fit)
         self._doubts = list(unidentified(fit))
         self._labels = None if statistic is None else _as_series(statistic(fit)).index

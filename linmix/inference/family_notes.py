@@ -1,0 +1,111 @@
+"""What the user should know about a generalised fit, in plain sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from linmix.exceptions import some
+from linmix.families.forms import FAMILY_FORMS
+from linmix.fitting.family_estimates import FamilyEstimates
+from linmix.fitting.fit import Fit
+
+CLEAR_Z = 4.0  # of the score test, beyond which overdispersion is named
+CLEAR_RATIO = 1.1  # of the variance to the family's, below which it does little harm
+
+
+def family_doubts(fit: Fit) -> Iterator[str]:
+    """The notes that put some of the numbers in doubt."""
+    if (estimates := fit.family) is None:
+        return
+    names = [name for name, flag in zip(fit.names, fit.params_run_off, strict=True) if flag]
+    if "thresholds" in estimates.parts:
+        names += _running_off(estimates, "thresholds")
+    if names:
+        yield (
+            f"There is separation: some rows' responses are predicted perfectly, as when a level has only zeros, so "
+            f"there is no finite estimate of {some(names, 20)}. The figures shown are only where the search stopped, "
+            "and they have no Wald test or finite interval. The other coefficients and likelihood ratios stand."
+        )
+    if not estimates.has_enough_nodes[0]:
+        yield (
+            f"The estimates still moved at the most nodes that the quadrature can have, {estimates.nodes.max()}. A "
+            "variance may be infinite, as it is when the responses never vary within a group."
+        )
+    yield from _overdispersion(estimates)
+
+
+def _running_off(estimates: FamilyEstimates, part: str) -> list[str]:
+    return [name for name, flags in estimates.runs_off(part).items() if flags[0]]
+
+
+def _overdispersion(estimates: FamilyEstimates) -> Iterator[str]:
+    """By Dean's (1992) score test, in which a row of large variance counts no more than a moderate one."""
+    model, trials = estimates.model, estimates.model.response.trials
+    wider = [name for name, form in FAMILY_FORMS.items() if form.limit == model.call.name]
+    has_trials = model.call.form.support == "successes"
+    if not wider or (has_trials and trials is None):
+        return
+    family, eta, extras, size = model.family, estimates.eta, estimates.extras, 1.0 if trials is None else trials
+    mean = family.link.inverse(eta)
+    variance = size * mean * (1 - mean * has_trials)
+    residual = size * (model.design.response - mean)
+    pairs = (1 - has_trials / size) * np.ones(eta.shape)  # a single trial cannot be overdispersed
+    excess = residual * (residual - 1 + 2 * mean * has_trials) - variance
+    excess += pairs * estimates.eta_variances * np.square(size * family.link.slope(eta))  # what the BLUPs took
+    weights = (1 if model.response.weights is None else np.minimum(model.response.weights, 1)) / (variance + 1)
+    if extras:  # a zero counts as far as it is not an inflated one
+        odds = np.exp(np.minimum(extras[-1] + mean, 300))
+        weights = weights / (1 + odds * (model.design.response == 0))
+    total, spread = (weights * excess).sum(), np.sqrt(2 * (pairs * np.square(weights * variance)).sum())
+    if total > CLEAR_Z * spread and (ratio := 1 + total / (weights * variance).sum()) > CLEAR_RATIO:
+        yield (
+            f"The response is overdispersed: it varies about {ratio:.2g} times as much as {model.call.text} allows, "
+            f"so the standard errors and p-values are too small. Use family={wider[0]!r}."
+        )
+
+
+def family_notes(fit: Fit) -> Iterator[str]:
+    """The other notes, among them one for a linear fit that may have been meant as a generalised one."""
+    if (estimates := fit.family) is None:
+        if fit.design.in_memory and ((fit.design.response == 0) | (fit.design.response == 1)).all():
+            yield "The response is only ever 0 or 1. For a logistic model of its probability, pass family='binomial'."
+        return
+    model, call = estimates.model, estimates.model.call
+    labels = fit.spec.bound_formula.response_labels
+    if model.has_thresholds and labels is not None and len(empty := labels.difference(model.response.category_labels)):
+        yield f"Dropped from the categories of {fit.spec.response}, having no rows: {some(empty.tolist())}."
+    for part in estimates.parts:
+        if part in _BOUNDARIES and (names := _running_off(estimates, part)):
+            is_shared = part not in call.designs
+            yield _boundary(part, estimates) if is_shared else _BOUNDARIES[part].format(names=some(names))
+    for extra in model.extras:
+        if extra.spec is not None and (dropped := np.delete(extra.spec.x_names, extra.kept).tolist()):
+            yield f"Dropped from {extra.part}=, being empty or collinear with earlier columns: {some(dropped)}."
+    if call.quadrature != 1 and (left := [fit.spec.factors[f].name for f in model.laplace_factors]):
+        yield (
+            f"The effects of {' and '.join(left)} stay with Laplace's approximation, since quadrature needs "
+            "independent levels of at most three effects each. Their variances may be biased if each level has only a "
+            "few yes/no rows or small counts."
+        )
+
+
+_BOUNDARIES = {
+    "dispersion": "The fit is on a boundary: some rows show no overdispersion, so in dispersion= there is no finite "
+    "estimate of {names}.",
+    "zero_inflation": "The fit is on a boundary: some rows show no excess of zeros, or nothing but zeros, so in "
+    "zero_inflation= there is no finite estimate of {names}.",
+}
+
+
+def _boundary(part: str, estimates: FamilyEstimates) -> str:
+    form = estimates.model.call.form
+    if part == "zero_inflation":
+        return "The fit is on a boundary: there is no excess of zeros, so it is the fit without zero_inflation=."
+    if form.limit is None:
+        return f"The fit is on a boundary: the data do not determine the {form.dispersion}."
+    return (
+        f"The fit is on a boundary: there is no overdispersion, so the estimate of {form.dispersion} is infinite, and "
+        f"the fit is that of family={form.limit!r}."
+    )
