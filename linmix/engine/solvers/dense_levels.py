@@ -163,8 +163,46 @@ class DenseLevelsFactorization(ExactFactorization):
         return self._inner.traces
 
     @cached_property
+    def _inner_links(self) -> dict[tuple[int, int], Floats]:
+        return self._inner.link_covariances()
+
+    @cached_property
     def _covariances(self) -> tuple[dict[int, Floats], dict[tuple[int, int], Floats]]:
-        """The conditional covariances at a related factor's levels and links, read from whole columns."""
+        """The conditional covariances at the levels and the links of the factors that have roots."""
+        solver = self._solver
+        if not all((f, f) in self._inner_links for f in solver.roots):
+            return self._from_columns()
+        own, between = {}, {}
+        for f, root in solver.roots.items():
+            half = root @ self._whole(f, f)
+            own[f] = np.einsum("bklmr,mr->bklm", half, root)
+            if links := solver.ztz.off_diagonal.get((f, f)):
+                between[f, f] = (half @ root.T)[..., links.rows, links.columns]
+        for (f, g), links in solver.ztz.off_diagonal.items():
+            if f != g and {f, g} & solver.roots.keys():
+                half = solver.roots[f] @ self._whole(f, g) if f in solver.roots else self._whole(f, g)
+                between[f, g] = (half @ solver.roots[g].T if g in solver.roots else half)[
+                    ..., links.rows, links.columns
+                ]
+        return own, between
+
+    def _whole(self, f: int, g: int) -> Floats:
+        """(B, k, l, r, r'): the conditional covariance between two inner factors, whose blocks of ZᵀZ are all held."""
+        if (f, g) not in self._inner_links:
+            return self._whole(g, f).transpose(0, 2, 1, 4, 3)
+        inner, values = self._solver.inner, self._inner_links[f, g]
+        whole, links = (
+            np.zeros((*values.shape[:3], *np.take(inner.layout.levels, [f, g]))),
+            inner.ztz.off_diagonal[f, g],
+        )
+        whole[..., links.rows, links.columns] = values
+        if f == g:
+            whole += whole.transpose(0, 2, 1, 4, 3)
+            whole[..., *np.diag_indices(whole.shape[3])] = self._inner.level_covariances(f)
+        return whole
+
+    def _from_columns(self) -> tuple[dict[int, Floats], dict[tuple[int, int], Floats]]:
+        """As `_covariances`, by a solve for each level, where a rotation has left only diagonal blocks."""
         solver, count = self._solver, self._count
         layout, inner, ztz = solver.layout, solver.inner.layout, solver.ztz
         own = {f: np.empty((count, *ztz.diagonal[f].shape[1:])) for f in solver.roots}
@@ -199,7 +237,7 @@ class DenseLevelsFactorization(ExactFactorization):
         links = self._solver.ztz.off_diagonal
         covariances = dict(self._covariances[1]) if links else {}
         if plain := [pair for pair in links if pair not in covariances]:
-            inner = self._inner.link_covariances()
+            inner = self._inner_links
             for f, g in plain:
                 if (f, g) in inner:
                     covariances[f, g] = inner[f, g]
