@@ -249,3 +249,19 @@ def spoiled(value, *places):
 def test_what_is_no_known_covariance(options, message):
     with pytest.raises(linmix.InputError, match=message):
         linmix.fit(META, STUDIES, sigma=1, **options)
+
+
+def test_the_highest_peak_under_a_spherical_correlation():
+    """Independent noise on a smooth field, where the first search ends on a lower peak."""
+    rng, places = np.random.default_rng(15), np.c_[np.arange(120) % 8, np.arange(120) // 8]
+    distances = np.linalg.norm(places[:, None] - places, axis=2)
+
+    def spherical(reach):
+        return (1 - 1.5 * distances / reach + 0.5 * (distances / reach) ** 3) * (distances < reach)
+
+    y = np.linalg.cholesky(spherical(rng.uniform(2, 7)) + 0.2 * np.eye(120)) @ rng.normal(size=120)
+    res = linmix.fit("y ~ 1", {"y": y, "a": places[:, 0], "b": places[:, 1]}, residual="sp_sph(a, b)")
+    roots = [np.linalg.cholesky(spherical(reach)) for reach in np.geomspace(1, 30, 150)]
+    for root, (x, z) in ((root, solve_triangular(root, np.c_[np.ones(120), y], lower=True).T) for root in roots):
+        rss, logdet = z @ z - (x @ z) ** 2 / (x @ x), 2 * np.log(root.diagonal()).sum() + np.log(x @ x)
+        assert res.deviance < logdet + 119 * (1 + np.log(2 * np.pi * rss / 119)) + 1e-6

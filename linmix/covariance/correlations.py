@@ -48,6 +48,7 @@ class CorrelationStructure(ABC):
     dimensions: ClassVar[int | None] = 1  # the most coordinates that a time can have
     low_is_independence = False  # whether the correlations vanish at `low`, so that independence is on the boundary
     low_is_attainable = False  # whether real data can have their optimum at `low`, although C is singular there
+    is_rough = False  # whether the likelihood often has many peaks along its one parameter
     count = 1  # P
     low, high = -1.0, 1.0
     stride = 1.0  # a large but sensible step in the angle whose sine gives r
@@ -220,9 +221,10 @@ class Gaussian(_ByDistance):
 
 
 class Spherical(_ByDistance):
-    """1 − 1.5h + 0.5h³ for h = distance / range below one, and zero beyond. The likelihood often has several peaks."""
+    """1 − 1.5h + 0.5h³ for h = distance / range below one, and zero beyond."""
 
     dimensions = 3
+    is_rough = True
     stride = 0.05
 
     def correlations(self, r: Any, keys: Floats) -> Any:

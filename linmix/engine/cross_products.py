@@ -186,7 +186,7 @@ def _in_working_basis(
             root, whole = terms[t].root, terms[t].basis
         else:
             root = whole = _scales(_term_gram(sums, layout, t), term.structure.invariance == "scale")
-        size = (sums.n / layout.level_covs[term.factor].variances.mean()) ** 0.5
+        size = (sums.n / layout.level_covs[term.factor].variances[: layout.observed[term.factor]].mean()) ** 0.5
         from_summed.append(root.T[None] * size)
         from_given.append(whole * size)
     changes = layout.join(from_summed)

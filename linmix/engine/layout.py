@@ -59,7 +59,7 @@ class RandomLayout:
             start = self.widths[term.factor]
             self.widths[term.factor] += term.structure.size
             self.columns.append(slice(start, self.widths[term.factor]))
-        observed = [each.observed for each in self.level_covs]
+        self.observed = observed = [each.observed for each in self.level_covs]  # per factor, the levels with rows
         most_related = max((observed[f] for f in self.related), default=0)
         self.coupled = coupled
         self.observed_columns = [k * m for k, m in zip(self.widths, observed, strict=True)]  # per factor

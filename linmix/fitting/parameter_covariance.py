@@ -89,7 +89,7 @@ def off_boundary(fits: Fits) -> Fits:
             variances = variances if structure.invariance == "scales" else variances.mean(1, keepdims=True)
             trace = np.eye(structure.size) * variances[:, None]
         # A level's own estimate has a variance near m / trace, so Σ's standard error is near √(2/m) of that.
-        root, inverse = matrix_roots(trace / np.sqrt(2 * layout.levels[layout.terms[t].factor]))
+        root, inverse = matrix_roots(trace / np.sqrt(2 * layout.observed[layout.terms[t].factor]))
         z, vectors = np.linalg.eigh(root @ cov @ root)
         if z.min() < FAR_FROM_ZERO:
             rise = np.sqrt(2 / np.pi) / scipy.special.erfcx(-np.minimum(z, 2 * FAR_FROM_ZERO) / np.sqrt(2))

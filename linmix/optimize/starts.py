@@ -14,6 +14,7 @@ CHEAP_WORK = 3e7  # operations per evaluation, below which a few more evaluation
 EXCESS = 1.2  # the ratio of mean squares beyond which levels are taken to disagree
 IMBALANCE = 0.25  # the spread of the levels' cross-products, over their mean, beyond which a design is unbalanced
 RESIDUAL_RHOS = (0.0, 0.85, -0.6, 0.4, 0.97)  # correlations between neighbouring residuals, at the further starts
+SCANNED_RHOS = 1 - np.geomspace(0.95, 0.02, 60)  # likewise, where there are many optima
 TERM_ANGLES = (0.97, 0.0, -1.1, 0.85, -0.6, 1.15, 0.4)  # likewise in a random term, whose optimum is often at a bound
 
 
@@ -26,7 +27,7 @@ def may_have_another(objective: GaussianObjective, phi: Floats, rss: Floats) -> 
     """
     products, parameters, is_cheap = objective.products, objective.parameters, objective.work < CHEAP_WORK
     layout, doubtful = products.layout, np.zeros(len(phi), dtype=bool)
-    if is_cheap and _has_correlations(objective):
+    if _is_rough(parameters) or (is_cheap and _has_correlations(objective)):
         return ~doubtful
     if not layout.terms:
         return doubtful
@@ -50,6 +51,10 @@ def may_have_another(objective: GaussianObjective, phi: Floats, rss: Floats) -> 
     return doubtful | (rss - within[:count] > EXCESS * share * (objective.known_scale or within[:count] / (df - share)))
 
 
+def _is_rough(parameters: CovarianceParameters) -> bool:
+    return parameters.residual is not None and any(each.is_rough for each in parameters.residual.structures)
+
+
 def _has_correlations(objective: GaussianObjective) -> bool:
     """Whether it has parameters that often give several optima, and that the levels' mean squares do not show."""
     layout, parameters = objective.products.layout, objective.parameters
@@ -69,9 +74,9 @@ def _has_correlations(objective: GaussianObjective) -> bool:
 def _has_few_levels(objective: GaussianObjective, phi: Floats) -> Flags:
     """(responses,): few for a factor's width. A wide term can be short of rank in many ways, and then needs more."""
     layout = objective.products.layout
-    few = np.full(len(phi), any(m < max(8, k * (k + 2)) for k, m in zip(layout.widths, layout.levels, strict=True)))
+    few = np.full(len(phi), any(m < max(8, k * (k + 2)) for k, m in zip(layout.widths, layout.observed, strict=True)))
     for term, (structure, span) in zip(layout.terms, objective.parameters, strict=True):
-        if (k := structure.size) > 2 and layout.levels[term.factor] < 5 * k * (k + 2):
+        if (k := structure.size) > 2 and layout.observed[term.factor] < 5 * k * (k + 2):
             few |= structure.rank(phi[:, span]) < k
     return few
 
@@ -85,6 +90,27 @@ def _with_covs(parameters: CovarianceParameters, phi: Floats, covs: list[Floats]
 
 
 def further_starts(objective: GaussianObjective, phi: Floats, members: Ints) -> Floats:
+    """(S, responses, P): for the `members` whose first optimum is `phi`."""
+    if not _is_rough(objective.parameters):
+        return _spread_starts(objective, phi, members)
+    spread = [_spread_starts(objective, phi, members)] if objective.work < CHEAP_WORK else []
+    return np.concatenate([_scanned_starts(objective, phi, members), *spread])
+
+
+def _scanned_starts(objective: GaussianObjective, phi: Floats, members: Ints) -> Floats:
+    """(S, responses, P): `phi` at the lowest troughs of the criterion along a scan of the residuals' correlation."""
+    residual, start = objective.parameters.residual, objective.parameters.residual_span.start
+    assert residual is not None
+    points = np.tile(phi, (len(SCANNED_RHOS), 1, 1))
+    points[..., start : start + residual.n_angles] = residual.angles_from_neighbours(lambda _: SCANNED_RHOS)[:, None]
+    flat = points.reshape(-1, phi.shape[1]), np.tile(members, len(points))
+    (values,) = in_batches(objective, lambda phi, members: [objective.at(phi, members).value], *flat)
+    values = np.pad(np.nan_to_num(values.reshape(len(points), -1), nan=np.inf), [(1, 1), (0, 0)], "edge")
+    troughs = np.where(values[1:-1] <= np.minimum(values[:-2], values[2:]), values[1:-1], np.inf)
+    return np.take_along_axis(points, troughs.argsort(0)[:3, :, None], 0)
+
+
+def _spread_starts(objective: GaussianObjective, phi: Floats, members: Ints) -> Floats:
     """(S, responses, P): large variances; and unless the model is costly, small ones and some in fixed random axes."""
     layout, parameters = objective.products.layout, objective.parameters
     count = min(2 * parameters.count + 2 * (parameters.count > 1), 14)
