@@ -21,7 +21,8 @@ class LinkMatrix:
 
     def __init__(self, blocks: OffDiagonalBlocks, shape: tuple[int, int]) -> None:
         self._blocks, self._values, self._shape = blocks, blocks.values[0], shape
-        self._pattern = blocks.columns.astype(np.int32), blocks.rows.searchsorted(range(shape[0] + 1)).astype(np.int32)
+        starts = np.r_[0, np.bincount(blocks.rows, minlength=shape[0]).cumsum()]
+        self._pattern = blocks.columns.astype(np.int32), starts.astype(np.int32)
         self._by_entry = [[self._sparse(values) for values in row] for row in self._values]
         self._transposed = [[matrix.T for matrix in column] for column in zip(*self._by_entry, strict=True)]
 
@@ -66,8 +67,8 @@ class LinkMatrix:
         reached, widest = np.arange(self._shape[1])[:, None] == starts, 1
         for _ in range(steps):
             before, reached = reached.sum(0), _times(graph.T, _times(graph, reached.astype(np.float32))) > 0
-            widest = max(widest, int((reached.sum(0) - before).max()))
-            if widest > len(reached) - reached.sum(0).min():
+            narrower, widest = widest, max(widest, int((reached.sum(0) - before).max()))
+            if widest < 1.25 * narrower or widest > len(reached) - reached.sum(0).min():
                 break
         return widest
 
