@@ -220,8 +220,27 @@ def test_rs_spellings_of_options():
     res = fit("y ~ x * f + (1 | g)", DATA)
     assert res.anova("III", "Kenward-Roger").equals(res.anova(3, "kenward-roger"))
     assert res.anova("I", "Satterthwaite").equals(res.anova(1, "satterthwaite"))
+    assert linmix.aov("y ~ f * h", DATA, type="III").table.equals(linmix.aov("y ~ f * h", DATA, type=3).table)
     many = linmix.fit_many("~ x * f + (1 | g)", DATA, ["y"])
     assert many.anova("II", ddf="Kenward-Roger").equals(many.anova(2, ddf="kenward-roger"))
+
+
+def test_context_holds_names_that_the_callers_frame_does_not():
+    def double(x):
+        return 2 * x
+
+    formula, context = "y ~ double(x) + I(g > k)", {"double": double, "k": 3}
+    with pytest.raises(InputError, match=r"context=\{'double': double\}"):
+        DATA.pipe((fit, "data"), formula)
+    with pytest.raises(InputError, match=r"context=\{'k': k\}"):
+        fit(formula, DATA)
+    right = fit("y ~ I(2 * x) + I(g > 3)", DATA).params
+    assert_allclose(DATA.pipe((fit, "data"), formula, context=context).params, right)
+    assert_allclose(linmix.Model(formula, DATA, context={"k": 3}).fit().params, right)
+    assert_allclose(linmix.fit_many(formula[1:], DATA, ["y"], context=context)["y"].params, right)
+    assert len(linmix.power(formula, DATA, params=[0, 1, 1], sigma=1, n=5, context=context)) == 2
+    assert fit("y ~ x", DATA, variance="~ I(g > k)", context=context).nobs == 120
+    assert len(linmix.aov(formula, DATA, context=context).table) >= 2
 
 
 def test_the_model_matrix_of_new_rows():

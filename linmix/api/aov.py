@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +17,9 @@ from linmix.inference.aov import analyse
 from linmix.results.anova import AnovaResults
 
 
-def aov(formula: str, data: Any, *, type: int | None = None) -> AnovaResults:
+def aov(
+    formula: str, data: Any, *, type: int | str | None = None, context: Mapping[str, Any] | None = None
+) -> AnovaResults:
     """A classical analysis of variance: of repeated measures, split plots, or variance components.
 
     Parameters
@@ -26,9 +29,11 @@ def aov(formula: str, data: Any, *, type: int | None = None) -> AnovaResults:
         measured in every combination of `a` and `b`. A column that ``Error()`` names is a factor everywhere.
     data : frame
         In long form: pandas, polars or Arrow, or a dict of columns. Rows with missing values are dropped.
-    type : {1, 2, 3}, optional
+    type : {1, 2, 3, "I", "II", "III"}, optional
         The sums of squares, as in `Results.anova` for least squares. The default is type II. afex and SPSS use type
         III, and R's `aov` type I. Under type I the fixed terms come first, and then the random ones as they were typed.
+    context : dict, optional
+        As in `fit`.
 
     Returns
     -------
@@ -60,7 +65,7 @@ def aov(formula: str, data: Any, *, type: int | None = None) -> AnovaResults:
     type = anova_type(type)
     if is_partitioned(data):
         raise InputError("aov needs all the rows, and those of a Dask frame are not at hand. Pass data.compute().")
-    names, parts = callers_names(), split_errors(formula)
+    names, parts = callers_names(context), split_errors(formula)
     design = build(parts.fixed, data, context=names, extra=parts.columns)
     if parts.errors and design.spec.random:
         raise InputError(f"A formula has either Error() or terms such as {design.spec.random[0].text}, not both.")

@@ -26,12 +26,14 @@ from linmix.pickling import PicklesWithVersion
 from linmix.results.results import Results, with_warnings
 
 
-def callers_names() -> Mapping[str, Any]:
-    """The names of the nearest caller outside linmix, which a formula's function calls may use."""
+def callers_names(context: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
+    """The names of the nearest caller outside linmix, which a formula's calls may use, with `context` before them."""
+    if not isinstance(context, Mapping | None):
+        raise InputError(f"context must be a dict from names to values, not this {type(context).__name__}.")
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__package__") == "linmix.api":
         frame = frame.f_back
-    return ChainMap(frame.f_locals, frame.f_globals)
+    return ChainMap(dict(context or {}), frame.f_locals, frame.f_globals)
 
 
 class Model(PicklesWithVersion):
@@ -41,7 +43,7 @@ class Model(PicklesWithVersion):
     ----------
     formula, data, family, link, zero_inflation, dispersion, quadrature
         As in `linmix.fit`.
-    weights, contrasts, residual, variance, cov, sigma, solver
+    weights, contrasts, residual, variance, cov, sigma, solver, context
         As in `linmix.fit`.
 
     Attributes
@@ -72,18 +74,19 @@ class Model(PicklesWithVersion):
         dispersion: str | None = None,
         quadrature: int | None = None,
         weights: Any = None,
-        contrasts: Mapping[str, Any] | None = None,
+        contrasts: str | Mapping[str, Any] | None = None,
         residual: Any = None,
         variance: str | None = None,
         cov: Mapping[str, pd.DataFrame | Pedigree] | None = None,
         sigma: float | None = None,
+        context: Mapping[str, Any] | None = None,
         solver: str | None = None,
     ) -> None:
         check_sigma(sigma)
         check_choice("solver", solver, (None, "exact", "iterative"))
         if solver == "iterative" and not (residual is None and variance is None and cov is None):
             raise InputError("The iterative solver takes no residual=, variance= or cov=. Leave out solver=.")
-        names = callers_names()
+        names = callers_names(context)
         formulas = {"dispersion": dispersion, "zero_inflation": zero_inflation}
         gaussian_options = {"residual": residual, "variance": variance, "sigma": sigma}
         gaussian_options["solver"] = None if solver == "exact" else solver
@@ -165,11 +168,12 @@ def fit(
     dispersion: str | None = None,
     quadrature: int | None = None,
     weights: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: str | Mapping[str, Any] | None = None,
     residual: Any = None,
     variance: str | None = None,
     cov: Mapping[str, pd.DataFrame | Pedigree] | None = None,
     sigma: float | None = None,
+    context: Mapping[str, Any] | None = None,
     solver: str | None = None,
     progress: bool | None = None,
 ) -> Results:
@@ -202,8 +206,8 @@ def fit(
     weights : str or array, optional
         Var(eᵢ) = σ²/wᵢ. Under another family they are a proportion's trials, or else multiply each row's
         log-likelihood. A zero weight leaves the row out.
-    contrasts : dict, optional
-        Per factor, a name such as ``"sum"``, a formulaic contrast or a matrix.
+    contrasts : str or dict, optional
+        A name such as ``"sum"`` for all factors; or per factor a name, a formulaic contrast or a matrix.
     residual : str or matrix, optional
         The residuals' covariance within groups, such as ``"ar1(time | subject)"``. The forms are us, cs, csh, ar1,
         ar1h, toep, toeph, ad, adh, sp_exp, sp_gau and sp_sph. With ``"us(visit | arm/subject)"`` each arm has its own.
@@ -218,6 +222,8 @@ def fit(
     solver : {"exact", "iterative"}, optional
         By default the iterative solver is used where large crossed factors would make the exact one slow. It estimates
         the likelihood, with the standard error `Results.llf_error`.
+    context : dict, optional
+        Variables and functions for the formula's calls, besides those of the place where you call `fit`.
     progress : bool, optional
         Whether to show a progress bar. By default one appears after two seconds in a terminal or a notebook.
 
@@ -268,6 +274,7 @@ def fit(
         variance=variance,
         cov=cov,
         sigma=sigma,
+        context=context,
         solver=solver,
     )
     return model.fit(reml, progress=progress)
