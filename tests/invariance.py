@@ -251,7 +251,7 @@ def blups(study):
 
 def profiles(study):
     yield "fixed", _coefficients(study, study.res.conf_int(method="profile"))
-    yield "random", _components(study, study.res.varcorr_int())
+    yield "random", _components(study, study.res.varcorr_int().head(len(study.res.varcorr)))
 
 
 def comparisons(study):

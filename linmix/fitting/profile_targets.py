@@ -157,7 +157,8 @@ class FunctionTarget:
         bounds = self._origins[:, None] + self._widths[:, None] * np.tan(transformed.value)
         nearly = np.abs(np.arctan((on_boundary - self._origins[:, None]) / self._widths[:, None]) - transformed.value)
         bounds = np.where(np.abs(transformed.value) > np.pi / 2 - 1e-6, np.copysign(np.inf, transformed.value), bounds)
-        return np.where(transformed.inside & (nearly < 1e-3), on_boundary, bounds)
+        is_infinite = on_boundary == [-np.inf, np.inf]
+        return np.where(is_infinite | transformed.inside & (nearly < 1e-3), on_boundary, bounds)
 
 
 def _log_variance(entries: Floats, floors: Floats) -> tuple[Floats, Floats, Floats]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
+from linmix.covariance.correlations import TimeLabels
 from linmix.design.levels import as_text
 from linmix.fitting.fits import Fits
 from linmix.fitting.parameter_covariance import delta_method
@@ -94,14 +95,14 @@ class ResidualParameters:
         return {name: np.sqrt(variance) for name, variance in self.variances(at, "sd").items()}
 
     @cached_property
-    def _arms(self) -> list[tuple[str, list[str]]]:
+    def _arms(self) -> list[tuple[str, TimeLabels]]:
         """Per arm, the start of its parameters' names, and the labels of its times."""
         repeats = self._model.repeats
         if repeats is None:
             return []
         arms = [""] if repeats.arm_cells is None else [f"{a}: " for a in as_text(repeats.arm_cells.labels, trim=True)]
         times = (as_text(repeats.time_cells.labels[used], trim=True) for used in self._model.arm_times)
-        return list(zip(arms, times, strict=True))
+        return [(arm, TimeLabels(each, repeats.call.variables)) for arm, each in zip(arms, times, strict=True)]
 
     def correlations(self, at: Variances) -> Named:
         """The parameters of the correlation structure, such as `rho` or `range`."""

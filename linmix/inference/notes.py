@@ -10,6 +10,7 @@ from linmix.arrays import Floats
 from linmix.design import RandomTerm
 from linmix.exceptions import some
 from linmix.fitting.fit import Fit
+from linmix.fitting.variance_parameters import ResidualParameters
 from linmix.inference.family_notes import family_doubts, family_notes
 from linmix.inference.fixed.few_groups import corrected_rows
 from linmix.linalg.limits import RESIDUAL
@@ -168,11 +169,8 @@ def _residual_notes(fit: Fit) -> Iterator[str]:
         spec = model.variance.spec
         if len(model.kept) < len(spec.x_names) - 1:
             yield "Some columns of variance= are left out, since the others or residual= already give their variances."
-        if model.centres.any() or (fit.spec.random and model.residual is None):
+        if ResidualParameters(model).has_coefficients and (model.centres.any() or model.residual is None):
             base = "mean" if model.centred else "zero"
             terms = [term for term in spec.terms if term.variables]
             places = [f"the {base if term.numeric else 'reference level'} of {term.name}" for term in terms]
             yield f"The residual SD is that at {' and '.join(places)}."
-    if fit.spec.random and model.repeats is not None and (model.by_time or model.repeats.call.outer):
-        places = [*model.repeats.call.outer, *([model.repeats.time_name] * model.by_time)]
-        yield f"The residual variance among the random effects is that of the first {' and '.join(places)}."

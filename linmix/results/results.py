@@ -22,6 +22,7 @@ from linmix.fitting import components
 from linmix.fitting.fit import Fit
 from linmix.fitting.refits import on_rows, refit
 from linmix.inference.estimates import blups, family_parts, groups, least_squares, r2_icc, residual_covariance
+from linmix.inference.estimates.variance_intervals import cov_varcorr
 from linmix.inference.fixed import linear_tests
 from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import choose_tester
@@ -39,7 +40,7 @@ from linmix.inference.simulation.simulate import simulate
 from linmix.pickling import PicklesWithVersion
 from linmix.report.result_table import ResultTable, coverage_note
 from linmix.report.summary import Summary
-from linmix.results import tables
+from linmix.results import tables, variances
 from linmix.results.marginal_means import marginal_means, reference_grid
 from linmix.results.means import Means
 from linmix.results.summary import summarise
@@ -741,23 +742,24 @@ class Results(PicklesWithVersion):
         executor: Any = None,
         progress: bool | None = None,
     ) -> pd.DataFrame:
-        """Confidence intervals of the SDs and correlations.
+        """The SDs and correlations, with their standard errors and confidence intervals.
 
         Parameters
         ----------
         alpha : float
             The intervals cover 1 − α.
-        method : {"profile", "bootstrap"}
+        method : {"profile", "wald", "bootstrap"}
             From the profile of the fit's own likelihood, REML or ML, which least squares replaces by the exact χ²
-            interval; or from the percentiles of a parametric bootstrap.
+            interval; from the standard errors, on the log of an SD and on Fisher's z of a correlation; or from the
+            percentiles of a parametric bootstrap.
         n, seed, executor, progress
             As in `bootstrap`.
 
         Returns
         -------
         DataFrame
-            The columns `group`, `term1` and `term2` of `varcorr`, with `lower` and `upper`. A profile that reaches the
-            boundary ends exactly on it.
+            The rows of `varcorr`, and then the parameters of `residual=` and `variance=`. The columns are `group`,
+            `term1`, `term2`, `estimate`, `se`, `lower` and `upper`. A profile that reaches the boundary ends on it.
 
         References
         ----------
@@ -771,17 +773,77 @@ class Results(PicklesWithVersion):
         >>> res.varcorr_int()[["lower", "upper"]].round(2).to_numpy().tolist()
         [[15.03, 39.52], [3.93, 9.15], [-0.5, 0.67], [22.9, 28.86]]
         """
-        from linmix.fitting import profile
-
         self._fit.problem.need_gaussian("varcorr_int")
-        check_choice("method", method, ("profile", "bootstrap"))
-        check_alpha(alpha)
-        if method == "bootstrap":
-            table = self.bootstrap(n, seed=seed, executor=executor, progress=progress).varcorr_int(alpha)
-            return ResultTable.of(table, [coverage_note(alpha)])
-        lower, upper = profile.component_intervals(self._fit, alpha, progress).T
-        table = pd.DataFrame(components.component_keys(self._fit.problem)).assign(lower=lower, upper=upper)
-        return ResultTable.of(table, [coverage_note(alpha)])
+        return variances.varcorr_int(self._fit, alpha, method, n, seed, executor, progress)
+
+    def cov_varcorr(self) -> pd.DataFrame:
+        """The covariance of the estimated variance parameters, from the observed information.
+
+        Returns
+        -------
+        DataFrame
+            Square, over the variances and covariances of `varcorr` and the parameters of `residual=` and `variance=`.
+            Its labels are the names that `derived` takes. A parameter on its boundary has NaN.
+
+        References
+        ----------
+        Searle, Casella and McCulloch (1992). Variance Components. Wiley.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> list(res.cov_varcorr())
+        ['Subject[Intercept]', 'Subject[Days]', 'Subject[Intercept, Days]', 'Residual']
+        """
+        self._fit.problem.need_gaussian("cov_varcorr")
+        return cov_varcorr(self._fit)
+
+    def derived(
+        self,
+        expressions: Mapping[str, str] | str,
+        method: str = "profile",
+        alpha: float = 0.05,
+        *,
+        n: int = 1000,
+        seed: Any = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> pd.DataFrame:
+        """Functions of the variance parameters, such as a heritability, with standard errors and intervals.
+
+        Parameters
+        ----------
+        expressions : dict or str
+            From each name to an expression in the labels of `cov_varcorr`, with numbers, ``+ - * / ^``, `sqrt`, `log`
+            and `exp`. A label that is not a plain name goes in backticks.
+        method : {"profile", "wald", "bootstrap"}
+            As in `varcorr_int`. Wald's interval is symmetric about the estimate.
+        alpha : float
+            The intervals cover 1 − α.
+        n, seed, executor, progress
+            As in `bootstrap`.
+
+        Returns
+        -------
+        DataFrame
+            A row per expression: `estimate`, `se` by the delta method, `lower` and `upper`.
+
+        References
+        ----------
+        Venzon and Moolgavkar (1988). A method for computing profile-likelihood-based confidence intervals. Applied
+        Statistics 37, 87-94.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
+        >>> res.derived({"icc": "Subject / (Subject + Residual)"}).round(3)
+             estimate     se  lower  upper
+        icc     0.589  0.093  0.413  0.765
+        """
+        self._fit.problem.need_gaussian("derived")
+        return variances.derived(self._fit, expressions, alpha, method, n, seed, executor, progress)
 
     def ranova(self, *, progress: bool | None = None) -> pd.DataFrame:
         """A likelihood-ratio test of each random term, by the fit's own method.

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 def summarise(results: Results, fit: Fit, tester: Tester, ddf: str | None, robust: str | None) -> Summary:
     """The summary of `results`, given its `fit` and the `tester` that `ddf` and `robust` name."""
     design, plain = fit.design, fit.problem.least_squares
+    by_group = residual_covariance.has_several_variances(fit)
     has_one_sigma = fit.problem.sigma is not None or (fit.problem.residual is None and fit.family is None)
+    terms = [row.term for row in components.components(fit.problem) if row.term >= 0 or not by_group]
     return Summary(
         method="least squares" if plain else "REML" if results.reml else "ML",
         formula=results.formula,
@@ -33,12 +35,12 @@ def summarise(results: Results, fit: Fit, tester: Tester, ddf: str | None, robus
         dropped=design.n_dropped + design.n_zero_weight,
         residual_quantiles=_residual_quantiles(fit),
         weighted=design.in_memory and design.weights is not None,
-        sigma=results.sigma if has_one_sigma else None,
+        sigma=results.sigma if has_one_sigma and not by_group else None,
         sigma_known=fit.problem.sigma is not None,
         coefficients=tables.coefficients(tester, results.params.index),
         df_method=tester.method.describe(fit.basis.fixed[fit.basis.kept]),
-        varcorr=None if plain else results.varcorr,
-        varcorr_terms=[row.term for row in components.components(fit.problem)],
+        varcorr=None if plain else results.varcorr.head(len(terms)),
+        varcorr_terms=terms,
         ngroups=results.ngroups,
         blups=results.ranef(),
         explained=least_squares.squares(fit) if plain else None,

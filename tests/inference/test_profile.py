@@ -20,7 +20,8 @@ CUTOFF = special.chdtri(1, 0.05)
 
 def ends(res, alpha=0.05):
     """Of the coefficients, and of the rows of `varcorr`."""
-    return res.conf_int(alpha, "profile").to_numpy(), res.varcorr_int(alpha)[["lower", "upper"]].to_numpy()
+    ends = res.varcorr_int(alpha).head(len(res.varcorr))
+    return res.conf_int(alpha, "profile").to_numpy(), ends[["lower", "upper"]].to_numpy()
 
 
 def scale_ends(n, room=CUTOFF):
@@ -259,7 +260,7 @@ def test_the_looser_search_of_large_models_agrees(monkeypatch):
     ("call", "message"),
     [
         (lambda res: res.varcorr_int(), "its column zero is zero or collinear"),
-        (lambda res: res.varcorr_int(method="wald"), "method must be"),
+        (lambda res: res.varcorr_int(method="exact"), "method must be"),
         (lambda res: res.conf_int(95, "profile"), "alpha must be"),
         (lambda res: res.conf_int(method="profile", robust="CR2"), "are for method='wald'"),
     ],

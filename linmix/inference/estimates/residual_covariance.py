@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
-from linmix.covariance.correlations import TimeLabels
 from linmix.design.levels import as_text, match
+from linmix.design.repeated_measures import RepeatedMeasures
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.residual_model import ResidualModel
+from linmix.fitting.variance_parameters import Named, ResidualParameters, Variances
 
 MAX_ROWS = 5000  # of a matrix that is returned to the user
 MAX_SUMMARY_TIMES = 12  # times in a matrix that the summary prints
@@ -35,9 +36,8 @@ def among_rows(fit: Fit, at: Ints) -> Floats:
     return matrix * sds * sds[:, None]
 
 
-def _arm_names(model: ResidualModel) -> list[str]:
-    assert model.repeats is not None
-    return [""] if model.repeats.arm_cells is None else as_text(model.repeats.arm_cells.labels, trim=True)
+def _arm_names(repeats: RepeatedMeasures) -> list[str]:
+    return [""] if repeats.arm_cells is None else as_text(repeats.arm_cells.labels, trim=True)
 
 
 def _time_variances(fit: Fit, model: ResidualModel, arm: int, with_formula: bool) -> Floats:
@@ -108,37 +108,23 @@ def _by_covariates(fit: Fit, model: ResidualModel) -> pd.DataFrame:
     return pd.DataFrame({"variance": variances}).groupby(keys, observed=True).first()
 
 
-def _structure_params(fit: Fit, model: ResidualModel) -> dict[str, float]:
-    """The SDs and correlation parameters of `residual=`, by name."""
-    params: dict[str, float] = {}
-    if model.repeats is None:
-        return params
-    arms = zip(_arm_names(model), model.structure.correlations(fit.batch.psi), strict=True)
-    for arm, (arm_name, (structure, r)) in enumerate(arms):
-        sds = np.sqrt(_time_variances(fit, model, arm, with_formula=False)).tolist()
-        times = as_text(model.repeats.time_cells.labels[model.arm_times[arm]], trim=True)
-        own = {f"sd[{time}]": sd for time, sd in zip(times, sds, strict=True)} if model.by_time else {"sd": sds[0]}
-        observed = model.structure.pattern.keys[arm]
-        reported = structure.reported(
-            structure.identified(r, observed), observed, TimeLabels(times, model.repeats.call.variables)
-        )
-        own |= {name: float(value[0]) for name, value in reported.items()}
-        params |= {f"{arm_name}: {name}" if model.repeats.call.outer else name: value for name, value in own.items()}
-    return params
-
-
-def _variance_params(fit: Fit, model: ResidualModel) -> dict[str, float]:
-    """The coefficients of `variance=`, by name."""
-    if model.variance is None:
-        return {}
-    names = [model.variance.spec.x_names[i] for i in model.kept.tolist()]
-    return dict(zip(names, fit.batch.psi[0, model.structure.count - len(names) :].tolist(), strict=True))
+def _first(named: Named) -> pd.Series:
+    return pd.Series({name: values[0] for name, values in named.items()}, dtype=float)
 
 
 def residual_params(fit: Fit) -> pd.Series:
-    model = _residual_model(fit, "residual_params")
-    logs = {f"log_variance[{name}]": value for name, value in _variance_params(fit, model).items()}
-    return pd.Series((_structure_params(fit, model) or {"sd": fit.scale**0.5}) | logs)
+    parameters = ResidualParameters(_residual_model(fit, "residual_params"), by_group=False)
+    at = Variances.of(fit.batch)
+    params = _first(parameters.sds(at) | parameters.beside_variances(at))
+    if (repeats := fit.problem.repeats) is None or repeats.arm_cells is None:
+        return params
+    by_arm = [name for arm in _arm_names(repeats) for name in params.index if name.startswith(f"{arm}: ")]
+    return params[list(dict.fromkeys([*by_arm, *params.index]))]
+
+
+def has_several_variances(fit: Fit) -> bool:
+    """Whether the summary lists a residual variance for each of some groups, so that it shows no single one."""
+    return fit.problem.residual_model is not None and len(ResidualParameters(fit.problem.residual_model).groups) > 1
 
 
 def tables(fit: Fit) -> dict[str, pd.DataFrame]:
@@ -146,20 +132,28 @@ def tables(fit: Fit) -> dict[str, pd.DataFrame]:
     model, by_title = fit.problem.residual_model, {}
     if model is None:
         return {}
-    if (repeats := model.repeats) is not None:
-        if repeats.call.form.correlation.is_general and len(repeats.time_cells) <= MAX_SUMMARY_TIMES:
-            for arm, name in enumerate(_arm_names(model)):
-                matrix = _time_matrix(fit, model, arm, with_formula=False)
-                title = f"Residual covariance within {repeats.call.groups[-1] if name else repeats.group_name}"
-                by_title[f"{title}, in {name}" if name else title] = matrix.where(np.tri(len(matrix), dtype=bool))
-        elif model.structure.count or fit.problem.sigma is None:
-            params = pd.Series(_structure_params(fit, model))
-            if repeats.call.form.correlation.is_general:
-                params = params[~params.index.str.contains("rho[", regex=False)]
-            by_title[f"Residual structure ({repeats.call.name})"] = params.to_frame("Estimate")
-    if logs := _variance_params(fit, model):
-        ratios = pd.DataFrame({"Coefficient": pd.Series(logs)})
-        by_title["Log of the residual variance"] = ratios.assign(**{"SD ratio": np.exp(ratios.Coefficient / 2)})
+    parameters, at, repeats = ResidualParameters(model), Variances.of(fit.batch), model.repeats
+    by_formula = model.variance is not None and not parameters.has_coefficients
+    is_general = repeats is not None and repeats.call.form.correlation.is_general
+    is_too_long = repeats is not None and is_general and len(repeats.time_cells) > MAX_SUMMARY_TIMES
+    if repeats is not None and is_general and not is_too_long and not by_formula:
+        for arm, name in enumerate(_arm_names(repeats)):
+            matrix = _time_matrix(fit, model, arm, with_formula=False)
+            title = f"Residual covariance within {repeats.call.groups[-1] if name else repeats.group_name}"
+            by_title[f"{title}, in {name}" if name else title] = matrix.where(np.tri(len(matrix), dtype=bool))
+    else:
+        own = {} if is_too_long else parameters.correlations(at)
+        if len(parameters.groups) > 1:
+            variances = _first(parameters.variances(at, "")).set_axis([", ".join(each) for each in parameters.groups])
+            title = f"Residual variance by {' and '.join(parameters.group_names)}"
+            by_title[title] = pd.DataFrame({"Variance": variances, "Std.Dev.": np.sqrt(variances)})
+        elif own or fit.problem.sigma is None:
+            own = parameters.sds(at) | own
+        if repeats is not None and own:
+            by_title[f"Residual structure ({repeats.call.name})"] = _first(own).to_frame("Estimate")
+    if logs := parameters.coefficients(at):
+        ratios = {"Coefficient": _first(logs), "SD ratio": np.exp(_first(logs) / 2)}
+        by_title["Log of the residual variance"] = pd.DataFrame(ratios)
     return by_title
 
 

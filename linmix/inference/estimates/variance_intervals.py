@@ -1,27 +1,20 @@
-"""Standard errors and intervals of the variance parameters, and of functions of them. See docs/methods/variances.md."""
+"""Standard errors and intervals of the variance parameters. See docs/methods/variances.md."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from linmix.arrays import Flags, Floats
 from linmix.distributions import t_quantiles
-from linmix.exceptions import InputError
 from linmix.fitting.components import component_keys, component_values, components
 from linmix.fitting.fit import Fit
 from linmix.fitting.problem import Problem
 from linmix.fitting.variance_parameters import Named, ResidualParameters, Variances, sampling_covariance
-from linmix.formula.arithmetic import check_arithmetic, evaluate
-from linmix.formula.parser import parse
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {"sqrt": np.sqrt, "log": np.log, "exp": np.exp}
-MAX_EXPRESSIONS = 200
 
 
 class VarianceParameters:
@@ -109,58 +102,23 @@ def variance_estimates(fit: Fit) -> pd.DataFrame:
     return parameters.keys(at).assign(estimate=parameters.rows(at)[0], se=se)
 
 
-def varcorr_int(fit: Fit, alpha: float, method: str, progress: bool | None) -> pd.DataFrame:
-    """The table of `Results.varcorr_int`, by "profile" or "wald"."""
+def profile_bounds(fit: Fit, alpha: float, with_own_rows: bool, progress: bool | None) -> Floats:
+    """(rows, 2): the bounds of the rows of `varcorr`, and perhaps of those after them."""
     from linmix.fitting import profile
 
-    table, parameters = variance_estimates(fit), VarianceParameters(fit.problem)
-    if method == "wald":
-        bounds = _wald_bounds(table, table.estimate.to_numpy(), table.se.to_numpy() * t_quantiles(np.inf, alpha))
-    else:
-        bounds = profile.component_intervals(fit, alpha, progress)
-        if len(bounds) < len(table):
-            own = profile.function_intervals(fit, lambda at: _stacked(parameters.own_rows(at)), alpha, progress)
-            bounds = np.vstack([bounds, own])
-    return table.assign(lower=bounds[:, 0], upper=bounds[:, 1])
+    bounds, parameters = profile.component_intervals(fit, alpha, progress), VarianceParameters(fit.problem)
+    if not with_own_rows:
+        return bounds
+    own = profile.function_intervals(fit, lambda at: _stacked(parameters.own_rows(at)), alpha, progress)
+    return np.vstack([bounds, own])
 
 
 @np.errstate(invalid="ignore", divide="ignore", over="ignore")
-def _wald_bounds(keys: pd.DataFrame, estimate: Floats, half_width: Floats) -> Floats:
-    """Symmetric on the log of an SD or a range, and on Fisher's z of a correlation, as in nlme."""
-    own = keys.term1.astype(object).fillna("").where(keys.group == "Residual", "")
-    is_correlation = (keys.term2.notna() | own.str.contains(r"(?:^|: )rho")).to_numpy()[:, None]
+def wald_bounds(table: pd.DataFrame, alpha: float) -> Floats:
+    """For `variance_estimates`: symmetric on the log of an SD or a range, and on Fisher's z of a correlation."""
+    own = table.term1.where(table.group.eq("Residual") & table.term1.notna(), "").astype(str)
+    is_correlation = (table.term2.notna() | own.str.contains(r"(?:^|: )rho")).to_numpy()[:, None]
     is_coefficient = own.str.startswith("log_variance[").to_numpy()[:, None]
-    centre, steps = estimate[:, None], np.outer(half_width, [-1, 1])
+    centre, steps = table[["estimate"]].to_numpy(), np.outer(table.se * t_quantiles(np.inf, alpha), [-1, 1])
     correlation = np.tanh(np.arctanh(centre) + steps / (1 - centre**2))
     return np.select([is_correlation, is_coefficient], [correlation, centre + steps], centre * np.exp(steps / centre))
-
-
-class Derived:
-    """The user's expressions in a fit's variance parameters."""
-
-    def __init__(self, fit: Fit, expressions: Any) -> None:
-        expressions = {expressions: expressions} if isinstance(expressions, str) else expressions
-        if not isinstance(expressions, Mapping) or not all(isinstance(text, str) for text in expressions.values()):
-            raise InputError("derived takes a dict from names to expressions, such as {'icc': 'g / (g + Residual)'}.")
-        if not 0 < len(expressions) <= MAX_EXPRESSIONS:
-            raise InputError(f"derived takes 1 to {MAX_EXPRESSIONS} expressions, not {len(expressions):,}.")
-        self._fit, self._names, self._parameters = fit, list(expressions), VarianceParameters(fit.problem)
-        self._trees = [parse(text) for text in expressions.values()]
-        labels = list(self._parameters.named(Variances.of(fit.batch)))
-        used = [check_arithmetic(tree, labels, FUNCTIONS) for tree in self._trees]
-        self._uses = np.array([[label in names for label in labels] for names in used])
-
-    @np.errstate(all="ignore")  # a ratio of zero variances is NaN
-    def __call__(self, at: Variances) -> Floats:
-        """(B, expressions): their values."""
-        named, one = self._parameters.named(at), np.ones(len(at.reported_scale))
-        return np.column_stack([evaluate(tree, named, FUNCTIONS, one) for tree in self._trees])
-
-    def table(self, bounds: Callable[[Floats, Floats], Floats]) -> pd.DataFrame:
-        """With the `bounds` (expressions, 2) that a function gives for the estimates and their standard errors."""
-        fit, (estimate,) = self._fit, self(Variances.of(self._fit.batch))
-        known = self._parameters.has_standard_error(fit, self._uses.shape[1])
-        variances = sampling_covariance(fit.batch, lambda at: np.nan_to_num(self(at), posinf=0, neginf=0)).diagonal()
-        se = np.where((self._uses & ~known).any(1) | ~np.isfinite(estimate), np.nan, np.sqrt(variances))
-        columns = np.column_stack([estimate, se, bounds(estimate, se)])
-        return pd.DataFrame(columns, index=self._names, columns=["estimate", "se", "lower", "upper"])
