@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,7 +14,7 @@ from linmix.design import ModelSpec
 from linmix.exceptions import InputError
 from linmix.formula import Node
 
-_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0, "log1p": np.e}
+_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0, "log1p": math.e}
 
 
 class BackTransform(Protocol):
@@ -77,7 +78,7 @@ class Ratios:
 
     response: str
     scale: str
-    base: float = np.e
+    base: float = math.e
     kind: str = "ratios"
     operator = "/"
 
@@ -116,7 +117,7 @@ class _Inverse:
 class Exponential(_Inverse):
     """Undoes a logarithm. Without a shift, contrasts become ratios."""
 
-    base: float = np.e
+    base: float = math.e
 
     def value(self, x: Floats) -> Floats:
         return self.base**x - self.shift

@@ -23,7 +23,7 @@ from linmix.inference.prediction.contrast_sets import ContrastSet
 def labelled_index(names: Sequence[str], arrays: Sequence[Any]) -> pd.Index:
     """An index with a level for each name. With none, it has the one row "overall"."""
     if len(names) > 1:
-        return pd.MultiIndex.from_arrays(arrays, names=names)
+        return pd.MultiIndex.from_arrays(arrays, names=list(names))
     return pd.Index(arrays[0], name=names[0], tupleize_cols=False) if names else pd.Index(["overall"])
 
 

@@ -20,6 +20,7 @@ from linmix.exceptions import InputError
 
 MAX_SIMULATED = 300  # contrasts in a family whose correlations have no simple form
 _POINTS = 2**15
+_STRATA = 512
 _LIMITS = {2: (0, 12), 1: (-5, 12)}  # of w, by sides. r hardly changes further out, where chances are near 0 or 1.
 _TABLE_SIZE = 8193
 _STEP = 0.07
@@ -78,28 +79,33 @@ def _sampled_ratio(w: Floats, correlation: Floats, sides: int) -> Floats:
     values, vectors = np.linalg.eigh(correlation)
     root = (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1]
     points = qmc.Sobol(m + 1, scramble=False).random_base2(int(np.ceil(np.log2(_POINTS / m))))
-    ratio, limits = np.zeros(len(w)), w[:, None].astype(np.float32)
-    for j, shift in enumerate(np.random.default_rng(0).random((m, m + 1))):
-        uniform = (points + shift) % 1
-        others = root @ scipy.special.ndtri(uniform[:, 1:]).T
-        others -= np.outer(correlation[j], others[j])
-        own = -scipy.special.ndtri(np.outer(scipy.special.ndtr(-w), uniform[:, 0])).astype(np.float32)
-        passing = np.zeros(own.shape, dtype=np.int16)
-        for slope, other in zip(correlation[j].astype(np.float32), others.astype(np.float32), strict=True):
-            z = slope * own + other
-            passing += (np.abs(z) if sides == 2 else z) >= limits
-        ratio += (1 / np.maximum(passing, 1)).mean(1)
+    # The statistic that passes w stands at the middles of some strata of its tail, so it takes few normal quantiles.
+    strata = min(len(points), _STRATA)
+    points = points[points[:, 0].argsort(), 1:]
+    own = -scipy.special.ndtri(np.outer(scipy.special.ndtr(-w), (np.arange(strata) + 0.5) / strata))
+    own, limits = own.astype(np.float32).repeat(len(points) // strata, axis=1), w[:, None].astype(np.float32)
+    ratio, z, passes = np.zeros(len(w)), np.empty_like(own), np.empty(own.shape, dtype=bool)
+    for j, shift in enumerate(np.random.default_rng(0).random((m, m))):
+        others = root @ scipy.special.ndtri(np.modf(points + shift)[0]).T
+        others = (others - np.outer(correlation[j], others[j])).astype(np.float32)
+        passing = np.ones(own.shape, dtype=np.uint8 if m < 256 else np.uint16)
+        for i in np.delete(np.arange(m), j):
+            np.multiply(own, np.float32(correlation[j, i]), out=z)
+            z += others[i]
+            passing += np.greater_equal(np.abs(z, out=z) if sides == 2 else z, limits, out=passes).view(np.uint8)
+        ratio += np.divide(1, passing, out=z, dtype=np.float32).mean(1)
     return ratio
 
 
 class MaxT:
     """The distribution of the largest of `size` statistics, |t| or one-sided t, that share one estimate of σ."""
 
-    def __init__(self, ratio: Callable[[Floats], Floats], size: int, sides: int = 2, degree: int = 128) -> None:
+    def __init__(self, ratio: Callable[[Floats], Floats], size: int, sides: int = 2, degree: int = 80) -> None:
         self.size, self.sides = size, sides
         self._w = w = np.linspace(*_LIMITS[sides], _TABLE_SIZE)
-        series = Chebyshev.interpolate(lambda w: np.log(ratio(w)), degree, domain=_LIMITS[sides])
-        self._logs = series(w).clip(0, np.log(size))
+        v = np.arcsinh((w - 2) / 2)  # crowds the nodes about w = 2, where r bends most
+        series = Chebyshev.interpolate(lambda v: np.log(ratio(2 + 2 * np.sinh(v))), degree, domain=v[[0, -1]])
+        self._logs = series(v).clip(0, np.log(size))
         self._median = w[(self._tail_known_sigma(w) > 0.5).sum()]
 
     def _tail_known_sigma(self, w: Floats) -> Floats:
@@ -163,4 +169,4 @@ def of_correlated(correlation: Floats, sides: int = 2) -> MaxT:
             f"The multivariate t takes at most {MAX_SIMULATED} contrasts in a family, unless they are of independent "
             f"means against a control, and this family has {size:,}. Use adjust='holm'."
         )
-    return MaxT(partial(_sampled_ratio, correlation=correlation, sides=sides), size, sides, degree=48)
+    return MaxT(partial(_sampled_ratio, correlation=correlation, sides=sides), size, sides, degree=32)

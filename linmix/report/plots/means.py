@@ -82,7 +82,8 @@ def draw(
             f"not {len(colours):,}. Put the factor with most levels first, or choose with panels= or at=."
         )
     axis, single = _XAxis(rows, along), len(titles) == 1
-    size = (5.6 if series else 4.4, 3.4) if single else (3.0, 2.8)
+    width, height = (5.6 if series else 4.4, 3.4) if single else (3.0, 2.8)
+    size = width, height + 0.05 * np.clip(max(map(len, axis.ticks)) - 12, 0, 20)  # long labels are slanted
     figure, axes = canvas.panels(len(titles), ax, size, "Choose levels with at=, or pass panels=[].", share=not single)
     dodge = 0 if axis.has_band else axis.step * min(0.08, 0.5 / len(colours))
     x, joined = axis.places + (colour - (len(colours) - 1) / 2) * dodge, bool(series) and not rows.are_contrasts
