@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy
 
@@ -34,3 +36,11 @@ def many_t_quantiles(df: Floats, alpha: float) -> Floats:
     nodes = np.linspace(1 / known.max(), 1 / known.min(), 4096)
     with np.errstate(divide="ignore"):
         return np.exp(np.interp(1 / df, nodes, np.log(t_quantiles(1 / nodes, alpha))))
+
+
+def smoothly(function: Callable[[Floats], Floats], x: Floats, degree: int = 48) -> Floats:
+    """A slow but smooth function at many x, by a Chebyshev series. At a few distinct x, the function itself."""
+    distinct, places = np.unique(x, return_inverse=True)
+    if len(distinct) <= 2 * degree:
+        return function(distinct)[places]
+    return np.polynomial.Chebyshev.interpolate(function, degree, domain=[np.nanmin(x), np.nanmax(x)])(x)

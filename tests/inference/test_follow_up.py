@@ -218,6 +218,17 @@ def test_cohens_d_of_two_samples_has_the_exact_interval():
         assert_allclose(stats.nct.cdf(sign * t, len(data) - 2, [d.lower / unit, d.upper / unit]), [0.975, 0.025], 1e-6)
 
 
+def test_many_pairs_get_the_limits_that_each_would_alone():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"f": rng.integers(20, size=90), "g": np.arange(90) // 3})
+    data["y"] = data.f + 3 * rng.normal(size=30)[data.g] + rng.normal(size=90)
+    means = linmix.fit("y ~ factor(f) + (1 | g)", data).emmeans("f")
+    pairs, k = means.pairs(), len(means.table)
+    table, few = pairs.table.iloc[:3], means.contrast("control", adjust="none")
+    assert_allclose((table.upper - table.estimate) / table.se * 2**0.5, stats.studentized_range.isf(0.05, k, table.df))
+    assert_allclose(pairs.effect_size()[["lower", "upper"]][: k - 1], -few.effect_size()[["upper", "lower"]], atol=1e-5)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_cohens_d_is_in_units_of_the_total_sd(kind):
     res = fitted(kind)[0]

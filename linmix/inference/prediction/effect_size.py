@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from linmix.arrays import Floats, Rows, add_up
-from linmix.distributions import t_quantiles
+from linmix.distributions import smoothly, t_quantiles
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.parameter_covariance import delta_method
@@ -62,6 +62,10 @@ def standardised(estimates: LinearEstimates, sd: float, sd_df: float, alpha: flo
     unit = np.where(se > 0, se, np.nan) * t_quantiles(estimates.df, alpha) / t_quantiles(sd_df, alpha)
     t = np.minimum(np.abs(d) / unit, _MAX_T)
     unit = np.maximum(unit, np.abs(d) / _MAX_T)
-    near, far = (unit * scipy.special.nctdtrinc(min(sd_df, _MAX_DF), p, t) for p in (1 - alpha / 2, alpha / 2))
+
+    def limit(p: float) -> Floats:
+        return unit * smoothly(lambda v: scipy.special.nctdtrinc(min(sd_df, _MAX_DF), p, np.sinh(v)), np.arcsinh(t))
+
+    near, far = limit(1 - alpha / 2), limit(alpha / 2)
     lower, upper = np.where(d < 0, [-far, -near], [near, far])
     return {"estimate": d, "se": np.hypot(se, d / np.sqrt(2 * sd_df)), "lower": lower, "upper": upper}

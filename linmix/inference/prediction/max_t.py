@@ -15,7 +15,7 @@ import scipy
 from numpy.polynomial import Chebyshev
 
 from linmix.arrays import Floats
-from linmix.distributions import t_quantiles
+from linmix.distributions import smoothly, t_quantiles
 from linmix.exceptions import InputError
 
 MAX_SIMULATED = 300  # contrasts in a family whose correlations have no simple form
@@ -135,9 +135,14 @@ class MaxT:
         )
 
     def quantiles(self, df: Floats, alpha: float) -> Floats:
-        """The upper α quantiles, by secant steps on the log of this tail probability against that of a single t."""
-        distinct, places = np.unique(df.astype(np.float32), return_inverse=True)
-        df = distinct.astype(np.float64)
+        """The upper α quantiles."""
+        inverses = (
+            (1 / np.minimum(df, 1e12)).astype(np.float32).astype(np.float64)
+        )  # df that differ by rounding are one
+        return np.sinh(smoothly(lambda inverse: np.arcsinh(self._solve(1 / inverse, alpha)), inverses, degree=24))
+
+    def _solve(self, df: Floats, alpha: float) -> Floats:
+        """The quantiles, by secant steps on the log of this tail probability against that of a single t."""
         level, slope, before = np.full(len(df), np.log(alpha / self.size)), np.ones(len(df)), None
         for _ in range(50):
             t = -scipy.special.stdtrit(df, np.exp(level) / self.sides)
@@ -148,7 +153,7 @@ class MaxT:
                 moved = np.abs(level - before[0]) > 1e-10
                 slope = np.divide(miss - before[1], level - before[0], out=slope, where=moved).clip(1e-3, 10)
             before, level = (level, miss), np.clip(level - miss / slope, np.log(alpha / self.size), np.log(alpha))
-        return np.maximum(t, t_quantiles(df, 2 * alpha / self.sides))[places]
+        return np.maximum(t, t_quantiles(df, 2 * alpha / self.sides))
 
 
 @lru_cache(maxsize=64)
@@ -169,4 +174,6 @@ def of_correlated(correlation: Floats, sides: int = 2) -> MaxT:
             f"The multivariate t takes at most {MAX_SIMULATED} contrasts in a family, unless they are of independent "
             f"means against a control, and this family has {size:,}. Use adjust='holm'."
         )
-    return MaxT(partial(_sampled_ratio, correlation=correlation, sides=sides), size, sides, degree=32)
+    return MaxT(
+        partial(_sampled_ratio, correlation=correlation, sides=sides), size, sides, degree=32 if sides == 2 else 44
+    )
