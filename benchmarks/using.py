@@ -18,6 +18,20 @@ from benchmarks.pages import figure
 
 # Per workload: a covariate, two of its values, and the factor whose levels are left out.
 ROLES = {"sleepstudy": ("Days", [0, 9], "Subject"), "slopes": ("x1", [0, 1], "g"), "insteval": ("service", [0, 1], "s")}
+# What follows up six means, by what must then be read to have the numbers.
+FOLLOW_UPS = {
+    ".table": [
+        "test(side='greater')",
+        "pairs().test(margin=1)",
+        "pairs('fdr')",
+        "pairs('none').pairs('sidak')",
+        "contrast('poly')",
+        "contrast('effect')",
+        "contrast('consecutive')",
+        "contrast('control').test(side='less')",
+    ],
+    "": ["joint_test()", "pairs().effect_size()", "letters()", "L", "cov()"],
+}
 CALLS = {
     "`coef_table()`, Satterthwaite's": "res.coef_table()",
     "`coef_table()`, Kenward-Roger's": "res.coef_table('kenward-roger')",
@@ -27,9 +41,16 @@ CALLS = {
     "`predict`, a million rows": "res.predict(million)",
     '`predict_interval(data, se="prediction")`': "res.predict_interval(data, se='prediction')",
     "`predict_interval(data)`": "res.predict_interval(data)",
-    "`emmeans`": "res.emmeans(x, at={x: values})",
-    "`emmeans().pairs()`": "res.emmeans(x, at={x: values}).pairs()",
-    "`emtrends`": "res.emtrends(var=x)",
+    "`emmeans`": "res.emmeans(x, at={x: values}).table",
+    "`emmeans().pairs()`": "res.emmeans(x, at={x: values}).pairs().table",
+    "`emtrends`": "res.emtrends(var=x).table",
+    "`emtrends().test()`": "res.emtrends(var=x).test().table",
+    "`emmeans`, six means": "res.emmeans(x, at=six).table",
+    **{
+        f"and `{call}`": f"res.emmeans(x, at=six).{call}{table}"
+        for table, calls in FOLLOW_UPS.items()
+        for call in calls
+    },
     "`r2()`": "res.r2()",
     "`icc()`": "res.icc()",
     "`influence()`": "res.influence()",
@@ -42,6 +63,8 @@ CALLS = {
     "`plot_blups()`": "draw(res.plot_blups())",
     "`plot_shrinkage()`": "draw(res.plot_shrinkage())",
     "`plot_fit(x)`": "draw(res.plot_fit(x))",
+    "`plot_fit(x, group=False)`": "draw(res.plot_fit(x, group=False))",
+    "`emmeans().plot()`, a band": "draw(res.emmeans(x, at=six).plot())",
     "`emmeans().plot()`": "draw(res.emmeans(x, at={x: values}).plot())",
 }
 AOV_CALLS = {
@@ -65,7 +88,7 @@ def costs(name: str, seed: int, scale: float, calls: list[str]) -> list[str]:
         data = data.astype({x: int})
     million = data.iloc[np.random.default_rng(seed).integers(len(data), size=1_000_000)]
     names = {"linmix": linmix, "draw": draw, "data": data, "million": million}
-    names |= {"x": x, "values": values, "groups": groups}
+    names |= {"x": x, "values": values, "groups": groups, "six": {x: np.linspace(*values, 6)}}
     fits, best = [], []
     for call in calls:
         code, times, begun = compile(CALLS[call], call, "eval"), [], perf_counter()

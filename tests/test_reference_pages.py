@@ -71,7 +71,7 @@ def test_the_files_that_the_docs_name_exist():
         ("levels of a term of `aov`", "inference.aov.indicators.MAX_CROSSED_LEVELS"),
         ("levels of all random terms of `aov`", "inference.aov.henderson.MAX_TYPE_III_LEVELS"),
         ("panels", "report.plots.canvas.MAX_PANELS"),
-        ("colours", "inference.checks.partial_residuals.MAX_COLOURS"),
+        ("colours", "inference.checks.moderators.MAX_COLOURS"),
         ("`levels=`", "inference.checks.partial_residuals.MAX_LINES"),
     ],
 )

@@ -174,7 +174,8 @@ def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Flo
         firsts, colour, panel = np.repeat([(rows[0], c, p) for rows, _, c, p in spans], sizes, axis=0).T
         columns = {x: pd.concat([values for _, values in grids]).array} | by.moved_to(colour) | panels.moved_to(panel)
         new, ends = moved(firsts, columns, factors), np.cumsum(sizes)[:-1]
-        fitted, bands = predict(new), [None] * len(spans)
+        fitted = predict(new)
+        bands: Sequence[Floats | None] = [None] * len(spans)
         if with_bands and half_widths is not None:
             bands = np.split(fitted + np.outer([-1, 1], new.align(half_widths(new))), ends, axis=1)
         parts = zip(spans, grids, np.split(fitted, ends), bands, strict=True)
@@ -202,7 +203,7 @@ def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Flo
         by=replace(by, codes=by.codes[shown]),
         panels=replace(panels, codes=panels.codes[shown]),
         lines=[*lines(of_levels, enclosing, False), *lines(of_population, [], True)],
-        held=held | dict.fromkeys(nearest, "the nearest value"),
+        held=held | dict.fromkeys(nearest, "nearest"),
     )
 
 
