@@ -82,6 +82,15 @@ def test_repeated_measures_agree_with_the_general_strata(type):
     assert_allclose(general.iloc[:, 1:], short[general.columns[1:]], 1e-9)
 
 
+@pytest.mark.parametrize("type", [1, 2, 3])
+def test_the_last_stratum_is_the_analysis_with_fixed_blocks(type):
+    data = simulated(8, a=3, b=2).sample(37, random_state=0).assign(x=lambda d: np.cos(d.index))
+    terms = "x + factor(a) * factor(b)"
+    table = linmix.aov(f"y ~ {terms} + Error(id)", data, type=type).table.query("stratum == 'Within'")
+    expected = linmix.fit(f"y ~ factor(id) + {terms}", data).anova(type).iloc[1:-1]
+    assert_allclose(table[expected.columns[2:]], expected.iloc[:, 2:], 1e-9)
+
+
 def test_order_origin_and_units_change_nothing():
     data = load("md_12.1")
     moved = data.sample(frac=1, random_state=0).assign(rt=lambda d: (d["rt"] + 2.0**30) * 2.0**-70)

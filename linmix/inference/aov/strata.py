@@ -40,7 +40,7 @@ def projected_strata(fixed: FixedPart, errors: Mapping[str, Ints]) -> Iterator[S
     spans = [IndicatorSpan(factors[:count]) for count in range(len(factors) + 1)]
     grams = [sum((each.T @ each for each in fixed.coordinates(span)), np.zeros((p, p))) for span in spans] + [np.eye(p)]
     ranks = [*(span.rank for span in spans), len(fixed.residuals)]
-    projections = [*(span.project for span in spans), np.asarray]
+    projections: list[Callable[[Floats], Floats]] = [*(span.project for span in spans), np.asarray]
     for i, name in enumerate([*errors, WITHIN]):
         if size := ranks[i + 1] - ranks[i]:
             project = partial(_difference, projections[i + 1], projections[i])

@@ -116,7 +116,9 @@ class Subjects:
             absent = wanted.merge(frame.drop_duplicates(), "left", indicator=True)["_merge"] == "left_only"
             if absent.any():
                 cell = wanted.iloc[absent.to_numpy().argmax()]
-                point = {name: as_factor(design.model_frame.columns[name]).levels[cell[name]] for name in frame}
+                point = {
+                    name: as_factor(design.model_frame.columns[name]).levels[cell[name]] for name in first + second
+                }
                 raise InputError(
                     f"No {self.name} has a row for {describe_point(point)}, and Error() crosses these factors. Combine "
                     f"them into one, or fit a mixed model:\n    linmix.fit({mixed()!r}, data)"
