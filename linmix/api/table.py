@@ -5,11 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from linmix.api.compare import fit_names
+from linmix.arguments import check_alpha, check_flag
 from linmix.report.side_by_side import SideBySide
 from linmix.results import Results
 
 
-def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | None = None) -> SideBySide:
+def table(
+    *fits: Results,
+    names: Sequence[str] | None = None,
+    ddf: str | None = None,
+    intervals: bool = False,
+    alpha: float = 0.05,
+    progress: bool | None = None,
+) -> SideBySide:
     """Fits side by side, as a paper shows them: print it, or call `as_text`, `as_html` or `as_latex`.
 
     Estimates, standard errors and tests are each fit's own. Where REML criteria cannot be compared, the
@@ -21,6 +29,12 @@ def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | N
         One or more.
     names : list of str, optional
         The columns' titles.
+    ddf
+        The tests behind the stars and the intervals, as in `Results.coef_table`.
+    intervals : bool
+        Whether each coefficient's confidence interval stands under its standard error.
+    alpha : float
+        The intervals cover 1 − α.
     progress : bool, optional
         As in `fit`.
 
@@ -43,6 +57,8 @@ def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | N
     labels = fit_names("table", fits, names, 1)
     for fit in fits:
         fit._fit.problem.need_gaussian("table")
+    check_flag("intervals", intervals)
+    check_alpha(alpha)
     given = dict(zip(labels, fits, strict=True))
     groups: dict[str, list[str]] = {}  # of the fits to the same data, under the first one's name
     for name, fit in given.items():
@@ -63,4 +79,12 @@ def table(*fits: Results, names: Sequence[str] | None = None, progress: bool | N
     if len(groups) > 1:
         notes.append("Between fits whose rows, responses or weights differ, logLik, AIC and BIC cannot be compared.")
     criteria = {name: (fit.llf, fit.aic, fit.bic) for name, fit in by_ml.items()}
-    return SideBySide([fit.summary() for fit in fits], labels, notes, criteria)
+    shares = {name: _shares(fit) for name, fit in given.items() if fit._fit.spec.random}
+    summaries = [fit.summary(ddf) for fit in fits]
+    return SideBySide(summaries, labels, notes, criteria, shares, alpha if intervals else None)
+
+
+def _shares(fit: Results) -> dict[str, float]:
+    """The shares of the variance that a paper reports of a mixed model."""
+    r2 = fit.r2()
+    return {"Marginal R-squared": r2["marginal"], "Conditional R-squared": r2["conditional"], "ICC": fit.icc().iloc[0]}

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Any
 
+from linmix.distributions import t_quantiles
 from linmix.report import digits
 from linmix.report.document import Line, Row, Section, Table
 from linmix.report.random_effects import random_terms
@@ -26,6 +28,10 @@ class SideBySide(Report):
         The sentences under the table.
     refitted : dict
         By name, the log-likelihood, AIC and BIC of a refit by ML, which are shown in place of a summary's own.
+    shares : dict
+        By name, a mixed fit's R² and ICC under their labels.
+    alpha : float, optional
+        If it is given, each coefficient has an interval that covers 1 − α.
 
     Examples
     --------
@@ -39,11 +45,13 @@ class SideBySide(Report):
     names: Sequence[str]
     notes: Sequence[str]
     refitted: Mapping[str, tuple[float, float, float]]
+    shares: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    alpha: float | None = None
 
     def _sections(self) -> list[Section]:
         columns = list(zip(self.names, self.summaries, strict=True))
         groups = [
-            list(_fixed_rows(self.summaries)),
+            list(_fixed_rows(self.summaries, self.alpha)),
             _aligned([_numbered(_variation(summary)) for summary in self.summaries]),
             _aligned([_counts(summary) for summary in self.summaries])
             + _aligned([self._criteria(*pair) for pair in columns]),
@@ -53,7 +61,10 @@ class SideBySide(Report):
             Line(f"{name}:", "; ".join([summary.formula, *(f"{k.lower()}: {v}" for k, v in summary.settings.items())]))
             for name, summary in columns
         ]
-        lines += [Line("Standard errors are in parentheses."), Line(digits.STARS_LEGEND)]
+        intervals = "" if self.alpha is None else f", and {100 * (1 - self.alpha):g}% confidence intervals in brackets"
+        lines += [Line(f"Standard errors are in parentheses{intervals}."), Line(digits.STARS_LEGEND)]
+        if methods := dict.fromkeys(summary.df_method for summary in self.summaries if summary.df_method):
+            lines.append(Line(f"The t-tests use {'; '.join(methods)}."))
         lines += [Line(f"{name}: {note}") for name, summary in columns for note in summary.notes]
         return [Section("", [table, *lines, *map(Line, self.notes)])]
 
@@ -66,7 +77,7 @@ class SideBySide(Report):
         if (squares := summary.explained) and squares.df_model:
             cells["R-squared"] = digits.rounded(squares.rsquared, 3)
             cells["Adjusted R-squared"] = digits.rounded(squares.rsquared_adj, 3)
-        return cells
+        return cells | {label: digits.rounded(share, 3) for label, share in self.shares.get(name, {}).items()}
 
 
 def _row(label: str, cells: Sequence[str], marks: Sequence[str] = ()) -> Row:
@@ -81,8 +92,8 @@ def _aligned(models: Sequence[dict[str, str]]) -> list[Row]:
     return [_row(label, [cells.get(label, "") for cells in models]) for label in ordered]
 
 
-def _fixed_rows(summaries: Sequence[Summary]) -> Iterator[Row]:
-    """Two rows per coefficient. Its values are in one unit, so they share their decimals across the models."""
+def _fixed_rows(summaries: Sequence[Summary], alpha: float | None) -> Iterator[Row]:
+    """Two or three rows per coefficient. Its values are in one unit, so they share their decimals across the models."""
     models = [summary.coefficients.to_dict("index") for summary in summaries]
     for label in dict.fromkeys(label for model in models for label in model):
         rows = [model.get(label, {}) for model in models]
@@ -90,6 +101,17 @@ def _fixed_rows(summaries: Sequence[Summary]) -> Iterator[Row]:
         marks = [digits.stars(row["p"]) if row else "" for row in rows]
         yield _row(str(label), [pair[0] if pair else "" for pair in pairs], marks)
         yield _row("", [f"({pair[1]})" if pair else "" for pair in pairs])
+        if alpha is not None:
+            yield _row(
+                "", [_interval(row, alpha, pair[1]) if row else "" for row, pair in zip(rows, pairs, strict=True)]
+            )
+
+
+def _interval(row: Mapping[Any, float], alpha: float, se: str) -> str:
+    """A coefficient's interval, in the notation and decimals of its printed standard error `se`."""
+    half = float(t_quantiles(row["df"], alpha)) * row["se"]
+    spec = f".{len(se.partition('.')[2].partition('e')[0])}{'e' if 'e' in se else 'f'}"
+    return f"[{row['estimate'] - half:z{spec}}, {row['estimate'] + half:z{spec}}]"
 
 
 def _variation(summary: Summary) -> Iterator[tuple[str, str]]:

@@ -311,7 +311,7 @@ class Results(PicklesWithVersion):
         >>> res.ranef()["Subject"].loc[308].round(2).to_dict()
         {'Intercept': 2.26, 'Days': 9.2}
         """
-        return {name: ResultTable.of(table) for name, table in blups.ranef(self._fit).items()}
+        return {name: ResultTable.of(table, by_name=False) for name, table in blups.ranef(self._fit).items()}
 
     def coef(self) -> dict[str, pd.DataFrame]:
         """Each level's own coefficients: the fixed effects plus its BLUPs.
@@ -328,7 +328,7 @@ class Results(PicklesWithVersion):
         >>> res.coef()["Subject"].loc[308].round(2).to_dict()
         {'Intercept': 253.66, 'Days': 19.67}
         """
-        return {name: ResultTable.of(table) for name, table in blups.coef(self._fit).items()}
+        return {name: ResultTable.of(table, by_name=False) for name, table in blups.coef(self._fit).items()}
 
     def blups(self, kind: str = "deviation", se: str = "corrected", alpha: float = 0.05) -> pd.DataFrame:
         """The BLUPs, with their standard errors and intervals.
@@ -402,7 +402,7 @@ class Results(PicklesWithVersion):
         >>> res.blup_cov("Subject", [308, 309]).to_numpy().round(1).tolist()
         [[161.4, 71.6], [71.6, 161.4]]
         """
-        return blups.blup_cov(self._fit, group, levels)
+        return ResultTable.of(blups.blup_cov(self._fit, group, levels))
 
     @property
     def rsquared(self) -> float:
@@ -627,7 +627,9 @@ class Results(PicklesWithVersion):
         """
         return linear_tests.f_test(self._fit, self._tester(ddf, robust, cluster), hypothesis)
 
-    def anova(self, type: int | str | None = None, ddf: str | None = None) -> pd.DataFrame:
+    def anova(
+        self, type: int | str | None = None, ddf: str | None = None, robust: str | None = None, cluster: Any = None
+    ) -> pd.DataFrame:
         """An F test of each fixed term.
 
         No coding of the factors changes it. A term that adds nothing to the others has `num_df` 0 and no test.
@@ -640,7 +642,7 @@ class Results(PicklesWithVersion):
             The default is a type II that no covariate's origin changes, as car's. On a mixed fit `type=2` is
             lmerTest's, which differs in one thing: it too tests a term where its covariates are zero, unless they are
             `scale`, `poly` or splines.
-        ddf
+        ddf, robust, cluster
             As in `coef_table`.
 
         Returns
@@ -666,7 +668,7 @@ class Results(PicklesWithVersion):
         group      3.766    1.883       2    27.0  4.846  0.016
         Residual  10.492    0.389      27     NaN    NaN    NaN
         """
-        return tables.anova(self._tester(ddf), *self._term_spaces.hypotheses(type), None)
+        return tables.anova(self._tester(ddf, robust, cluster), *self._term_spaces.hypotheses(type), robust)
 
     def conf_int(
         self,
@@ -1533,8 +1535,13 @@ class Results(PicklesWithVersion):
         back, tester = back_transform(self._fit.spec, type), self._tester() if band else None
         return curves.plot_fit(self._fit, options, back, tester, alpha, ax)
 
-    def summary(self) -> Summary:
+    def summary(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> Summary:
         """The fit as lmer or lm prints it.
+
+        Parameters
+        ----------
+        ddf, robust, cluster
+            The tests of the fixed effects, as in `coef_table`.
 
         Returns
         -------
@@ -1548,7 +1555,7 @@ class Results(PicklesWithVersion):
         >>> res.summary().as_text().splitlines()[0]
         'Linear mixed model fit by REML'
         """
-        return summarise(self, self._fit, self._tester(), None, None)
+        return summarise(self, self._fit, self._tester(ddf, robust, cluster), ddf, robust)
 
     def __repr__(self) -> str:
         return self.summary().as_text()
