@@ -169,6 +169,11 @@ class Results(PicklesWithVersion):
         return -self.deviance / 2
 
     @property
+    def llf_error(self) -> float:
+        """The standard error of `llf` where the iterative solver has estimated it, and zero for an exact fit."""
+        return self._fit.deviance_error / 2
+
+    @property
     def aic(self) -> float:
         """Akaike's criterion. It counts σ as a parameter, as R does."""
         return self._fit.batch.aic(self.deviance)
