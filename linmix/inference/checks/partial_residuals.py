@@ -95,7 +95,7 @@ def _roles(design: Design, options: CurveOptions) -> tuple[int | None, _Axis, Mo
     predictors = columns_of(
         [*(spec.bound_formula.variables[name] for name in spec.variables), *spec.bound_formula.offsets]
     )
-    f = default_group(spec, x) if options.group in (None, False) else factor_named(spec, options.group)
+    f = default_group(spec, x) if options.group is None or options.group is False else factor_named(spec, options.group)
     groups = () if f is None else spec.factors[f].columns
     discrete = {name for variable in spec.variables.values() if variable.categorical for name in variable.columns}
     discrete |= set(groups) - set(predictors)
