@@ -1,4 +1,4 @@
-"""How often 95% profile intervals cover the true SDs, in small simulated studies.
+"""How often 95% profile intervals cover the true SDs, and functions of them, in small simulated studies.
 
 uv run python -m benchmarks.coverage --write
 """
@@ -29,6 +29,7 @@ class Design(NamedTuple):
 
 
 DESIGNS = [Design(*size, ratio) for size in ((0, 5), (0, 15), (30, 3), (30, 10)) for ratio in (0.3, 3)]
+SIZES = {"5": 5, "3 to 20": np.geomspace(3, 20, 10).round().astype(int)}
 
 
 def coverage(design: Design, seed: int, count: int) -> list[str]:
@@ -47,21 +48,41 @@ def coverage(design: Design, seed: int, count: int) -> list[str]:
     return row
 
 
+def derived_coverage(sizes: str, icc: float, seed: int, count: int) -> list[str]:
+    """A row of the table for an ICC and a total SD of 1, with ten groups."""
+    g = np.repeat(np.arange(10), SIZES[sizes])
+    rng, covered, truth = np.random.default_rng([seed, len(g), round(10 * icc)]), np.zeros(2), np.array([icc, 1])
+    res = linmix.fit("y ~ 1 + (1 | g)", pd.DataFrame({"g": g, "y": rng.normal(size=len(g))}))
+    for _ in range(count):
+        y = icc**0.5 * rng.normal(size=10)[g] + (1 - icc) ** 0.5 * rng.normal(size=len(g))
+        bounds = res.refit(y).derived({"icc": "g / (g + Residual)", "total": "sqrt(g + Residual)"})
+        covered += (bounds.lower <= truth) & (truth <= bounds.upper)
+    row = [sizes, f"{icc:g}", *(f"{100 * each / count:.1f}" for each in covered)]
+    print(*row, sep="\t", flush=True)
+    return row
+
+
 def main() -> None:
     parser = pages.options(__doc__, simulated=False)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=1000, help="simulated studies in each row")
+    parser.add_argument("--derived", action="store_true", help="the table for an ICC and a total SD")
     args = parser.parse_args()
-    rows = [coverage(design, args.seed, args.count) for design in DESIGNS]
+    if args.derived:
+        header = ["rows in a group", "ICC", "ICC covered", "total SD covered"]
+        rows = [derived_coverage(sizes, icc, args.seed, args.count) for sizes in SIZES for icc in (0.1, 0.5, 0.9)]
+    else:
+        header = ["fixed effects", "rows", "groups", "τ/σ", "τ covered", "σ covered"]
+        rows = [coverage(design, args.seed, args.count) for design in DESIGNS]
     text = (
-        f"{pages.table(['fixed effects', 'rows', 'groups', 'τ/σ', 'τ covered', 'σ covered'], rows, labels=0)}\n\n"
-        f"Per cent of {args.count:,} simulated studies a row, by `uv run python -m benchmarks.coverage --count "
-        f"{args.count}` with seed {args.seed}. The Monte Carlo standard error of a rate near 95% is "
-        f"{100 * (0.05 * 0.95 / args.count) ** 0.5:.2f}."
+        f"{pages.table(header, rows, labels=0)}\n\n"
+        f"Per cent of {args.count:,} simulated studies a row, by `uv run python -m benchmarks.coverage "
+        f"{'--derived ' * args.derived}--count {args.count}` with seed {args.seed}. The Monte Carlo standard error of "
+        f"a rate near 95% is {100 * (0.05 * 0.95 / args.count) ** 0.5:.2f}."
     )
     print("", text, sep="\n")
     if args.write:
-        pages.write_between("coverage", text, pages.DOCS / "calibration.md")
+        pages.write_between("derived" if args.derived else "coverage", text, pages.DOCS / "calibration.md")
 
 
 if __name__ == "__main__":

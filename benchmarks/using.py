@@ -51,6 +51,10 @@ CALLS = {
         for table, calls in FOLLOW_UPS.items()
         for call in calls
     },
+    "`cov_varcorr()`": "res.cov_varcorr()",
+    '`varcorr_int(method="wald")`': "res.varcorr_int(method='wald')",
+    '`derived(method="wald")`': "res.derived('sqrt(Residual)', 'wald')",
+    "`derived`, a profile": "res.derived('sqrt(Residual)', progress=False)",
     "`r2()`": "res.r2()",
     "`icc()`": "res.icc()",
     "`influence()`": "res.influence()",

@@ -77,15 +77,30 @@ def test_profiles_of_coefficients(case):
 
 
 def test_varcorr_int(case):
-    ends, estimates = case.res.varcorr_int(), case.res.varcorr.sdcor
-    assert ((ends.lower <= estimates + 1e-9) & (estimates <= ends.upper + 1e-9)).all()
+    ends = case.res.varcorr_int()
+    assert_close(ends.estimate.head(len(case.res.varcorr)), case.res.varcorr.sdcor, 1e-9)
+    assert ((ends.lower <= ends.estimate + 1e-9) & (ends.estimate <= ends.upper + 1e-9)).all()
     if "sigma" in case.options:
-        assert ends.lower.iloc[-1] == ends.upper.iloc[-1] == case.options["sigma"]
+        assert ends.lower[len(case.res.varcorr) - 1] == ends.upper[len(case.res.varcorr) - 1] == case.options["sigma"]
     if case.least_squares:
         assert_close(stats.chi2.cdf(case.res.ssr / ends.upper[0] ** 2, case.n - case.p), 0.025, 1e-9)
     elif len(case.model.theta):  # whose first is a random term's variance or loading, or with none the residual SD
         least = case.model.profile(held=(0, ends.upper[0] ** (2 if case.model.labels[0].startswith("variance") else 1)))
         assert_close(least - case.deviance, CUTOFF, 1e-3)
+
+
+def test_cov_varcorr(case):
+    cov = case.res.cov_varcorr()
+    assert_close(cov.fillna(0), cov.fillna(0).T, 1e-9)
+    if case.random and case.model.interior.all() and not np.isnan(cov.iloc[0, 0]):
+        assert_close(cov.iloc[0, 0] / case.model.cov_theta[0, 0], 1, 5e-3)
+
+
+def test_derived(case):
+    """The root of the first variance is the first row of `varcorr_int`."""
+    table = case.res.derived(f"sqrt(`{case.res.cov_varcorr().index[0]}`)", "wald")
+    first = case.res.varcorr_int(method="wald").iloc[0]
+    assert_close(table[["estimate", "se"]].fillna(-1).iloc[0], first[["estimate", "se"]].astype(float).fillna(-1), 1e-4)
 
 
 def test_ranova(case):

@@ -71,7 +71,8 @@ class VarianceParameters:
         fits, flat, flags = fit.batch, fit.batch.flat, []
         for t, i, j in (row for row in self._components if row.term >= 0):
             varies = fit.covs[t].diagonal() > 0
-            flags.append(varies[i] and varies[j] and fits.ranks[t][0] == varies.sum() and t not in flat.terms)
+            has_full_rank = fits.ranks[t][0] == min(varies.sum(), fit.problem.parameters.terms[t].full_rank)
+            flags.append(varies[i] and varies[j] and has_full_rank and t not in flat.terms)
         unobserved = 0 if fit.problem.residual_model is None else fit.problem.residual_model.unobserved
         of_residual = not (fits.sigma_is_zero[0] or fits.has_singular_residual[0] or flat.residual > unobserved)
         return np.array(flags + [of_residual] * (count - len(flags)))
