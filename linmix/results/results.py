@@ -804,7 +804,7 @@ class Results(PicklesWithVersion):
         ['Subject[Intercept]', 'Subject[Days]', 'Subject[Intercept, Days]', 'Residual']
         """
         self._fit.problem.need_gaussian("cov_varcorr")
-        return cov_varcorr(self._fit)
+        return ResultTable.of(cov_varcorr(self._fit))
 
     def derived(
         self,
