@@ -35,6 +35,7 @@ ATTRIBUTES = {
     "pvalues": lambda case: case.t_tests(np.eye(case.p)).p,
     "deviance": lambda case: case.deviance,
     "llf": lambda case: -case.deviance / 2,
+    "llf_error": lambda case: 0,
     "aic": lambda case: case.deviance + 2 * case.npar,
     "bic": lambda case: case.deviance + np.log(case.n) * case.npar,
     "nobs": lambda case: len(case.rows),
