@@ -16,7 +16,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgba
 from matplotlib.figure import Figure
 
-from linmix.arrays import Floats
+from linmix.arrays import Floats, Ints
 from linmix.exceptions import InputError
 from linmix.inference.checks.diagnostics import evenly
 
@@ -135,13 +135,20 @@ def band(ax: Axes, x: Floats, lower: Floats, upper: Floats, colour: Any) -> None
     ax.fill_between(x, lower, upper, color=colour, alpha=0.2, linewidth=0)
 
 
+def _equal_bins(values: Floats, count: int) -> tuple[Floats, Ints]:
+    """The edges of equal bins, and each value's bin. `np.histogram2d` would search for it, which is far slower."""
+    edges = np.histogram_bin_edges(values, count)
+    return edges, np.minimum((values - edges[0]) * (count / (edges[-1] - edges[0])), count - 1).astype(np.intp)
+
+
 def points(ax: Axes, x: Floats, y: Floats, colour: Any = "C0", opacity: float = 1.0) -> None:
     """Draw a scatter plot or, for many points, a 2-D histogram on a log scale. Either way a lone outlier shows."""
     if len(x) <= MAX_POINTS:
         size, alpha = (np.interp(np.log(len(x) + 1), np.log([50, MAX_POINTS]), ends) for ends in ([16, 4], [0.8, 0.3]))
         ax.scatter(x, y, s=size, color=colour, alpha=alpha * opacity, linewidths=0)
         return
-    counts, across, up = np.histogram2d(x, y, bins=(140, 110))
+    (across, column), (up, row) = _equal_bins(x, 140), _equal_bins(y, 110)
+    counts = np.bincount(column * 110 + row, minlength=140 * 110).reshape(140, 110)
     shades = LinearSegmentedColormap.from_list("", [to_rgba(colour, 0.2), to_rgba(colour, opacity)])
     mesh = ax.pcolormesh(across, up, np.ma.masked_equal(counts.T, 0), cmap=shades, norm=LogNorm(1), rasterized=True)
     mesh.sticky_edges.x.clear()
