@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
@@ -60,7 +61,36 @@ def test_tables_are_the_callers_own_and_the_fit_still_pickles():
     assert_frame_equal(pickle.loads(pickle.dumps(res)).anova(), res.anova())
 
 
-@pytest.mark.parametrize("options", [{"type": 4}, {"type": "II"}, {"type": True}, {"type": [2]}, {"ddf": "kr"}])
+@pytest.mark.parametrize("options", [{"type": 4}, {"type": "IV"}, {"type": True}, {"type": [2]}, {"ddf": "kr"}])
 def test_refusals(options):
     with pytest.raises(linmix.InputError, match="must be"):
         fitted("slopes").anova(**options)
+
+
+def many_terms():
+    """Simulated rows with 21 correlated covariates, one of them a timestamp, and two factors."""
+    rng = np.random.default_rng(4)
+    data = pd.DataFrame(rng.normal(size=(300, 21)) + rng.normal(size=(300, 1))).add_prefix("x")
+    data = data.assign(a=rng.choice(list("pqr"), 300), b=rng.choice(list("stuv"), 300), g=rng.integers(30, size=300))
+    return data.assign(y=rng.normal(size=30)[data.g] + data.x3 + rng.normal(size=300), x9=data.x9 + 1.7e9)
+
+
+@pytest.mark.parametrize("factors", [[], ["a", "b", "a:b", "a:x0"]])
+@pytest.mark.parametrize("kind", [1, 2])
+def test_each_of_many_terms_has_the_squares_that_it_adds_to_a_smaller_model(factors, kind):
+    data, terms = many_terms(), [*(f"x{i}" for i in range(21)), *factors]
+    table = linmix.fit("y ~ " + " + ".join(terms), data).anova(kind)
+    tested = table.index[:-1].tolist()
+    for i, term in enumerate(tested):
+        others = tested[:i] if kind == 1 else [t for t in tested if not set(term.split(":")) <= set(t.split(":"))]
+        small, large = (linmix.fit(" + ".join(["y ~ 1", *each]), data) for each in (others, [*others, term]))
+        assert table.sum_sq[term] == approx(small.ssr - large.ssr, rel=1e-4, abs=1e-5)
+        assert table.num_df[term] == small.df_resid - large.df_resid
+
+
+@pytest.mark.parametrize("ddf", [None, "satterthwaite", "kenward-roger"])
+def test_a_term_of_one_column_has_the_f_test_of_its_coefficient(ddf):
+    res = linmix.fit("y ~ " + " + ".join(f"x{i}" for i in range(21)) + " + (1 | g)", many_terms())
+    table, columns = res.anova(ddf=ddf), ["den_df", "F", "p"]
+    for term in ("x0", "x9", "x20"):
+        assert table.loc[term, columns].tolist() == approx(res.f_test(f"{term} = 0", ddf=ddf)[columns].tolist())

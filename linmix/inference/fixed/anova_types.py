@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Set
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import product
 
 import numpy as np
 
 from linmix.arguments import anova_type
-from linmix.arrays import Columns, Floats, Rows, Totals
+from linmix.arrays import Columns, Flags, Floats, Rows, Totals
 from linmix.design import FixedTerm, ModelSpec
 from linmix.fitting.fit import Fit
+from linmix.linalg.subspaces import complements, split_space
 
 _BLOCK = 64  # columns of Q that are formed at once
 
@@ -27,14 +28,12 @@ def _coordinates(pairs: Iterable[tuple[Rows, Columns]], fixed: Floats) -> Totals
     return total
 
 
-def _added_span(spanned: Floats, vectors: Floats) -> Floats:
-    """Orthonormal rows for what `vectors` add to the orthonormal rows `spanned`. A length below one is rounding."""
-    for _ in range(2):
-        vectors = vectors - vectors @ spanned.T @ spanned
-    if not vectors.size:
-        return vectors[:0]
-    _, lengths, rows = np.linalg.svd(vectors, full_matrices=False)
-    return rows[lengths > 1]
+def _recoded_coordinates(fit: Fit) -> Floats:
+    """XᵀWQ for the X that has an indicator for every level of a factor."""
+    spec, basis = fit.spec, fit.problem.span
+    if len(basis.kept) == len(basis.fixed) and all(term.variables == term.numeric for term in spec.terms):
+        return np.linalg.inv(basis.fixed).T  # that is the fit's own X, and Q = X @ fixed
+    return fit.design.fold_pair(spec.recoded, partial(_coordinates, fixed=basis.fixed)).arrays[0]
 
 
 def _is_matrix(spec: ModelSpec, name: str) -> bool:
@@ -43,14 +42,23 @@ def _is_matrix(spec: ModelSpec, name: str) -> bool:
     return spec.variables[name].suffixes != ("",) or "scale" in calls
 
 
+def _wider_terms(terms: Sequence[FixedTerm]) -> list[list[int]]:
+    """For each term, the places of those that have its variables and more."""
+    having = defaultdict(set)
+    for i, term in enumerate(terms):
+        for name in term.variables:
+            having[name].add(i)
+    shared = ([having[name] for name in term.variables] or [set(range(len(terms)))] for term in terms)
+    return [sorted(set.intersection(*sets) - {i}) for i, sets in enumerate(shared)]
+
+
 class TermSpaces:
     """The span of each fixed term's indicator columns, in the coordinates of the orthonormal Q."""
 
     def __init__(self, fit: Fit) -> None:
-        self._fit, design, basis = fit, fit.design, fit.problem.span
-        spec = design.spec.recoded
-        (columns,) = design.fold_pair(spec, partial(_coordinates, fixed=basis.fixed)).arrays
-        self.terms, self._p = spec.terms, len(basis.kept)
+        self._fit, self.terms, basis = fit, fit.spec.recoded.terms, fit.problem.span
+        columns = _recoded_coordinates(fit)
+        self._spans_all = True  # whether the terms together span every coordinate
         self.columns = columns
         # The same bounds as decide which columns of X are collinear.
         norms, ones = np.linalg.norm(columns, axis=1), basis.ones
@@ -66,36 +74,45 @@ class TermSpaces:
         Any further rows of `columns` are the indicators of `more` terms.
         """
         spaces = copy(self)
-        spaces.terms, spaces.columns, spaces._p = (*self.terms, *more), columns, columns.shape[1]
+        spaces.terms, spaces.columns, spaces._spans_all = (*self.terms, *more), columns, False
         spaces._floors = np.r_[self._floors, 1e-5 * np.linalg.norm(columns[len(self.columns) :], axis=1)]
         spaces._scaled = columns / spaces._floors[:, None]
         return spaces
 
-    def _span(self, terms: Iterable[FixedTerm]) -> Floats:
-        spanned = np.empty((0, self._p))
-        for term in terms:
-            spanned = np.vstack([spanned, _added_span(spanned, self._scaled[term.columns])])
-        return spanned
+    def _complements(self, others: Flags) -> Iterator[Floats]:
+        """For each row of `others` (tests, terms), orthonormal rows for all that those terms do not span."""
+        places = [np.arange(term.columns.start, term.columns.stop) for term in self.terms]
+        space = np.eye(self.columns.shape[1])
+        if self.terms and not self.terms[0].variables:
+            # Every test is adjusted for the intercept, and the columns' floors take it to come first.
+            space, places[0] = split_space(space, self._scaled[places[0]])[1], places[0][:0]
+        return complements(
+            space, others, lambda terms: self._scaled[np.concatenate([np.arange(0), *(places[t] for t in terms)])]
+        )
+
+    def _added_by(self, term: FixedTerm, complement: Floats, is_last: bool) -> tuple[Floats, Floats]:
+        """The term's part of the `complement` of some others, and the rest. It `is_last` if no other term is left."""
+        if is_last and self._spans_all:
+            return complement, complement[:0]
+        return split_space(complement, self._scaled[term.columns])
 
     @cached_property
-    def _metric(self) -> Floats | None:
-        """QᵀQ, where terms are adjusted for each other without the weights, as in lmerTest and mmrm but not lm."""
+    def _inverse_metric(self) -> Floats | None:
+        """(QᵀQ)⁻¹, where terms are adjusted for each other without the weights, as in lmerTest and mmrm but not lm."""
         fit = self._fit
         if fit.problem.weights_name is None or not (fit.spec.random or fit.problem.residual):
             return None
         fixed = fit.problem.span.fixed
         sums = fit.design.fold(lambda chunks: _coordinates(((replace(r, weights=None), r.X) for r in chunks), fixed))
-        return fixed.T @ sums.arrays[0]
+        return np.linalg.inv(fixed.T @ sums.arrays[0])
 
-    def _adjusted_for(self, term: FixedTerm, others: Iterable[FixedTerm]) -> Floats:
-        """Orthonormal rows for what a term adds to some `others`."""
-        spanned = self._span(others)
-        own = _added_span(spanned, self._scaled[term.columns])
-        if self._metric is None or not len(own):
+    def _adjusted(self, term: FixedTerm, complement: Floats, is_last: bool) -> Floats:
+        """Orthonormal rows for what a term adds to the others, whose `complement` is given."""
+        own, rest = self._added_by(term, complement, is_last)
+        if not (len(own) and len(rest)) or self._inverse_metric is None:
             return own
-        dual = spanned @ self._metric
-        own = own - np.linalg.solve(dual @ spanned.T, dual @ own.T).T @ spanned
-        return np.linalg.qr(self._metric @ own.T).Q.T
+        coordinates = np.linalg.solve(complement @ self._inverse_metric @ complement.T, complement @ own.T)
+        return np.linalg.qr(coordinates).Q.T @ complement
 
     def hypotheses(self, type: int | str | None) -> tuple[dict[str, Floats], str]:
         """Per term but the intercept, (df, p): orthonormal rows L of the hypothesis Lγ = 0, which may be none.
@@ -112,30 +129,37 @@ class TermSpaces:
             at_zero = {name for name in at_zero if is_lmertest and not _is_matrix(spec, name)}
         named = dict.fromkeys(
             name
-            for term, other in product(spec.terms, repeat=2)
-            if term.variables and set(term.variables) < set(other.variables)
-            for name in other.numeric
-            if name in at_zero and name not in term.variables
+            for term, wider in zip(spec.terms, _wider_terms(spec.terms), strict=True)
+            for other in wider
+            for name in spec.terms[other].numeric
+            if term.variables and name in at_zero and name not in term.variables
         )
         title = f"Type {'I' * (type or 2)}" + (f" at {' = '.join(named)} = 0" if named else "")
-        test = (self._type_1, partial(self._type_2, covariates=at_zero), lambda t: self.type_3(t, self.containing(t)))[
-            (type or 2) - 1
-        ]
-        return {term.name: test(term) for term in self.terms if term.variables}, title
+        others, hypotheses = self._adjusted_for(type or 2, at_zero), {}
+        tested = [i for i, term in enumerate(self.terms) if term.variables]
+        for i, complement in zip(tested, self._complements(others[tested]), strict=True):
+            term, left_out = self.terms[i], [self.terms[j] for j in np.flatnonzero(~others[i]) if j != i]
+            hypotheses[term.name] = (
+                self._type_3(term, left_out, complement)
+                if type == 3
+                else self._adjusted(term, complement, is_last=not left_out)
+            )
+        return hypotheses, title
 
-    def _type_1(self, term: FixedTerm) -> Floats:
-        """The term after those that come before it."""
-        return self._adjusted_for(term, self.terms[: self.terms.index(term)])
+    def _adjusted_for(self, type: int, covariates: Set[str]) -> Flags:
+        """(terms, terms): in each row, the others that a term is adjusted for.
 
-    def _type_2(self, term: FixedTerm, covariates: Set[str]) -> Floats:
-        """The term after all those that do not contain it. As in SAS, those that do have the same `covariates`."""
-        others = (
-            other
-            for other in self.terms
-            if not set(term.variables) <= set(other.variables)
-            or not covariates.isdisjoint(set(other.variables) - set(term.variables))
-        )
-        return self._adjusted_for(term, others)
+        In type I they are those before it, and otherwise those that do not contain it. As in SAS, a term that contains
+        another has the same `covariates`.
+        """
+        terms = self.terms
+        if type == 1:
+            return np.tri(len(terms), k=-1, dtype=bool)
+        others = ~np.eye(len(terms), dtype=bool)
+        for i, wider in enumerate(_wider_terms(terms)):
+            for j in wider:
+                others[i, j] = not covariates.isdisjoint(set(terms[j].variables) - set(terms[i].variables))
+        return others
 
     def containing(self, term: FixedTerm) -> list[FixedTerm]:
         """The terms that have this one's variables and further factors."""
@@ -150,14 +174,16 @@ class TermSpaces:
 
         This is SAS's type III, which is defined with empty cells too, and otherwise the test under sum coding.
         """
-        spanned = self._span(other for other in self.terms if other is not term and other not in containing)
-        own = _added_span(spanned, self._scaled[term.columns])
+        others = np.array([[other is not term and other not in containing for other in self.terms]])
+        return self._type_3(term, containing, next(self._complements(others)))
+
+    def _type_3(self, term: FixedTerm, containing: Sequence[FixedTerm], complement: Floats) -> Floats:
+        """As `type_3`, given the `complement` of the terms that do not contain this one."""
+        own, rest = self._added_by(term, complement, is_last=not containing)
         if not containing or not len(own):
             return own
         cells = np.vstack([self.columns[other.columns] for other in containing])
-        further = _added_span(
-            np.vstack([spanned, own]), np.vstack([self._scaled[other.columns] for other in containing])
-        )
+        further = split_space(rest, np.vstack([self._scaled[other.columns] for other in containing]))[0]
         contrasts = np.linalg.qr(cells @ further.T)[0].T @ cells
         # The hypothesis lies among `own` and `further`, at right angles to the contrasts.
         space = np.vstack([own, further])

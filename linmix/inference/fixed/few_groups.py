@@ -96,8 +96,8 @@ def _at_large_variances(problem: Problem) -> KenwardRoger | None:
         return None
     if problem not in _AT_LARGE_VARIANCES:
         fits = Fits.at_variance(problem, LARGE_VARIANCE)
-        rough = KenwardRoger(fits, level_count_errors(fits, LARGE_VARIANCE)).joint_inflation(np.eye(problem.p))[0]
+        rough = KenwardRoger(fits, level_count_errors(fits, LARGE_VARIANCE))
         _AT_LARGE_VARIANCES[problem] = (
-            None if rough < NEGLIGIBLE_INFLATION else KenwardRoger(fits, expected_errors(fits))
+            None if rough.is_inflation_below(NEGLIGIBLE_INFLATION)[0] else KenwardRoger(fits, expected_errors(fits))
         )
     return _AT_LARGE_VARIANCES[problem]

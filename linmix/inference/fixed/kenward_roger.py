@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from linmix.arrays import Floats
+from linmix.arrays import Flags, Floats
 from linmix.fitting.covariance_derivatives import (
     VarianceErrors,
     covariance_derivatives,
@@ -13,6 +13,7 @@ from linmix.fitting.covariance_derivatives import (
 )
 from linmix.fitting.fits import Fits
 from linmix.inference.fixed.wald import Wald
+from linmix.linalg.dense import cholesky
 
 
 class KenwardRoger(Wald):
@@ -46,6 +47,13 @@ class KenwardRoger(Wald):
         """(B,): the largest κ of any combination of the rows."""
         rows = self.orthonormal(L)
         return np.linalg.eigvalsh(self._adjust(rows) @ rows.mT).max(1)
+
+    def is_inflation_below(self, limit: float) -> Flags:
+        """(B,): whether κ is below `limit` for every hypothesis, which needs no eigenvalues."""
+        identity = np.eye(self.root.shape[1])
+        assert self._adjusted is not None
+        with np.errstate(invalid="ignore"):
+            return np.isfinite(cholesky(limit * identity - self._adjusted).logdet)
 
     def t_test(self, L: Floats) -> tuple[Floats, Floats]:
         rows = self._unit_rows(L)[:, None]

@@ -8,6 +8,7 @@ from linmix.arrays import Floats
 from linmix.fitting.fits import Fits
 from linmix.fitting.parameter_covariance import delta_method
 from linmix.inference.fixed.wald import Wald
+from linmix.linalg.subspaces import left_singular
 
 
 def satterthwaite_df(variances: Floats, uncertainty: Floats, scale_df: float) -> Floats:
@@ -40,7 +41,7 @@ class Satterthwaite(Wald):
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
         """F is the mean square of the t statistics of uncorrelated rows, and its df match that mean."""
-        vectors, se, _ = np.linalg.svd(L @ self.root.mT, full_matrices=False)
+        vectors, se = left_singular(L @ self.root.mT)
         F = np.square((values[:, None] @ vectors)[:, 0] / se).mean(1)
         df = self.t_test(vectors.mT @ L)[1]
         with np.errstate(divide="ignore"):

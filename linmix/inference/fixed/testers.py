@@ -55,22 +55,31 @@ class Tester:
         basis = self.fits.problem.basis
         return self.t_tests(basis.fixed[basis.kept], self.fits.params)
 
-    def f_test(self, L: Floats, values: Floats | None = None) -> Floats:
-        """(B, `F_COLUMNS`): the joint test of independent rows, by default of Lγ = 0.
-
-        `values` (B, c) are the estimates less their null values. A mixed model has no partition of squares: `mean_sq`
-        is the Wald F times σ², as in lmerTest.
-        """
-        fits, q = self.fits, len(L)
-        if not q:
-            return np.tile([0, np.nan, 0, np.nan, np.nan, np.nan], (len(fits), 1))
+    def f_test(self, L: Floats, values: Floats) -> Floats:
+        """(B, `F_COLUMNS`): the joint test of independent rows, whose estimates less their null values are (B, c)."""
+        if not len(L):
+            return self.f_tests([L])[:, 0]
         columns, triangle = np.linalg.qr(L.T)
-        values = fits.estimates(columns.T) if values is None else solve_triangular(triangle, values.T, trans="T").T
-        wald, F, df = self.method.f_test(columns.T, values)
-        mean_sq = wald * fits.scale
-        return np.stack(np.broadcast_arrays(q * mean_sq, mean_sq, q, df, F, f_pvalues(F, q, df)), axis=1)
+        return self._f_columns(
+            len(L), *self.method.f_test(columns.T, solve_triangular(triangle, values.T, trans="T").T)
+        )
 
     def f_tests(self, hypotheses: list[Floats]) -> Floats:
-        """(B, hypotheses, `F_COLUMNS`): the test of Lγ = 0 for each L."""
-        tests = np.array([self.f_test(L) for L in hypotheses])
-        return tests.reshape(-1, len(self.fits), len(F_COLUMNS)).swapaxes(0, 1)
+        """(B, hypotheses, `F_COLUMNS`): the test of Lγ = 0 for each L, whose rows are orthonormal."""
+        fits = self.fits
+        tests = np.tile([0, np.nan, 0, np.nan, np.nan, np.nan], (len(fits), len(hypotheses), 1))
+        # The F of a single row is its t², and t tests are made all at once.
+        if single := [i for i, L in enumerate(hypotheses) if len(L) == 1]:
+            rows = np.vstack([hypotheses[i] for i in single])
+            _, _, df, t, _ = self.t_tests(rows, fits.estimates(rows)).T
+            tests[:, single] = self._f_columns(1, t**2, t**2, np.where(np.isnan(t), np.nan, df)).swapaxes(0, 1)
+        for i, L in enumerate(hypotheses):
+            if len(L) > 1:
+                tests[:, i] = self._f_columns(len(L), *self.method.f_test(L, fits.estimates(L)))
+        return tests
+
+    def _f_columns(self, q: int, wald: Floats, F: Floats, df: Floats) -> Floats:
+        """(..., B, `F_COLUMNS`). A mixed model has no partition of squares: `mean_sq` is σ² times the Wald F, as in
+        lmerTest."""
+        mean_sq = wald * self.fits.scale
+        return np.stack(np.broadcast_arrays(q * mean_sq, mean_sq, q, df, F, f_pvalues(F, q, df)), axis=-1)

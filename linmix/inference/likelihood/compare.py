@@ -193,7 +193,7 @@ def _is_chi_square_liberal(small: Fit, large: Fit, order: RowOrder, df: int) -> 
     Here ν is the denominator df of their F test, which is small for effects between few groups.
     """
     L, _ = restriction(small, large, order)
-    *_, den_df, _, _ = model_tester(large.batch, "satterthwaite").f_test(L)[0]
+    *_, den_df, _, _ = model_tester(large.batch, "satterthwaite").f_test(L, large.batch.estimates(L))[0]
     excess = len(L) * ((len(L) / 2 + 1) / den_df + small.p / large.design.nobs)
     return bool(excess > np.sqrt(2 * df) / 10)
 
