@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import linmix
 from linmix.covariance import pedigree as ancestry
@@ -181,3 +182,33 @@ def test_one_record_an_animal_and_no_residual_variance():
     with pytest.warns(linmix.FitWarning, match="residual variance is estimated as zero"):
         fits = [linmix.fit("y ~ (1 | id)", data, cov={"id": each}) for each in (linmix.Pedigree(FRAME), A)]
     assert fits[0].deviance == pytest.approx(fits[1].deviance, abs=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["pedigree", "dense"])
+def test_animals_without_records_change_no_test_or_interval(kind):
+    """Five sires are few, however many relatives they have."""
+    rng, sires = np.random.default_rng(2), [20, 30, 40, 50, 60]
+    data = pd.DataFrame({"id": np.repeat(sires, [2, 3, 9, 4, 2]), "y": rng.normal(size=20)})
+    data = data.assign(x=data.id / 10 + rng.normal(size=20) / 20, y=data.y + data.id % 20 / 10)
+    res, want = (linmix.fit(FORMULA, data, cov={"id": each}) for each in (KINDS[kind](), A.loc[sires, sires]))
+    assert any("too few" in note for note in res.notes)
+    assert_allclose(res.coef_table(), want.coef_table(), rtol=1e-3)
+    assert_allclose(res.blups().se[:5], want.blups().se, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_counted_trait_has_laplaces_likelihood(kind):
+    cov, data = KINDS[kind](), RECORDS.assign(y=np.random.default_rng(0).poisson(np.exp(RECORDS.y / 4)))
+    res = linmix.fit(FORMULA, data, family="poisson", cov={"id": cov})
+    K, X = getattr(cov, "relationship", cov).to_numpy() * res.varcorr.vcov[0], np.c_[np.ones(len(data)), data.x]
+    Z, b = np.eye(90)[data.id - 1], res.ranef()["id"].sort_index().Intercept.to_numpy()
+    mean = np.exp(X @ res.params + Z @ b)
+    score, curvature = Z.T @ (data.y - mean), Z.T * mean @ Z
+    assert K.any()
+    assert_allclose(b, K @ score, atol=1e-5)
+    laplace = (
+        -2 * stats.poisson.logpmf(data.y, mean).sum() + b @ score + np.linalg.slogdet(np.eye(90) + K @ curvature)[1]
+    )
+    assert -2 * res.llf == pytest.approx(laplace, abs=1e-4)
+    variances = np.linalg.solve(np.eye(90) + K @ curvature, K).diagonal()
+    assert_allclose(res.blups(se="conditional").sort_values("level").se ** 2, variances, rtol=1e-4)

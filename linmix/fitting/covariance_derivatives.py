@@ -63,7 +63,7 @@ def _among_all(own: Sequence[Floats], fits: Fits) -> list[Floats]:
 def level_count_errors(fits: Fits, variance: float) -> VarianceErrors:
     """Were each term's covariance `variance` times I, and a Wishart matrix on its levels less the fixed effects."""
     layout = fits.problem.layout
-    df = [max(layout.levels[term.factor] - fits.problem.p, 1) for term in layout.terms]
+    df = [max(layout.observed[term.factor] - fits.problem.p, 1) for term in layout.terms]
     own = [term.structure.span()[None] * variance * (2 / nu) ** 0.5 for term, nu in zip(layout.terms, df, strict=True)]
     size = sum(each.shape[1] for each in own)
     return VarianceErrors(_among_all(own, fits), np.eye(size, size + 1)[None])

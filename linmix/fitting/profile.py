@@ -236,7 +236,7 @@ class _Profile:
     def _further_starts(self, count: int, units: Floats, several_optima: bool) -> Floats:
         """(starts · 2 `count`, P): for a region that may not be convex, and so have several locally extreme points."""
         objective, layout, starts = self.objective, self.objective.products.layout, [self.phi[:0]]
-        if several_optima or any(m < FEW_LEVELS * (k + 1) for k, m in zip(layout.widths, layout.levels, strict=True)):
+        if several_optima or any(m < FEW_LEVELS * (k + 1) for k, m in zip(layout.widths, layout.observed, strict=True)):
             rng = np.random.default_rng(0)
             rows = 2 * count * int(np.clip(RANDOM_WORK / (2 * count * objective.work), *RANDOM_STARTS))
             starts.append(np.exp(rng.uniform(-3, 2, (rows, 1))) * units * rng.standard_normal((rows, len(units))))

@@ -61,7 +61,7 @@ def _has_correlations(objective: GaussianObjective) -> bool:
     several = any(term.ends_with_angle or term.has_several_optima for term in parameters.terms)
     if layout.related or objective.ceilings is not None or several:
         return True
-    if (residual := parameters.residual) is None:
+    if (residual := parameters.residual) is None or not residual.count:
         return False
     blocks = residual.blocks
     if layout.terms or blocks is None or blocks.cells is not residual.cells:

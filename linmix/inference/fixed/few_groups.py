@@ -83,7 +83,7 @@ def _lowered_df(df: Floats, inflation: Floats) -> Floats:
 
 def _has_many_groups(problem: Problem) -> bool:
     """Whether the counts alone keep κ small: a factor with k effects a level and ν df adds at most (2k − 1)/ν to it."""
-    widths, df = np.array(problem.layout.widths), np.array(problem.layout.levels) - problem.p
+    widths, df = np.array(problem.layout.widths), np.array(problem.layout.observed) - problem.p
     return bool((df > 0).all() and 1 + ((2 * widths - 1) / df).sum() < MAX_INFLATION)
 
 
