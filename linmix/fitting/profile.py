@@ -74,7 +74,8 @@ def function_intervals(
     """(count, 2): the bounds of any `functions` of the variance parameters, which give (B, count)."""
     if fit.problem.parameters.count:
         return _intervals(lambda profile: profile.of_functions(functions), fit, alpha, progress)
-    scales = np.geomspace(*component_intervals(fit, alpha, progress)[0] ** 2, 101)
+    ((lower, upper),) = component_intervals(fit, alpha, progress)
+    scales = np.geomspace(lower**2, upper**2, 101)
     values = functions(Variances(fit.problem, np.empty((len(scales), 0)), scales))
     return np.column_stack([values.min(0), values.max(0)])
 

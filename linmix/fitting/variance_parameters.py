@@ -106,7 +106,8 @@ class ResidualParameters:
 
     def correlations(self, at: Variances) -> Named:
         """The parameters of the correlation structure, such as `rho` or `range`."""
-        structure, named = self._model.structure, {}
+        structure = self._model.structure
+        named: Named = {}
         arms = zip(self._arms, structure.correlations(at.psi), structure.pattern.keys, strict=True)
         for (arm, times), (correlation, r), observed in arms:
             reported = correlation.reported(correlation.identified(r, observed), observed, times)
