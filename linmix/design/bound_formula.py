@@ -27,7 +27,7 @@ from linmix.design.expressions import (
     replace_group_means,
 )
 from linmix.design.frames import InputFrame
-from linmix.design.functions import Arithmetic, Summary
+from linmix.design.functions import Arithmetic, ColumnSummary
 from linmix.design.group_means import GroupMeans
 from linmix.design.levels import Cells, CodedColumn, cross
 from linmix.design.model_frame import ModelFrame, ModelFrames, read_model_frame
@@ -149,7 +149,7 @@ def _meant_columns(expressions: Iterable[Expression]) -> frozenset[str]:
 
 def _check_no_factor_as_number(call: Call) -> None:
     """Refuse `as.numeric(factor(x))` and its like, where R would take the levels' positions or give NA."""
-    if isinstance(call.function, Arithmetic | Summary) or call.node.value in _TAKE_NUMBERS:
+    if isinstance(call.function, Arithmetic | ColumnSummary) or call.node.value in _TAKE_NUMBERS:
         for arg in call.inputs[: 1 if isinstance(call.function, GroupMeans) else None]:  # groups may be factors
             while isinstance(arg, Call) and arg.args and (arg.node.kind == "brackets" or arg.node.value == "I"):
                 arg = arg.args[0]

@@ -14,7 +14,7 @@ import pandas as pd
 from linmix.arrays import Floats
 from linmix.design.columns import Basis, Column, all_finite, as_factor, as_numbers
 from linmix.design.factors import STATEFUL_FACTORS
-from linmix.design.functions import FACTOR_CALLS, LABEL_CALLS, Arithmetic, Summary, call_builtin, ifelse
+from linmix.design.functions import FACTOR_CALLS, LABEL_CALLS, Arithmetic, ColumnSummary, call_builtin, ifelse
 from linmix.design.group_means import GroupMeans
 from linmix.design.levels import Cells, CodedColumn, cross, factorise
 from linmix.design.model_frame import ModelFrame, ModelFrames
@@ -116,7 +116,7 @@ class Call:
         if isinstance(self.function, Arithmetic):
             return self.function.propagates_nan
         if isinstance(self.function, UserFunction):
-            return not isinstance(self.function, Summary)
+            return not isinstance(self.function, ColumnSummary)
         return self.function is ifelse or self.node.kind == "brackets"
 
     def __call__(self, model_frame: ModelFrame) -> Column | Basis:

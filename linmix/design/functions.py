@@ -47,7 +47,7 @@ class Arithmetic:
         return call_builtin(self.function, *map(as_numbers, args), **options)
 
 
-class Summary(UserFunction):
+class ColumnSummary(UserFunction):
     """One of R's summaries of a column, such as `mean`. Its arguments must be finite, since pandas skips NaN."""
 
     def __call__(self, *args: Any, **options: Any) -> Any:
@@ -240,10 +240,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ave": GroupMeans(subtract=False),
     **FORMULAIC_TRANSFORMS,
     "c": _concatenate,
-    **{name: Summary(partial(_series_method, name)) for name in ("mean", "median", "var")},
-    "sd": Summary(partial(_series_method, "std")),
-    **{name: Summary(partial(_extreme, getattr(np, name))) for name in ("min", "max")},
-    "quantile": Summary(_quantile),
+    **{name: ColumnSummary(partial(_series_method, name)) for name in ("mean", "median", "var")},
+    "sd": ColumnSummary(partial(_series_method, "std")),
+    **{name: ColumnSummary(partial(_extreme, getattr(np, name))) for name in ("min", "max")},
+    "quantile": ColumnSummary(_quantile),
 }
 # The functions that make a factor of a column's own values, the others that read them as labels, and the calls
 # whose arguments after the first are constants.

@@ -13,7 +13,7 @@ MAX_COLUMNS = 10
 
 
 @dataclass(frozen=True)
-class RandomTerm:
+class PrintedTerm:
     """The rows of `varcorr` for one term. The residual is a term whose one column has no name."""
 
     group: str
@@ -36,19 +36,19 @@ class RandomTerm:
         return "" if value is None else digits.rounded(value, 2)
 
 
-def random_terms(varcorr: pd.DataFrame | None, term_numbers: Sequence[int] | None) -> list[RandomTerm]:
+def random_terms(varcorr: pd.DataFrame | None, term_numbers: Sequence[int] | None) -> list[PrintedTerm]:
     """Gather the rows of `varcorr` that share a group and a term number, in their order.
 
     The residual comes last. A model with nothing else has no table of random effects, and gets an empty list.
     """
     if varcorr is None or varcorr["term1"].isna().all():
         return []
-    terms: dict[Hashable, RandomTerm] = {}
+    terms: dict[Hashable, PrintedTerm] = {}
     rows = zip(*(varcorr[name].tolist() for name in ("group", "term1", "term2", "vcov", "sdcor")), strict=True)
     for i, (group, first, second, vcov, sdcor) in enumerate(rows):
         name = "" if pd.isna(first) else str(first)
         key = (group, None if term_numbers is None else term_numbers[i]) if name else None
-        term = terms.setdefault(key, RandomTerm(str(group)))
+        term = terms.setdefault(key, PrintedTerm(str(group)))
         if pd.isna(second):
             term.variances[name], term.sds[name] = vcov, sdcor
         else:
@@ -56,7 +56,7 @@ def random_terms(varcorr: pd.DataFrame | None, term_numbers: Sequence[int] | Non
     return list(terms.values())
 
 
-def random_effects_table(terms: Sequence[RandomTerm], sigma_known: bool) -> Table:
+def random_effects_table(terms: Sequence[PrintedTerm], sigma_known: bool) -> Table:
     """Variances and SDs, and beside each term the lower triangle of its correlations."""
     variances = iter(digits.column(term.variances[name] for term in terms for name in term.shown))
     sds = iter(digits.column(term.sds[name] for term in terms for name in term.shown))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from linmix.inference.estimates.least_squares import Squares
+from linmix.inference.estimates.least_squares import SumsOfSquares
 from linmix.report import digits
 from linmix.report.document import Line, Section, Table, labelled_table, single_row
 from linmix.report.random_effects import random_effects_table, random_terms
@@ -105,7 +105,7 @@ class Summary(Report):
     ngroups: Mapping[str, int] = field(default_factory=dict)
     blups: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     structures: Mapping[str, pd.DataFrame] = field(default_factory=dict)
-    explained: Squares | None = None
+    explained: SumsOfSquares | None = None
     generalised: bool = False
     parts: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     notes: Sequence[str] = ()

@@ -16,7 +16,7 @@ from linmix.inference.aov.fixed_part import FixedPart
 from linmix.inference.aov.indicators import IndicatorSpan, indicator_matrix, is_nested
 from linmix.inference.aov.strata import untested
 from linmix.inference.aov.subjects import is_constant_within
-from linmix.inference.aov.table import Analysis, Source, f_table
+from linmix.inference.aov.table import Analysis, SourceOfVariation, f_table
 
 RESIDUAL = "Residual"
 MAX_TYPE_III_LEVELS = 2_000  # of all the random terms together
@@ -184,9 +184,9 @@ def variance_components(fixed: FixedPart, factors: Mapping[str, Ints]) -> Analys
         parts = weights * mean_squares
         error, den_df = parts.sum(), _satterthwaite_df(parts, df, weights)
         stratum = components[weights.argmax()]
-        sources[name] = Source(stratum, each.sum_sq, each.df, error * den_df, den_df)
+        sources[name] = SourceOfVariation(stratum, each.sum_sq, each.df, error * den_df, den_df)
         errors.append(_spelled(dict(zip(components, weights, strict=True))))
-    sources[RESIDUAL] = Source(RESIDUAL, squares[RESIDUAL].sum_sq, squares[RESIDUAL].df, np.nan, np.nan)
+    sources[RESIDUAL] = SourceOfVariation(RESIDUAL, squares[RESIDUAL].sum_sq, squares[RESIDUAL].df, np.nan, np.nan)
     all_errors = float(mean_squares @ df)
     table = f_table(sources, all_errors, fixed.title).assign(error=[*errors, ""])
     # The random sources are among the errors already.

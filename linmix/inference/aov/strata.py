@@ -13,7 +13,7 @@ from linmix.arrays import Floats, Ints
 from linmix.exceptions import some
 from linmix.inference.aov.fixed_part import FixedPart, Regression
 from linmix.inference.aov.indicators import IndicatorSpan
-from linmix.inference.aov.table import Analysis, Source, f_table
+from linmix.inference.aov.table import Analysis, SourceOfVariation, f_table
 
 WITHIN = "Within"  # R's name for the last stratum
 
@@ -60,9 +60,9 @@ def strata_table(strata: Iterable[Stratum], title: str) -> Analysis:
     for name, terms, error_sum_sq, error_df in strata:
         for term, (sum_sq, df) in terms.items():
             if homes[term] == name:
-                sources[term] = Source(name, sum_sq, df, error_sum_sq, error_df)
+                sources[term] = SourceOfVariation(name, sum_sq, df, error_sum_sq, error_df)
             elif df:
-                sources[f"{term} ({name})"] = Source(name, sum_sq, df, error_sum_sq, error_df)
+                sources[f"{term} ({name})"] = SourceOfVariation(name, sum_sq, df, error_sum_sq, error_df)
                 split[term] = None
     table = f_table(sources, sum(stratum.error_sum_sq for stratum in strata), title)
     notes = list(untested(table))

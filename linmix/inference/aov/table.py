@@ -13,7 +13,7 @@ import scipy
 from linmix.arrays import Floats
 
 
-class Source(NamedTuple):
+class SourceOfVariation(NamedTuple):
     """A source of variation, with the error that it is tested against."""
 
     stratum: str
@@ -34,7 +34,7 @@ class Analysis:
     varcorr: pd.DataFrame | None = None
 
 
-def f_table(sources: Mapping[str, Source], all_errors: float, title: str) -> pd.DataFrame:
+def f_table(sources: Mapping[str, SourceOfVariation], all_errors: float, title: str) -> pd.DataFrame:
     """The columns that every analysis has. `all_errors` is the sum of squares of all the random sources together."""
     sum_sq, num_df, error_sum_sq, den_df = np.array([each[1:] for each in sources.values()], float).reshape(-1, 4).T
     squares = np.where(num_df > 0, sum_sq, np.nan)

@@ -11,7 +11,7 @@ from linmix.arrays import Floats, add_up
 from linmix.fitting.fit import Fit
 
 
-class Squares(NamedTuple):
+class SumsOfSquares(NamedTuple):
     """Sums of squares: about the mean if X spans a constant, under any coding, and otherwise about zero."""
 
     ess: float
@@ -42,9 +42,9 @@ def about_mean(fit: Fit) -> Floats:
     return gamma if ones is None else gamma - ones * (ones @ gamma) / (ones @ ones)
 
 
-def squares(fit: Fit) -> Squares:
+def squares(fit: Fit) -> SumsOfSquares:
     explained, df_model = about_mean(fit), fit.p - (fit.basis.ones is not None)
-    return Squares(
+    return SumsOfSquares(
         float(explained @ explained) * bool(df_model), float(fit.batch.rss[0]), df_model, int(fit.batch.scale_df)
     )
 

@@ -114,7 +114,7 @@ class _Inverse:
 
 
 @dataclass(frozen=True)
-class Exponential(_Inverse):
+class Antilog(_Inverse):
     """Undoes a logarithm. Without a shift, contrasts become ratios."""
 
     base: float = math.e
@@ -211,4 +211,4 @@ def back_transform(spec: ModelSpec, type: str | None) -> BackTransform:
     response, shift = _shifted(node.args[0])
     if name == "sqrt":
         return Square(response, scale, shift)
-    return Exponential(response, scale, shift + (name == "log1p"), _BASES[name])
+    return Antilog(response, scale, shift + (name == "log1p"), _BASES[name])
