@@ -1,0 +1,63 @@
+"""Sphinx's settings. From the top of the repository: uv run --all-extras --group docs sphinx-build -W docs site
+
+The pages are plain Markdown, written to be read in the repository too. This file adds what only the site needs.
+"""
+
+import re
+import shutil
+from pathlib import Path
+
+import linmix
+
+DOCS = Path(__file__).parent
+
+project = "linmix"
+release = linmix.__version__
+extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+
+html_theme = "furo"
+html_title = f"linmix {release}"
+html_static_path = ["static"]
+html_css_files = ["site.css"]
+html_show_copyright = False
+html_copy_source = False
+
+myst_heading_anchors = 4
+smartquotes = False
+nb_execution_mode = "off"  # The notebooks are stored with their output, and the tests run them.
+
+default_role = "py:obj"
+add_module_names = False
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"  # The docstrings give the types in words.
+napoleon_use_ivar = True
+napoleon_use_rtype = False
+toc_object_entries_show_parents = "hide"
+
+# Sphinx reads only what is under docs/.
+shutil.rmtree(DOCS / "notebooks", ignore_errors=True)
+shutil.copytree(DOCS.parent / "notebooks", DOCS / "notebooks", ignore=shutil.ignore_patterns(".*"))
+
+
+def point_links_at_the_site(app, page, source):
+    """The site has its own pages for the notebooks and the changelog."""
+    source[0] = source[0].replace("](../notebooks/", "](notebooks/").replace("](../CHANGELOG.md", "](changelog.md")
+
+
+def add_navigation(app, page, source):
+    """Make the sidebar from the links on the pages that list others, so that each list is written once."""
+    if page == "index":
+        listing = source[0].partition("## All pages")[2]
+        sections = [(f":caption: {title}", text) for title, text in re.findall(r"### (.*)\n([^#]*)", listing)]
+    elif page in ("api", "methods/README"):
+        sections = [("", source[0])]
+    else:
+        return
+    for caption, text in sections:
+        entries = "\n".join(f"{title} <{path}>" for title, path in re.findall(r"\[([^]]+)\]\((\w[^)#]*)\)", text))
+        source[0] += f"\n```{{toctree}}\n:hidden:\n{caption}\n\n{entries}\n```\n"
+
+
+def setup(app):
+    app.connect("source-read", point_links_at_the_site)
+    app.connect("source-read", add_navigation)
