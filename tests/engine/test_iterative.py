@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import linmix
-from linmix.engine.solvers import iterative
+from linmix.engine.solvers import iterative, patterns
 from linmix.fitting.components import component_values
 from linmix.fitting.parameter_covariance import delta_method
 from linmix.linalg import limits
@@ -54,7 +54,7 @@ def test_the_probes_alone_give_the_exact_fit_and_its_standard_errors(design):
 
 
 def test_what_would_take_too_many_probes_is_factored(monkeypatch):
-    monkeypatch.setattr(iterative, "MOST_DEFLATED", 16)
+    monkeypatch.setattr(patterns, "MOST_DEFLATED", 16)
     data, estimated, exact = both(finely_nested_third, rows=3000)
     assert_same_fit(estimated, exact)
     assert estimated.llf_error < 1e-3

@@ -16,19 +16,17 @@ from linmix.engine.random_matrix import RandomMatrix
 from linmix.engine.solvers.cholesky import CholeskySolver
 from linmix.engine.solvers.links import LinkMatrix
 from linmix.engine.solvers.monte_carlo import MonteCarloInverse
+from linmix.engine.solvers.patterns import deflated_patterns, nesting_directions
 from linmix.engine.solvers.probes import PROBE_TOLERANCE
 from linmix.engine.solvers.protocols import Factorization
-from linmix.engine.solvers.scaled_schur import Parts, ScaledSchur
+from linmix.engine.solvers.scaled_schur import Parts
 from linmix.engine.ztz import ZtZ
-from linmix.linalg.deflation import outlying_eigenvectors
 from linmix.linalg.limits import TooLargeError, reserve
 from linmix.linalg.ordering import FRONT_COPIES
 
 # Work is counted in operations of dense BLAS that take as long.
 LINK_COST, COLUMN_COST = 40, 150  # of an entry of ZᵀZ and of a column of Z, in one product with one vector
 TYPICAL_STEPS = 12  # of conjugate gradients
-MOST_DEFLATED, DEFLATED_MEMORY = 256, 2e7  # directions, and the floats in them
-FEW_COLUMNS = 32  # up to which a grouping factor is deflated whole
 
 
 class IterativeSolver:
@@ -41,7 +39,8 @@ class IterativeSolver:
         product_work = LINK_COST * sum(each.values.size for _, each in pairs) + COLUMN_COST * layout.size
         self.solve_work = float(TYPICAL_STEPS * product_work)  # for one vector
         self.width = 8 if self.solve_work > 1e7 else 32  # how many probes are taken at a time
-        self.memory, self.work = 8 * self.width * layout.size, 3 * self.width * self.solve_work
+        self.memory = 8 * self.width * layout.size
+        self.work = (3 * self.width + nesting_directions(layout, ztz) / 2) * self.solve_work
 
     def factorize(self, covs: list[Floats]) -> IterativeFactorization:
         return IterativeFactorization(self, covs)
@@ -86,26 +85,7 @@ class IterativeSolver:
 
     @cached_property
     def patterns(self) -> Parts:
-        """Per remaining factor, (m, patterns): the orthonormal patterns over its levels that are deflated.
-
-        They are the constant, which trades against the other factors' constants; every level of a small factor; and
-        the parts of the outlying eigenvectors at moderate variances, which come from nesting and from separate groups.
-        """
-        layout = self.layout
-        schur = ScaledSchur(layout, self.ztz, self.links, [np.eye(k) for k in layout.widths])
-        most = int(min(MOST_DEFLATED, DEFLATED_MEMORY / self.size))
-        outlying, patterns = outlying_eigenvectors(schur.E, self.size, most), {}
-        for f, part in schur.split(outlying).items():
-            k, m = part.shape[:2]
-            if k * m <= FEW_COLUMNS:
-                patterns[f] = np.eye(m)
-                continue
-            effects = np.einsum("klm,lmd->mkd", schur.scalings[f].root, part)
-            effects /= np.linalg.norm(schur.scalings[f].root, axis=(0, 1)).mean()
-            centred = (effects - effects.mean(0)).reshape(m, -1)
-            vectors, sizes, _ = np.linalg.svd(centred, full_matrices=False)
-            patterns[f] = np.c_[np.full(m, m**-0.5), vectors[:, sizes > 0.01]]
-        return patterns
+        return deflated_patterns(self.layout, self.ztz, self.links)
 
 
 class IterativeFactorization:
