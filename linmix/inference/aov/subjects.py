@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -89,7 +90,8 @@ class Subjects:
             level = design.response[rows]  # sums about it keep their digits
             means = level + np.bincount(places, design.response - level[places]) / counts
             factors = {name: part.codes for name, part in zip(self.within, cells.parts, strict=True)}
-            self._check_crossed(factors, design, errors, mixed_formula)
+            if size < math.prod(len(part.levels) for part in cells.parts):
+                self._check_crossed(factors, design, errors, mixed_formula)
             return CellMeans(means.reshape(count, size), rows.reshape(count, size), factors, counts.min(), counts.max())
         lacking = np.flatnonzero(np.bincount(np.unique(places) // size) < size)
         cell = np.setdiff1d(np.arange(size), codes[self.codes == lacking[0]])[0]
