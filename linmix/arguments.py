@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -74,3 +75,10 @@ def check_sigma(sigma: float | None) -> None:
         raise InputError(
             f"sigma must be between {1 / MAX_SIGMA:g} and {MAX_SIGMA:g}, not {sigma!r}. Choose other units."
         )
+
+
+def random_generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"seed must be a whole number from zero up, or a NumPy Generator, not {seed!r}.") from error

@@ -27,6 +27,7 @@ def compare(
     """Order fits of the same data by size, and test each against the one before.
 
     The criteria of REML fits are refitted by ML unless all have the same X. The table's corner says which they are.
+    Generalised fits are refitted if their approximations differ, and by default all get a likelihood ratio.
 
     Parameters
     ----------
@@ -74,7 +75,6 @@ def compare(
     check_choice("method", method, (None, "lrt", "bootstrap"))
     for fit in fits:
         need_rows(fit._fit.design, "compare")
-        fit._fit.problem.need_gaussian("compare")
     # The default test must be the same in every call, also where it is simulated.
     simulation = comparing.Simulation(n, 0 if method is None and seed is None else seed, executor, progress)
     return ResultTable.of(comparing.compare([fit._fit for fit in fits], labels, method, simulation, progress))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from linmix.api.model import Model
-from linmix.arguments import check_at_hand, check_flag
+from linmix.api.model import Model, chosen_reml
+from linmix.arguments import check_at_hand
 from linmix.design.frames import InputFrame
 from linmix.design.responses import lists_names, read_responses
-from linmix.fitting.refits import fit_to_noise
+from linmix.fitting.refits import fit_to_noise, with_usual_categories
 from linmix.formula import parse_formula
 from linmix.formula.parser import parse
 from linmix.many.results import ManyResults
@@ -19,7 +19,7 @@ def fit_many(
     data: Any,
     Y: Any,
     *,
-    reml: bool = True,
+    reml: bool | None = None,
     executor: Any = None,
     progress: bool | None = None,
     **options: Any,
@@ -40,7 +40,8 @@ def fit_many(
     executor : concurrent.futures.Executor or distributed.Client, optional
         Where chunks of responses are fitted. By default, in this process.
     **options
-        The other options of `fit`, such as `weights` and `contrasts`.
+        The other options of `fit`, such as `family`, `weights` and `contrasts`. Binomial responses are 0/1, or
+        proportions with their trials as `weights`. Ordinal ones are whole numbers.
 
     Returns
     -------
@@ -64,15 +65,15 @@ def fit_many(
     2     Speed  Intercept      3.97  17.0
     3     Speed       Days     -0.11  17.0
     """
-    check_flag("reml", reml)
     check_at_hand(data, "fit_many")
     if (response := parse_formula(formula, ["x"]).response) is not None:
         raise response.error("The responses of fit_many are the columns of Y. Start the formula at the ~.")
     predictors = without_responses(data, set(map(str, Y)), formula) if lists_names(Y) else data
     problem = Model(formula, predictors, **options)._problem
-    problem.need_gaussian("fit_many")
     responses = read_responses(problem.design, data, Y)
-    return ManyResults(fit_to_noise(problem, bool(reml)), responses, executor, progress)
+    if problem.family is not None and problem.family.form.support == "categories":
+        problem = with_usual_categories(problem, responses.values)
+    return ManyResults(fit_to_noise(problem, chosen_reml(problem, reml)), responses, executor, progress)
 
 
 def without_responses(data: Any, responses: set[str], formula: str) -> Any:

@@ -148,13 +148,19 @@ class Model(PicklesWithVersion):
         >>> round(model.fit().deviance, 1), round(model.fit(reml=False).deviance, 1)
         (1743.6, 1751.9)
         """
-        reml = self._problem.family is None if reml is None else reml
-        check_flag("reml", reml)
-        if reml:
-            self._problem.need_gaussian("reml=True", "It is fitted by maximum likelihood. Leave out reml=.")
+        reml = chosen_reml(self._problem, reml)
         if self._problem.design.spec.response is None:
             raise InputError(f"The formula {self._problem.design.spec.formula!r} needs a response, left of the ~.")
-        return with_warnings(Fit.of(self._problem, bool(reml), progress))
+        return with_warnings(Fit.of(self._problem, reml, progress))
+
+
+def chosen_reml(problem: Problem, reml: bool | None) -> bool:
+    """The user's `reml`, which by default is whether the family is the Gaussian."""
+    reml = problem.family is None if reml is None else reml
+    check_flag("reml", reml)
+    if reml:
+        problem.need_gaussian("reml=True", "It is fitted by maximum likelihood. Leave out reml=.")
+    return bool(reml)
 
 
 def fit(

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from linmix.api.fit_many import without_responses
-from linmix.api.model import Model
-from linmix.arguments import anova_type, check_at_hand, check_flag
+from linmix.api.model import Model, chosen_reml
+from linmix.arguments import anova_type, check_at_hand
 from linmix.exceptions import InputError
 from linmix.fitting.refits import fit_to_noise
 from linmix.formula import parse_formula
@@ -23,11 +23,12 @@ def power(
     params: Any,
     varcorr: Any = None,
     sigma: float | None = None,
+    dispersion: float | None = None,
     n: int = 1000,
     seed: Any = None,
     alpha: float = 0.05,
     type: int | str | None = None,
-    reml: bool = True,
+    reml: bool | None = None,
     executor: Any = None,
     progress: bool | None = None,
     **options: Any,
@@ -41,13 +42,16 @@ def power(
     design : frame
         The planned rows, with every column that the formula uses but the response.
     params : dict, Series or list
-        The true fixed effects, labelled or ordered as a fit's `params`. The intercept may be left out.
+        The true fixed effects, labelled or ordered as a fit's `params`. A Gaussian model's intercept may be left
+        out. Under another family they are on the scale of the link.
     varcorr : dict or DataFrame, optional
         The true variances (not SDs) of the random effects. Either a frame like a fit's `varcorr`, or per grouping
         factor a variance, a list of variances, a covariance matrix, or a dict such as
         ``{"Intercept": 600, "Days": 35, ("Intercept", "Days"): 10}``.
     sigma : float
         The true residual SD, unless `varcorr` has the row `Residual`. The simulated fits estimate it.
+    dispersion : float
+        The true θ, shape or precision of a family that has one.
     n : int
         The number of simulated studies.
     seed : int or numpy.random.Generator, optional
@@ -61,7 +65,7 @@ def power(
     executor : concurrent.futures.Executor or distributed.Client, optional
         Where chunks of studies are fitted. By default, in this process.
     **options
-        `weights`, `contrasts`, `cov` and `context`, as in `fit`.
+        `family`, `link`, `quadrature`, `weights` (a binomial's trials), `contrasts`, `cov` and `context`, as in `fit`.
 
     Returns
     -------
@@ -84,15 +88,16 @@ def power(
     >>> bool(0.7 < table.power["treated"] < 0.8)
     True
     """
-    check_flag("reml", reml)
     check_at_hand(design, "power")
     for name in ("residual", "variance"):
         if options.get(name) is not None:
             raise InputError(f"linmix.power cannot be told the parameters of {name}=. Use the power() of a pilot fit.")
     if (response := parse_formula(formula, ["x"]).response) is not None:
+        if response.kind == "call" and response.value == "cbind":
+            planning.need_trials(options.get("weights"))
         design = without_responses(design, {node.value for node in response.walk() if node.kind == "name"}, formula)
         formula = formula[formula.index("~", response.stop) :]
     problem = Model(formula, design, **options)._problem
-    problem.need_gaussian("power")
-    truth = planning.stated_truth(fit_to_noise(problem, bool(reml)), params, varcorr, sigma)
+    planning.check_family(problem, sigma)
+    truth = planning.stated_truth(fit_to_noise(problem, chosen_reml(problem, reml)), params, varcorr, sigma, dispersion)
     return ResultTable.of(planning.power(truth, n, seed, alpha, anova_type(type), executor, progress))

@@ -55,8 +55,6 @@ def table(
     from linmix.inference.likelihood import compare as comparing
 
     labels = fit_names("table", fits, names, 1)
-    for fit in fits:
-        fit._fit.problem.need_gaussian("table")
     check_flag("intervals", intervals)
     check_alpha(alpha)
     given = dict(zip(labels, fits, strict=True))
@@ -78,6 +76,10 @@ def table(
         )
     if len(groups) > 1:
         notes.append("Between fits whose rows, responses or weights differ, logLik, AIC and BIC cannot be compared.")
+        if len({fit._fit.problem.family and fit._fit.problem.family.name for fit in fits}) > 1:
+            notes.append("Nor can they between a family of continuous responses and one of discrete responses.")
+    if len({call.quadrature for fit in fits if (call := fit._fit.problem.family) and fit._fit.spec.random}) > 1:
+        notes.append("The fits differ in quadrature=. linmix.compare puts their likelihoods on one approximation.")
     criteria = {name: (fit.llf, fit.aic, fit.bic) for name, fit in by_ml.items()}
     shares = {name: _shares(fit) for name, fit in given.items() if fit._fit.spec.random}
     summaries = [fit.summary(ddf) for fit in fits]

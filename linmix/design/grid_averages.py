@@ -16,7 +16,7 @@ from linmix.design.columns import Basis, Column, as_numbers, read_column
 from linmix.design.expressions import Expression, check_rowwise, evaluate_numbers
 from linmix.design.levels import match
 from linmix.design.model_frame import ModelFrame
-from linmix.design.model_matrix import indicator_rows
+from linmix.design.model_matrix import ColumnLayout, indicator_rows
 from linmix.design.reference_grid import Points, ReferenceGrid, look_up
 from linmix.design.variables import evaluate
 from linmix.exceptions import InputError, some
@@ -109,10 +109,10 @@ def _values(grid: ReferenceGrid, model_frame: ModelFrame, names: Iterable[str]) 
     return values, unknown
 
 
-def _term(grid: ReferenceGrid, position: int, trend: Trend | None) -> Floats:
-    """(rows of the grid, columns of the term): a fixed term's columns of X, averaged."""
+def _term(grid: ReferenceGrid, layout: ColumnLayout, position: int, trend: Trend | None) -> Floats:
+    """(rows of the grid, columns of the term): one term's columns of a model matrix, averaged."""
     spec = grid.design.spec
-    block, term = spec.layout.blocks[position], spec.terms[position]
+    block, term = layout.blocks[position], layout.terms[position]
     points, weights, model_frame = _grid_frame(grid, [spec.bound_formula.variables[name] for name in term.variables])
     size = len(model_frame)
     values, unknown = _values(grid, model_frame, term.variables)
@@ -141,11 +141,28 @@ def _offset(grid: ReferenceGrid, expression: Expression, trend: Trend | None) ->
     return _average(grid, points, weights, values[:, None])[:, 0]
 
 
+def _matrix(grid: ReferenceGrid, layout: ColumnLayout, trend: Trend | None) -> Floats:
+    matrix = np.empty((grid.size, layout.width))
+    for position, term in enumerate(layout.terms):
+        matrix[:, term.columns] = _term(grid, layout, position, trend) if term.variables else trend is None
+    return matrix
+
+
+def random_averages(grid: ReferenceGrid) -> list[Floats]:
+    """Per random term, (k, rows of the grid): its columns, averaged as those of X are."""
+    spec = grid.design.spec
+    for term in spec.random:
+        if missing := [name for name in spec.slope_columns(term) if name not in grid.axes]:
+            raise InputError(
+                f"The variance of {term.text} depends on {missing[0]!r}, which is not among the fixed effects and so "
+                "has no value in the means. Add it to them, or average predict(marginal=True) over rows."
+            )
+    return [_matrix(grid, term.layout, None).T for term in spec.random]
+
+
 def averages(grid: ReferenceGrid, trend: Trend | None = None) -> tuple[Floats, Floats]:
     """The grid's rows of X, (rows, columns of X), and their offsets. A mean over a level that X lacks is NaN."""
     spec = grid.design.spec
     check_size(grid.size, spec.layout.width, "means")
-    X = np.empty((grid.size, spec.layout.width))
-    for position, term in enumerate(spec.terms):
-        X[:, term.columns] = _term(grid, position, trend) if term.variables else trend is None
+    X = _matrix(grid, spec.layout, trend)
     return X, sum((_offset(grid, each, trend) for each in spec.bound_formula.offsets), np.zeros(grid.size))

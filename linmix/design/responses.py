@@ -16,15 +16,28 @@ from linmix.design.frames import InputFrame, is_partitioned
 from linmix.exceptions import InputError, some
 
 
-def read_response(design: Design, y: Any) -> Floats:
-    """(n,): `y` on the design's rows, NaN where it is missing. It has a value per input row or per row used."""
+def read_response(design: Design, y: Any, is_ordinal: bool = False) -> Floats:
+    """(n,): `y` on the design's rows, NaN where it is missing. It has a value per input row or per row used.
+
+    If the design's own response has labels, `y` has them too. A yes/no response may be 0/1 instead.
+    """
     if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
         y = y.iloc[:, 0]
     index, kept = design.index, design.model_frame.kept
     if kept is not None and np.shape(y) == kept.shape:
         index, kept = index[kept], None
     series = InputFrame(pd.DataFrame(index=index)).line_up(y, "y")
-    return read_numbers(series if kept is None else series.iloc[kept], "y")
+    series, labels = series if kept is None else series.iloc[kept], design.spec.bound_formula.response_labels
+    if labels is None or (
+        not is_ordinal and series.dropna().isin([0, 1]).all() and not series.dropna().isin(labels).all()
+    ):
+        return read_numbers(series, "y")
+    places = labels.get_indexer(pd.Index(series.astype(object)))
+    if (unknown := (places < 0) & series.notna().to_numpy()).any():
+        raise InputError(
+            f"y has {some(series[unknown].unique().tolist())}, but the response's labels are {some(labels.tolist())}."
+        )
+    return np.where(places < 0, np.nan, places)
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,6 +72,21 @@ class CrossProducts:
     def p(self) -> int:
         return len(self.basis.kept)
 
+    def within(self, span: Floats) -> CrossProducts:
+        """Those of the model whose γ lies in the span of some orthonormal rows (k, p). The rest of Q joins e."""
+        basis, block, p, k = self.basis, self.block, self.p, len(span)
+        ones = np.zeros(p) if basis.ones is None else basis.ones
+        has_constant = basis.ones is not None and np.linalg.norm(ones - span @ ones @ span) < 1e-8 * np.linalg.norm(
+            ones
+        )
+        effects = block.effects[0] + (0 if has_constant else block.level[0] * ones)
+        outside, gram = effects - span @ effects @ span, np.eye(k + 1)
+        gram[k, k] = block.gram[0, p, p] + outside @ outside
+        cross = np.vstack([span @ block.cross[0, :p], block.cross[0, p] + outside @ block.cross[0, :p]])
+        basis = replace(basis, kept=basis.kept[:k], fixed=basis.fixed @ span.T, constant=basis.constant * has_constant)
+        block = FixedResponseBlock(gram[None], cross[None], block.level * has_constant, (span @ effects)[None])
+        return replace(self, basis=replace(basis, ones=span @ ones if has_constant else None), block=block)
+
 
 @one_thread()
 def cross_products(source: Source, layout: RandomLayout) -> CrossProducts:

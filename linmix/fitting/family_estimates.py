@@ -5,18 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.design import ModelSpec
 from linmix.engine.generalised.quadrature import node_limits
 from linmix.engine.objectives.profiled_laplace import LaplaceSolution
-from linmix.families.ordinal import Ordinal
-from linmix.families.protocols import Family
-from linmix.fitting.family_model import FamilyModel
+from linmix.families.protocols import Outcomes
+from linmix.fitting.family_model import ExtraModel, FamilyModel
 from linmix.linalg.roots import leans_on
 
 
@@ -27,42 +24,6 @@ class PartEstimates(NamedTuple):
     values: Floats  # (B, c): where the search stopped
     se: Floats  # (B, c)
     runs_off: Flags  # (B, c): those that have no finite estimate
-
-
-@dataclass(frozen=True, eq=False)
-class ResponseScale:
-    """From one fit's linear predictor to its mean response on any rows. It holds none of the fitted rows."""
-
-    family: Family
-    shift: float  # as in `FamilyEstimates`
-    coefficients: list[tuple[ModelSpec | None, Floats]]  # for each extra: its formula, and its coefficients
-    categories: pd.Index | None  # of an ordinal response
-
-    def extras(self, data: Any) -> list[Floats]:
-        """The family's extras on each row of `data`, with NaN where a value is missing."""
-        extras = []
-        for spec, coefficients in self.coefficients:
-            if spec is None:
-                extras.append(coefficients[None])
-                continue
-            new = spec.apply(data)
-            values = new.rows.X @ coefficients + (0 if new.offset is None else new.offset)
-            extras.append(new.align(values).to_numpy()[None])
-        return extras
-
-    @property
-    def columns(self) -> list[str]:
-        """Those of the data that the mean needs beyond the linear predictor's."""
-        return [name for spec, _ in self.coefficients if spec is not None for name in spec.bound_formula.columns()]
-
-    def __call__(self, eta: pd.Series, data: Any) -> pd.Series | pd.DataFrame:
-        """The mean on the rows of `data`, or for an ordinal response the probability of each category."""
-        values, extras = eta.to_numpy()[None] + self.shift, self.extras(data)
-        with np.errstate(all="ignore"):
-            if self.categories is None:
-                return pd.Series(self.family.mean(values, extras)[0], index=eta.index)
-            assert isinstance(self.family, Ordinal)
-            return pd.DataFrame(self.family.probabilities(values, extras)[:, 0].T, eta.index, self.categories.view())
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +58,15 @@ class FamilyEstimates:
     def eta(self) -> Floats:
         """(B, n): the family's η on the rows used, at the modes of the random effects."""
         return self.solution.point.mode.eta
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return self.solution.point.densities.y
+
+    @property
+    def scores_and_weights(self) -> tuple[Floats, Floats]:
+        """(B, n) each: the first derivative of each row's log-likelihood by η, and minus the second."""
+        return self.solution.point.mode.score, self.solution.point.mode.weight
 
     @property
     def eta_variances(self) -> Floats | float:
@@ -149,12 +119,41 @@ class FamilyEstimates:
         se = np.sqrt(np.maximum(np.vecdot(L @ solution.theta_cov, L), 0))
         return PartEstimates(names, solution.theta @ L.T, se, leans_on(L, solution.runaway))
 
-    def response_scale(self) -> ResponseScale:
-        """That of the first fit. A mean does not depend on the dispersion, so new rows need none of its columns."""
-        model, theta = self.model, self.solution.theta[0]
-        coefficients = [
-            (None, np.zeros(1)) if each.part == "dispersion" else (each.spec, each.to_user @ theta[each.predictor.span])
-            for each in model.extras
-        ]
-        categories = model.response.category_labels if model.has_thresholds else None
-        return ResponseScale(model.family, float(self.shift[0]), coefficients, categories)
+    # For the delta method of a single fit, whose parameters are x = (φ, θ)
+
+    @property
+    def cov(self) -> Floats:
+        """The covariance of x, with any directions that run off held still."""
+        return self.solution.objective.curvature(self.solution.members).cov[0]
+
+    def _by_all(self, by_theta: Floats) -> Floats:
+        return np.concatenate([np.zeros((*by_theta.shape[:-1], self.model.parameters.count)), by_theta], axis=-1)
+
+    @property
+    def fixed_span(self) -> slice:
+        """The part of x that is γ over `FamilyModel.gamma_unit`."""
+        span, first = self.model.rows.fixed.span, self.model.parameters.count
+        return slice(first + span.start, first + span.stop)
+
+    @property
+    def shift_gradient(self) -> Floats:
+        return self._by_all(self._intercept)
+
+    @property
+    def mode_gradients(self) -> Floats:
+        """(length of x, q): how the random effects' modes follow θ."""
+        return -self._by_all(self.solution.point.mode_slopes[0].T).T
+
+    @property
+    def cov_gradients(self) -> list[Floats]:
+        """Per random term, (length of x, k, k): the gradient of its covariance, in the user's columns."""
+        parameters, x, gradients = self.model.parameters, self.solution.x, []
+        for change, span, own in zip(self.model.basis.random, parameters.spans, parameters.jacobians(x), strict=True):
+            gradients.append(np.zeros((x.shape[1], *change.shape)))
+            gradients[-1][span] = change @ own[0] @ change.T
+        return gradients
+
+    def coefficients(self, extra: ExtraModel) -> tuple[Floats, Floats]:
+        """Those of an extra's formula, with zeros for dropped columns, and their Jacobian (columns, length of x)."""
+        jacobian = self._by_all(extra.to_user @ np.eye(self.model.rows.count)[extra.predictor.span])
+        return jacobian @ self.solution.x[0], jacobian

@@ -57,6 +57,12 @@ class FamilyResponse:
         """(n,): what multiplies each row's log-likelihood."""
         return None if self._weights_are_trials else self.design.weights
 
+    @property
+    def counts(self) -> Floats:
+        """(n,): how many observations each row stands for, by its trials and its weight."""
+        ones = np.ones(self.design.nobs)
+        return (ones if self.trials is None else self.trials) * (ones if self.weights is None else self.weights)
+
     @cached_property
     def categories(self) -> Floats:
         """The values of an ordinal response that have rows, in order."""

@@ -43,6 +43,8 @@ class Problem(PicklesWithoutCache):
     weights_name: str | None = None
     solver: str | None = None  # "exact" or "iterative", if the choice is not automatic
     family: FamilyCall | None = None  # None is the Gaussian
+    # Orthonormal rows (k, p) to whose span γ is confined, for a test. The coefficients then have no names.
+    subspace: Floats | None = None
 
     def __post_init__(self) -> None:
         if self.cov:
@@ -146,7 +148,7 @@ class Problem(PicklesWithoutCache):
         with in_users_words(self.design, self.residual_model):
             products = cross_products(self.design, self.layout)
         check_counts(self.design, products.p, not self.estimates_sigma and self.residual_model is None)
-        return products
+        return products if self.subspace is None else products.within(self.subspace)
 
     @property
     def basis(self) -> WorkingBasis:

@@ -17,9 +17,10 @@ from linmix.distributions import t_quantiles
 from linmix.engine.objectives.gaussian import GaussianObjective
 from linmix.engine.pls import PLSSolution
 from linmix.exceptions import InputError, warn
-from linmix.fitting.components import Component, components
+from linmix.fitting.components import Component
+from linmix.fitting.family_profile import FamilyProfile
 from linmix.fitting.fit import Fit
-from linmix.fitting.profile_targets import CoefficientTarget, ComponentTarget, FunctionTarget
+from linmix.fitting.profile_targets import CoefficientTarget, ComponentTarget, FunctionTarget, component_bounds
 from linmix.fitting.variance_parameters import Variances
 from linmix.linalg.threads import one_thread
 from linmix.optimize.profile_bounds import Bounds, Target, profile_bounds
@@ -48,10 +49,10 @@ class _BetterOptimumError(Exception):
 
 def coefficient_intervals(fit: Fit, alpha: float, progress: bool | None) -> Floats:
     """(p, 2): the bounds of the coefficients that were kept."""
-    if not (fit.problem.parameters.count and fit.p):  # least squares, where σ may be known
+    if not (fit.p and (fit.problem.parameters.count or fit.family)):  # least squares, where σ may be known
         half = t_quantiles(fit.batch.scale_df, alpha) * np.linalg.norm(fit.params_root, axis=1)
         return fit.params[:, None] + np.outer(half, [-1, 1])
-    return _intervals(_Profile.of_coefficients, fit, alpha, progress)
+    return _intervals(lambda profile: profile.of_coefficients(), fit, alpha, progress)
 
 
 def component_intervals(fit: Fit, alpha: float, progress: bool | None) -> Floats:
@@ -65,7 +66,7 @@ def component_intervals(fit: Fit, alpha: float, progress: bool | None) -> Floats
                 f"The variances of {term.text} have no profile: its column {term.names[change.any(1).argmin()]} is "
                 "zero or collinear with earlier ones. Take it out of the term."
             )
-    return _intervals(_Profile.of_components, fit, alpha, progress)
+    return _intervals(lambda profile: profile.of_components(), fit, alpha, progress)
 
 
 def function_intervals(
@@ -82,10 +83,14 @@ def function_intervals(
 
 @np.errstate(all="ignore")
 @one_thread()
-def _intervals(compute: Callable[[_Profile], Floats], fit: Fit, alpha: float, progress: bool | None) -> Floats:
+def _intervals(
+    compute: Callable[[_Profile | FamilyProfile], Floats], fit: Fit, alpha: float, progress: bool | None
+) -> Floats:
     """The bounds that `compute` gives. If it finds a better optimum than the fit's, it starts again from there."""
     fit = fit.exactly("A profile interval", "Use method='bootstrap', or Wald intervals for the fixed effects.")
     with Progress(progress, "Profiling", "steps") as tick:
+        if fit.family is not None:
+            return compute(FamilyProfile(fit, fit.family, scipy.special.chdtri(1, alpha), tick))
         objective, phi = fit.batch.linear_objective, fit.batch.phi
         if fit.batch.sigma_is_zero[0]:
             # That fit's cross-products are accurate only next to σ = 0, and the profiles lead far from there.
@@ -169,27 +174,18 @@ class _Profile:
         return target.bounds(self._search(deviance, target))
 
     def of_components(self) -> Floats:
-        sigma, rows = self.fit.problem.sigma, components(self.fit.problem)
-        bounds = {row: [-1.0, 1.0] for row in rows} | ({} if sigma is None else {rows[-1]: [sigma, sigma]})
         deviance = ProfileDeviance(self.objective, self.solution.value[0], self.max_ratio, LogScale())
         centre = deviance.points(self.interior, np.arange(1))[0]
 
-        def profile(chosen: list[Component]) -> None:
-            if chosen:
-                lowest = np.array([[bounds[Component(t, k, k)][0] for k in (i, j)] for t, i, j in chosen])
-                target = ComponentTarget(self.objective, centre, chosen, lowest)
-                reached = self._search(deviance, target)
-                bounds.update(zip(chosen, target.bounds(reached).tolist(), strict=True))
-                if chosen[-1].term < 0 and rss_ratio(self.objective.at(reached.x[-1:, 0, :-1])) > self.max_ratio / 10:
-                    bounds[chosen[-1]][0] = 0.0  # σ came as near to zero as rounding allows
+        def search(rows: list[Component], lowest_sds: Floats) -> Floats:
+            target = ComponentTarget(self.fit.problem, centre, rows, lowest_sds)
+            reached = self._search(deviance, target)
+            bounds = target.bounds(reached)
+            if rows[-1].term < 0 and rss_ratio(self.objective.at(reached.x[-1:, 0, :-1])) > self.max_ratio / 10:
+                bounds[-1, 0] = 0.0  # σ came as near to zero as rounding allows
+            return bounds
 
-        def is_free(t: int, i: int) -> bool:
-            """A variable without variance has any correlation, unless a structure ties it to the others'."""
-            return self.fit.layout.terms[t].structure.invariance == "basis" and bounds[Component(t, i, i)][0] == 0
-
-        profile([row for row in rows if row.i == row.j and (row.term >= 0 or sigma is None)])
-        profile([row for row in rows if row.i != row.j and not (is_free(row.term, row.i) or is_free(row.term, row.j))])
-        return np.array([bounds[row] for row in rows])
+        return component_bounds(self.fit.problem, search)
 
     def of_functions(self, functions: Callable[[Variances], Floats]) -> Floats:
         problem, known_scale, first = self.fit.problem, self.objective.known_scale, np.arange(1)

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.engine.objectives.gaussian import GaussianObjective
-from linmix.fitting.components import Component
+from linmix.fitting.components import Component, components
+from linmix.fitting.problem import Problem
 from linmix.optimize.profile_bounds import Bounds, Derivatives
 
 UNBOUNDED = 1e12  # a variance that can grow by this factor has no upper bound
@@ -35,23 +35,53 @@ class CoefficientTarget:
         return self._estimates + _LINEAR * np.sinh(transformed.value) * self._se
 
 
+class LinearTarget(CoefficientTarget):
+    """The same for the coefficients `L` @ x, where x has no t and its estimate is `optimum`."""
+
+    def __init__(self, L: Floats, optimum: Floats, se: Floats) -> None:
+        super().__init__(L @ optimum, se)
+        self._rows, self._optimum = L / se[:, None], optimum
+
+    def __call__(self, x: Floats, targets: Ints) -> Derivatives:
+        rows = self._rows[targets]
+        value, slope, curvature = super().__call__(np.vecdot(x - self._optimum, rows)[:, None], targets)
+        return Derivatives(value, slope * rows, curvature * rows[:, None] * rows[:, :, None])
+
+
+def component_bounds(problem: Problem, search: Callable[[list[Component], Floats], Floats]) -> Floats:
+    """(rows of `varcorr`, 2). `search` gives the bounds of some rows, from the arguments of their `ComponentTarget`."""
+    sigma, rows = problem.sigma, components(problem)
+    bounds = {row: [-1.0, 1.0] for row in rows} | ({} if sigma is None else {rows[-1]: [sigma, sigma]})
+
+    def profile(chosen: list[Component]) -> None:
+        if chosen:
+            lowest = np.array([[bounds[Component(t, k, k)][0] for k in (i, j)] for t, i, j in chosen])
+            bounds.update(zip(chosen, search(chosen, lowest).tolist(), strict=True))
+
+    def is_free(t: int, i: int) -> bool:
+        """A variable without variance has any correlation, unless a structure ties it to the others'."""
+        return problem.layout.terms[t].structure.invariance == "basis" and bounds[Component(t, i, i)][0] == 0
+
+    profile([row for row in rows if row.i == row.j and (row.term >= 0 or sigma is None)])
+    profile([row for row in rows if row.i != row.j and not (is_free(row.term, row.i) or is_free(row.term, row.j))])
+    return np.array([bounds[row] for row in rows])
+
+
 class ComponentTarget:
-    """Some `rows` of `varcorr`, either all SDs or all correlations, where t = log σ².
+    """Some `rows` of `varcorr`, either all SDs or all correlations. x starts with φ, and ends with any log σ².
 
     Each is taken as the log of its distance from the boundary plus a floor, which keeps it smooth on the boundary. The
     floor is a share of that distance at `centre` (P + 1,), a point near the estimates. `lowest_sds` (rows, 2) holds,
     for correlations, the lower bounds of their two SDs.
     """
 
-    def __init__(
-        self, objective: GaussianObjective, centre: Floats, rows: Sequence[Component], lowest_sds: Floats
-    ) -> None:
-        self.count, self._objective = len(rows), objective
+    def __init__(self, problem: Problem, centre: Floats, rows: Sequence[Component], lowest_sds: Floats) -> None:
+        self.count, self._problem = len(rows), problem
         self._correlations, self._lowest = rows[0].i != rows[0].j, lowest_sds**2 / 2
         self._residual = np.array([row.term < 0 for row in rows])
         # Per term, (rows, 3, k, k): tr(selector Σ) are a row's two variances and its covariance, in the user's columns.
         self._selectors = []
-        for t, change in enumerate(objective.products.basis.random):
+        for t, change in enumerate(problem.basis.random):
             selectors = np.zeros((len(rows), 3, *change.shape))
             for selector, (term, i, j) in zip(selectors, rows, strict=True):
                 if term == t:
@@ -62,37 +92,36 @@ class ComponentTarget:
         self._floors = 0.3 * distances  # (rows, boundaries)
 
     def _scale(self, x: Floats) -> Floats:
-        return np.exp(x[:, -1]) if (known := self._objective.known_scale) is None else np.full(len(x), known)
+        return np.exp(x[:, -1]) if self._problem.estimates_sigma else np.full(len(x), (self._problem.sigma or 1) ** 2)
 
     def _entries(self, x: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """A row's two variances and its covariance (B, 3), and their derivatives in x (B, P + 1, 3)."""
-        objective, phi = self._objective, x[:, :-1]
+        problem, phi = self._problem, x[:, : self._problem.parameters.count]
         entries, jacobian = np.outer(self._residual[rows], np.ones(3)), np.zeros((*x.shape, 3))
         for selectors, span, cov, directions in zip(
             self._selectors,
-            objective.parameters.spans,
-            objective.parameters.term_covs(phi),
-            objective.parameters.jacobians(phi),
+            problem.parameters.spans,
+            problem.parameters.term_covs(phi),
+            problem.parameters.jacobians(phi),
             strict=False,
         ):
             entries += np.einsum("beij,bij->be", selectors[rows], cov)
             jacobian[:, span] = np.einsum("beij,bpij->bpe", selectors[rows], directions)
-        jacobian[:, -1] = entries * (objective.known_scale is None)
+        if problem.estimates_sigma:
+            jacobian[:, -1] = entries
         return entries * self._scale(x)[:, None], jacobian * self._scale(x)[:, None, None]
 
     def __call__(self, x: Floats, targets: Ints) -> Derivatives:
-        objective, (entries, jacobian) = self._objective, self._entries(x, targets)
+        problem, (entries, jacobian) = self._problem, self._entries(x, targets)
         if self._correlations:
             value, first, second = _logit_correlation(entries, self._floors[targets], self._lowest[targets])
         else:
             value, first, second = _log_variance(entries, self._floors[targets])
         gradient, hessian = (jacobian @ first[..., None])[..., 0], np.zeros((*x.shape, x.shape[1]))
-        for term, each, span in zip(
-            objective.products.layout.terms, self._selectors, objective.parameters.spans, strict=False
-        ):
+        for term, each, span in zip(problem.layout.terms, self._selectors, problem.parameters.spans, strict=False):
             derivative = np.einsum("be,beij->bij", first * self._scale(x)[:, None], each[targets])
             hessian[:, span, span] = term.structure.curvature(x[:, span], derivative)
-        if objective.known_scale is None:
+        if problem.estimates_sigma:
             hessian[:, -1] = hessian[:, :, -1] = gradient
         return Derivatives(value, gradient, hessian + jacobian @ second @ jacobian.mT)
 

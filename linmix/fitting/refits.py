@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ import numpy as np
 from linmix.arrays import Flags, Floats, Ints
 from linmix.engine.objectives.protocols import in_batches
 from linmix.exceptions import InputError
+from linmix.fitting.family_response import MAX_CATEGORIES
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.problem import Problem
@@ -40,6 +42,16 @@ def on_rows(problem: Problem, observed: Flags) -> Problem:
 def refit(problem: Problem, reml: bool, response: Floats, progress: bool | None = False) -> Fit:
     """The fit to one `response` (n,), with any offset still in it."""
     return Fit.of(replace(problem, design=problem.design.with_response(response)), reml, progress)
+
+
+def with_usual_categories(problem: Problem, responses: Floats) -> Problem:
+    """An ordinal model with a response that has the commonest set of categories among `responses` (B, n)."""
+    sets = Counter(tuple(np.unique(y[np.isfinite(y)]).tolist()) for y in responses)
+    usual = next(
+        (each for each, _ in sets.most_common() if 1 < len(each) <= MAX_CATEGORIES and not np.mod(each, 1).any()),
+        (0, 1),
+    )
+    return replace(problem, design=problem.design.with_response(np.resize(usual, problem.design.nobs)))
 
 
 def fit_to_noise(problem: Problem, reml: bool) -> Fit:

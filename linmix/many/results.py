@@ -230,7 +230,7 @@ def _estimates(template: Fit) -> tuple[list[Labels], Reader]:
     """The default tables: the coefficients, `varcorr` and `status`."""
 
     def read(fits: Fits) -> list[Floats]:
-        deviance, sigma = fits.deviance, fits.reported_scale**0.5
+        deviance, sigma = fits.deviance, fits.reported_scale**0.5 * (np.nan if fits.problem.family else 1)
         columns = -deviance / 2, fits.aic(deviance), fits.bic(deviance), sigma, fits.is_singular
         status = np.stack(columns, 1, dtype=np.float64)[:, None]
         return [model_tester(fits).coefficients(), np.stack(component_values(fits), 2), status]

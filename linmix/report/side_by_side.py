@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
+import pandas as pd
+
 from linmix.distributions import t_quantiles
 from linmix.report import digits
 from linmix.report.document import Line, Row, Section, Table
@@ -50,8 +52,10 @@ class SideBySide(Report):
 
     def _sections(self) -> list[Section]:
         columns = list(zip(self.names, self.summaries, strict=True))
+        titles = dict.fromkeys(title for summary in self.summaries for title in summary.parts)
         groups = [
-            list(_fixed_rows(self.summaries, self.alpha)),
+            list(_fixed_rows([summary.coefficients for summary in self.summaries], self.alpha)),
+            *(list(_part_rows(self.summaries, title, self.alpha)) for title in titles),
             _aligned([_numbered(_variation(summary)) for summary in self.summaries]),
             _aligned([_counts(summary) for summary in self.summaries])
             + _aligned([self._criteria(*pair) for pair in columns]),
@@ -92,9 +96,15 @@ def _aligned(models: Sequence[dict[str, str]]) -> list[Row]:
     return [_row(label, [cells.get(label, "") for cells in models]) for label in ordered]
 
 
-def _fixed_rows(summaries: Sequence[Summary], alpha: float | None) -> Iterator[Row]:
+def _part_rows(summaries: Sequence[Summary], title: str, alpha: float | None) -> Iterator[Row]:
+    """The coefficients of a dispersion, a zero inflation or thresholds, under their title."""
+    yield _row(title, [""] * len(summaries))
+    yield from _fixed_rows([summary.parts.get(title, pd.DataFrame()) for summary in summaries], alpha)
+
+
+def _fixed_rows(tables: Sequence[pd.DataFrame], alpha: float | None) -> Iterator[Row]:
     """Two or three rows per coefficient. Its values are in one unit, so they share their decimals across the models."""
-    models = [summary.coefficients.to_dict("index") for summary in summaries]
+    models = [table.to_dict("index") for table in tables]
     for label in dict.fromkeys(label for model in models for label in model):
         rows = [model.get(label, {}) for model in models]
         pairs = digits.estimates(*([row["estimate"], row["se"]] if row else [] for row in rows))

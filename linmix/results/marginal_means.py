@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from linmix.arguments import check_alpha, check_choice
 from linmix.design import Design
@@ -13,11 +17,15 @@ from linmix.design.grid_averages import Trend, averages
 from linmix.design.levels import describe_point
 from linmix.design.reference_grid import ReferenceGrid
 from linmix.exceptions import InputError
+from linmix.fitting.fit import Fit
+from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.back_transforms import BackTransform
-from linmix.inference.prediction.effect_size import TotalSD
+from linmix.inference.prediction.effect_size import TotalSD, total_sd
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.labelled_rows import LabelledRows, labelled_index
 from linmix.inference.prediction.linear_functions import Coefficients, LinearFunctions
+from linmix.inference.prediction.linearised import linearised_means
+from linmix.inference.prediction.response_means import response_scale
 from linmix.results.means import Means
 
 _NAME = r"(?:`[^`]+`|\([^()]*\)|[^`()*:+|~])+"
@@ -72,9 +80,46 @@ def marginal_means(
 ) -> Means:
     """The means over a grid or, with a `trend`, their slopes."""
     check_alpha(alpha)
+    rows, functions = _linear_means(grid, trend, null, coefficients)
+    return Means(alpha, rows, functions, functions.estimates(), back, total_sd, tuple(_grid_notes(grid)))
+
+
+def _linear_means(
+    grid: ReferenceGrid, trend: Trend | None, null: NullSpace, coefficients: Coefficients
+) -> tuple[LabelledRows, LinearFunctions]:
     X, offset = averages(grid, trend)
     index = labelled_index(grid.targets, [grid.axes[name].labels[grid.rows[name]] for name in grid.targets])
     covariates = frozenset(name for name in grid.targets if grid.axes[name].codes is None)
     rows = LabelledRows(index, tuple(grid.names), tuple(grid.by), covariates)
-    functions = LinearFunctions(coefficients, X, offset, null.gaps(X))
-    return Means(alpha, rows, functions, functions.estimates(), back, total_sd, tuple(_grid_notes(grid)))
+    return rows, LinearFunctions(coefficients, X, offset, null.gaps(X))
+
+
+def fitted_means(
+    fit: Fit, grid: ReferenceGrid, null: NullSpace, tester: Tester, type: str, marginal: bool, alpha: float
+) -> Means:
+    """Those of `Results.emmeans`. The categories of an ordinal response are a further level of `by`."""
+    check_alpha(alpha)
+    back, mean = response_scale(fit, type, marginal)
+    rows, functions = _linear_means(grid, None, null, Coefficients.of(tester))
+    if mean is not None:
+        functions = linearised_means(fit, mean, grid, functions, marginal)
+    if mean is not None and (categories := mean.categories) is not None:
+        levels = [
+            rows.index.get_level_values(name)[np.tile(np.arange(grid.size), len(categories))] for name in grid.targets
+        ]
+        index = labelled_index([*grid.targets, str(categories.name)], [*levels, categories.repeat(grid.size)])
+        rows = replace(rows, index=index, by=(*rows.by, str(categories.name)))
+    notes = (*_grid_notes(grid), *_family_notes(fit, type, marginal))
+    return Means(alpha, rows, functions, functions.estimates(), back, partial(total_sd, fit), notes)
+
+
+def _family_notes(fit: Fit, type: str, marginal: bool) -> Iterator[str]:
+    if (call := fit.problem.family) is None:
+        return
+    if groups := " and ".join(factor.name for factor in fit.spec.factors):
+        typical = f"For a typical {groups}, with random effects of zero. marginal=True averages over them."
+        yield f"Averaged over the random effects of {groups}." if marginal else typical
+    if offsets := " + ".join(each.node.label for each in fit.spec.bound_formula.offsets):
+        yield f"The offset {offsets} is included, at the values of its columns that are given here."
+    if "zero_inflation" in call.formulas:
+        yield f"The extra zeros are {'included' if type == 'response' else 'left out'}."

@@ -22,18 +22,19 @@ from linmix.fitting import components
 from linmix.fitting.fit import Fit
 from linmix.fitting.refits import on_rows, refit
 from linmix.inference.estimates import blups, family_parts, groups, least_squares, r2_icc, residual_covariance
-from linmix.inference.estimates.variance_intervals import cov_varcorr
+from linmix.inference.estimates.variance_intervals import cov_varcorr, need_variances
 from linmix.inference.fixed import linear_tests
 from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import choose_tester
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.notes import doubts, notes
-from linmix.inference.prediction.back_transforms import BackTransform, Unchanged, back_transform
+from linmix.inference.prediction.back_transforms import BackTransform, Unchanged
 from linmix.inference.prediction.effect_size import total_sd
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.linear_functions import Coefficients
 from linmix.inference.prediction.model_matrix import model_matrix
 from linmix.inference.prediction.predict import Predictor, predict_interval
+from linmix.inference.prediction.response_means import response_scale
 from linmix.inference.simulation import power
 from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.inference.simulation.simulate import simulate
@@ -41,7 +42,7 @@ from linmix.pickling import PicklesWithVersion
 from linmix.report.result_table import ResultTable, coverage_note
 from linmix.report.summary import Summary
 from linmix.results import tables, variances
-from linmix.results.marginal_means import marginal_means, reference_grid
+from linmix.results.marginal_means import fitted_means, marginal_means, reference_grid
 from linmix.results.means import Means
 from linmix.results.summary import summarise
 
@@ -633,9 +634,15 @@ class Results(PicklesWithVersion):
         return linear_tests.f_test(self._fit, self._tester(ddf, robust, cluster), hypothesis)
 
     def anova(
-        self, type: int | str | None = None, ddf: str | None = None, robust: str | None = None, cluster: Any = None
+        self,
+        type: int | str | None = None,
+        ddf: str | None = None,
+        robust: str | None = None,
+        cluster: Any = None,
+        *,
+        method: str = "wald",
     ) -> pd.DataFrame:
-        """An F test of each fixed term.
+        """An F test of each fixed term, or a likelihood-ratio test.
 
         No coding of the factors changes it. A term that adds nothing to the others has `num_df` 0 and no test.
 
@@ -649,11 +656,15 @@ class Results(PicklesWithVersion):
             `scale`, `poly` or splines.
         ddf, robust, cluster
             As in `coef_table`.
+        method : {"wald", "lrt"}
+            "lrt" refits the model by maximum likelihood without each term, and refers the ratio to χ². Its table has
+            `statistic`, `df` and `p`, and its type II is car's.
 
         Returns
         -------
         DataFrame
             A row per term: `sum_sq`, `mean_sq`, `num_df`, `den_df`, `F` and `p`. Least squares adds the row `Residual`.
+            A generalised fit has no squares.
             Robust tests have no sums of squares, and no such row.
 
         References
@@ -673,6 +684,14 @@ class Results(PicklesWithVersion):
         group      3.766    1.883       2    27.0  4.846  0.016
         Residual  10.492    0.389      27     NaN    NaN    NaN
         """
+        check_choice("method", method, ("wald", "lrt"))
+        if method == "lrt":
+            from linmix.inference.likelihood.fixed_terms import ratio_tests
+
+            if ddf is not None or robust is not None or cluster is not None:
+                raise InputError("method='lrt' has its own χ² test, and takes none of the options of the F tests.")
+            note = "Likelihood ratios by ML, referred to χ². With few groups they reject too often."
+            return ResultTable.of(ratio_tests(self._fit, *self._term_spaces.restrictions(type)), [note])
         return tables.anova(self._tester(ddf, robust, cluster), *self._term_spaces.hypotheses(type), robust)
 
     def conf_int(
@@ -732,7 +751,6 @@ class Results(PicklesWithVersion):
         elif method == "profile":
             from linmix.fitting import profile
 
-            self._fit.problem.need_gaussian("A profile")
             bounds = profile.coefficient_intervals(self._fit, alpha, progress)
         else:
             bounds = self.bootstrap(n, seed=seed, executor=executor, progress=progress).conf_int(alpha).to_numpy()
@@ -780,7 +798,7 @@ class Results(PicklesWithVersion):
         >>> res.varcorr_int()[["lower", "upper"]].round(2).to_numpy().tolist()
         [[15.03, 39.52], [3.93, 9.15], [-0.5, 0.67], [22.9, 28.86]]
         """
-        self._fit.problem.need_gaussian("varcorr_int")
+        need_variances(self._fit.problem, "varcorr_int")
         return variances.varcorr_int(self._fit, alpha, method, n, seed, executor, progress)
 
     def cov_varcorr(self) -> pd.DataFrame:
@@ -803,7 +821,7 @@ class Results(PicklesWithVersion):
         >>> list(res.cov_varcorr())
         ['Subject[Intercept]', 'Subject[Days]', 'Subject[Intercept, Days]', 'Residual']
         """
-        self._fit.problem.need_gaussian("cov_varcorr")
+        need_variances(self._fit.problem, "cov_varcorr")
         return ResultTable.of(cov_varcorr(self._fit))
 
     def derived(
@@ -849,7 +867,7 @@ class Results(PicklesWithVersion):
              estimate     se  lower  upper
         icc     0.589  0.093  0.413  0.765
         """
-        self._fit.problem.need_gaussian("derived")
+        need_variances(self._fit.problem, "derived")
         return variances.derived(self._fit, expressions, alpha, method, n, seed, executor, progress)
 
     def ranova(self, *, progress: bool | None = None) -> pd.DataFrame:
@@ -881,13 +899,18 @@ class Results(PicklesWithVersion):
         """
         from linmix.inference.likelihood.ranova import ranova
 
-        self._fit.problem.need_gaussian("ranova")
         return ResultTable.of(ranova(self._fit, progress))
 
     # Predictions and marginal means
 
     def predict(
-        self, new: Any = None, re: bool | Names = True, allow_new_levels: bool = False, *, type: str | None = None
+        self,
+        new: Any = None,
+        re: bool | Names = True,
+        allow_new_levels: bool = False,
+        *,
+        type: str | None = None,
+        marginal: bool = False,
     ) -> Any:
         """Predict the mean response, from Xβ + Zb and any offset.
 
@@ -905,6 +928,9 @@ class Results(PicklesWithVersion):
             "response" undoes a transform in the formula, such as `log(y)`, and so predicts the median of y.
             A generalised fit predicts the mean response, with any zero inflation, unless `type` is "link". For an
             ordinal fit that is a frame, with a probability for each category.
+        marginal : bool
+            For a generalised fit, whether to average over the random effects that `re` leaves out and over those of
+            unseen levels, in place of setting them to zero.
 
         Returns
         -------
@@ -918,7 +944,7 @@ class Results(PicklesWithVersion):
         >>> res.predict({"Days": [5, 5], "Subject": [308, 999]}, allow_new_levels=True).round(1).tolist()
         [352.0, 303.7]
         """
-        return Predictor(self._fit, self._null_space, re, allow_new_levels, type).predict(self._fit, new)
+        return Predictor(self._fit, self._null_space, re, allow_new_levels, type, marginal).predict(self._fit, new)
 
     def model_matrix(self, new: Any = None) -> pd.DataFrame:
         """The matrix X of the fixed effects for any rows, under the fit's contrasts and transforms.
@@ -957,6 +983,7 @@ class Results(PicklesWithVersion):
         weights: Any = None,
         alpha: float = 0.05,
         type: str | None = None,
+        marginal: bool = False,
     ) -> pd.DataFrame:
         """Predictions with their standard errors and intervals.
 
@@ -971,15 +998,19 @@ class Results(PicklesWithVersion):
             As in `blups`. For least squares all three give the exact t interval.
         weights : str, number or array, optional
             Of the new observations, whose residual variance is σ²/w. By default, the column that the fit used.
+            Under a binomial family they are the trials.
         alpha : float
             The intervals cover 1 − α.
         type : {"link", "response"}, optional
             As in `predict`. The limits are transformed back, and `se` is the delta method's.
+        marginal : bool
+            As in `predict`.
 
         Returns
         -------
         DataFrame
-            `estimate`, `se`, `lower` and `upper`, on the index of `new`.
+            `estimate`, `se`, `lower` and `upper`, on the index of `new`. For an ordinal fit's probabilities, each has a
+            column for every category.
 
         References
         ----------
@@ -997,11 +1028,12 @@ class Results(PicklesWithVersion):
            estimate     se   lower   upper
         0    273.33  10.54  252.67  293.99
         """
-        self._fit.problem.need_gaussian("predict_interval")
         check_choice("kind", kind, ("confidence", "prediction"))
         check_choice("se", se, ("corrected", "prediction", "conditional"))
         check_alpha(alpha)
-        predictor = Predictor(self._fit, self._null_space, re, allow_new_levels, type)
+        if kind == "prediction" and type == "link":
+            self._fit.problem.need_gaussian("kind='prediction' with type='link'", "A response has no link's scale.")
+        predictor = Predictor(self._fit, self._null_space, re, allow_new_levels, type, marginal)
         return predict_interval(self._fit, predictor, new, kind, se, weights, alpha, self._tester)
 
     def emmeans(
@@ -1016,6 +1048,7 @@ class Results(PicklesWithVersion):
         *,
         cluster: Any = None,
         type: str = "link",
+        marginal: bool = False,
     ) -> Means:
         """Estimated marginal means: the population's predictions, averaged over the factors that are not named.
 
@@ -1035,7 +1068,10 @@ class Results(PicklesWithVersion):
         alpha : float
             The intervals cover 1 − α.
         type : {"link", "response"}
-            "response" undoes a log, a square root or 1/y in the formula. Differences of logs become ratios.
+            "response" undoes a log, a square root or 1/y in the formula. Differences of logs become ratios. For a
+            generalised fit it gives probabilities or rates, whose contrasts are odds ratios or rate ratios.
+        marginal : bool
+            For a generalised fit, whether to average over the random effects, in place of setting them to zero.
 
         Returns
         -------
@@ -1055,10 +1091,10 @@ class Results(PicklesWithVersion):
         {'CBT': 85.57, 'Cont': 81.48, 'FT': 90.14}
         """
         check_choice("type", type, ("link", "response"))
-        if type == "response":
-            self._fit.problem.need_gaussian("emmeans(type='response')")
         grid = reference_grid(self._fit.design, names, by, at, weights)
-        return self._means(grid, None, back_transform(self._fit.spec, type), self._tester(ddf, robust, cluster), alpha)
+        return fitted_means(
+            self._fit, grid, self._null_space, self._tester(ddf, robust, cluster), type, marginal, alpha
+        )
 
     def emtrends(
         self,
@@ -1109,7 +1145,7 @@ class Results(PicklesWithVersion):
             raise InputError("emtrends needs var=, the covariate whose slope is wanted.")
         grid = reference_grid(self._fit.design, names, by, at, weights)
         trend = Trend.of(grid, var)
-        scale = Unchanged(f"slope of {self._fit.spec.response} on {trend.name}")
+        scale = Unchanged(f"slope of {response_scale(self._fit, 'link')[0].response} on {trend.name}")
         return self._means(grid, trend, scale, self._tester(ddf, robust, cluster), alpha)
 
     def _means(
@@ -1123,7 +1159,8 @@ class Results(PicklesWithVersion):
     def simulate(self, n: int = 1, *, seed: Any = None) -> pd.DataFrame:
         """New responses from the fitted model, each with new random effects and new residuals.
 
-        They are on the scale of the formula's response, so those of ``log(y) ~ x`` are logarithms.
+        They are on the scale of the formula's response, so those of ``log(y) ~ x`` are logarithms. Binomial ones
+        are 0/1, or proportions of the same trials.
 
         Parameters
         ----------
@@ -1144,7 +1181,6 @@ class Results(PicklesWithVersion):
         >>> res.simulate(3, seed=1).shape
         (180, 3)
         """
-        self._fit.problem.need_gaussian("simulate")
         need_rows(self._fit.design, "simulate")
         return simulate(self._fit, n, seed)
 
@@ -1173,7 +1209,9 @@ class Results(PicklesWithVersion):
         {'Intercept': 0.2514, 'Days': 0.0105}
         """
         need_rows(self._fit.design, "refit")
-        response = read_response(self._fit.design, y)
+        response = read_response(
+            self._fit.design, y, self._fit.family is not None and self._fit.family.model.has_thresholds
+        )
         observed = ~np.isnan(response)
         return with_warnings(refit(on_rows(self._fit.problem, observed), self._fit.reml, response[observed], progress))
 
@@ -1219,7 +1257,6 @@ class Results(PicklesWithVersion):
         >>> boot.params.shape, list(boot.conf_int().columns)
         ((200, 2), ['lower', 'upper'])
         """
-        self._fit.problem.need_gaussian("bootstrap")
         need_rows(self._fit.design, "bootstrap")
         if statistic is not None and not callable(statistic):
             raise InputError(f"statistic must be a function of a fit, not {statistic!r}.")
@@ -1233,6 +1270,7 @@ class Results(PicklesWithVersion):
         params: Any = None,
         varcorr: Any = None,
         sigma: float | None = None,
+        dispersion: float | None = None,
         weights: Any = None,
         cov: Any = None,
         n: int = 1000,
@@ -1252,7 +1290,7 @@ class Results(PicklesWithVersion):
         ----------
         design : frame
             The planned rows, with every column that the formula uses but the response.
-        params, varcorr, sigma
+        params, varcorr, sigma, dispersion
             True values, given as to `linmix.power`. They replace the estimates that they name.
         weights, cov
             Those of the planned study, given as to `linmix.fit`.
@@ -1277,9 +1315,8 @@ class Results(PicklesWithVersion):
         >>> bool(0.6 < res.power(design, params={"Days": 3}, seed=1).power["Days"] < 0.72)
         True
         """
-        self._fit.problem.need_gaussian("power")
         template = power.planned_fit(self._fit, design, weights, cov, sigma)
-        truth = power.stated_truth(template, params, varcorr, sigma, self._fit)
+        truth = power.stated_truth(template, params, varcorr, sigma, dispersion, self._fit)
         return ResultTable.of(power.power(truth, n, seed, alpha, anova_type(type), executor, progress))
 
     # Checks of the model
@@ -1291,7 +1328,7 @@ class Results(PicklesWithVersion):
         -------
         Series
             `marginal` is the share of the fixed effects, and `conditional` that of the fixed and random effects
-            together. For least squares both are `rsquared`.
+            together. For least squares both are `rsquared`. A generalised fit's are on the scale of its link.
 
         References
         ----------
@@ -1308,7 +1345,6 @@ class Results(PicklesWithVersion):
         >>> res.r2().round(3).to_dict()
         {'marginal': 0.279, 'conditional': 0.799}
         """
-        self._fit.problem.need_gaussian("r2")
         return r2_icc.r2(self._fit)
 
     def icc(self) -> pd.Series:
@@ -1334,8 +1370,78 @@ class Results(PicklesWithVersion):
         >>> res.icc().round(3).to_dict()
         {'adjusted': 0.722, 'unadjusted': 0.521, 'Subject': 0.722}
         """
-        self._fit.problem.need_gaussian("icc")
         return r2_icc.icc(self._fit)
+
+    def residuals(self, kind: str = "response", *, seed: Any = None) -> pd.Series:
+        """The residuals, given the BLUPs.
+
+        Parameters
+        ----------
+        kind : {"response", "pearson", "quantile"}
+            The response less its fitted mean; that over the row's SD under the model; or the normal quantile of the
+            response's place in its fitted distribution, which is near standard normal under any family that is right.
+            For a Gaussian fit the last two are the same.
+        seed : int or numpy.random.Generator, optional
+            The quantile residual of a discrete response is drawn at random within its step.
+
+        Returns
+        -------
+        Series
+            On the input's index, with NaN where a row was dropped.
+
+        References
+        ----------
+        Dunn and Smyth (1996). Randomized quantile residuals. Journal of Computational and Graphical Statistics 5,
+        236-244.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"), family="gamma")
+        >>> res.residuals("quantile").head(2).round(1).tolist()
+        [-0.1, -0.6]
+        """
+        from linmix.inference.checks.residuals import residuals
+
+        check_choice("kind", kind, ("response", "pearson", "quantile"))
+        need_rows(self._fit.design, "residuals")
+        return self._fit.design.align(residuals(self._fit, kind, seed))
+
+    def check_dispersion(
+        self, n: int = 500, *, seed: Any = 0, executor: Any = None, progress: bool | None = None
+    ) -> pd.DataFrame:
+        """Test a generalised fit for too much or too little spread, and for too many zeros.
+
+        Each statistic is set against those of `n` responses that are simulated from the fit and fitted in turn.
+
+        Parameters
+        ----------
+        n, seed, executor, progress
+            As in `bootstrap`. The default seed makes the table the same in every call.
+
+        Returns
+        -------
+        DataFrame
+            The row `dispersion` is for the mean squared Pearson residual, with a two-sided test. A discrete response
+            also has the row `zeros`, for their number, with a one-sided test. The columns are `observed`, `expected`,
+            their `ratio`, and `p`.
+
+        References
+        ----------
+        Davison and Hinkley (1997). Bootstrap Methods and their Application, chapter 4. Cambridge University Press.
+
+        Examples
+        --------
+        >>> import linmix
+        >>> counts = {"y": [0, 0, 0, 9, 1, 14, 0, 7, 0, 11] * 3}
+        >>> linmix.fit("y ~ 1", counts, family="negative_binomial").check_dispersion(100).index.tolist()
+        ['dispersion', 'zeros']
+        """
+        from linmix.inference.checks.dispersion import check_dispersion
+
+        table = check_dispersion(self._fit, n, seed, executor, progress)
+        note = f"Against {n:,} simulated and refitted responses. A ratio above 1 is an excess, and one below 1 a lack."
+        return ResultTable.of(table, [note])
 
     def influence(self, groups: str | None = None) -> pd.DataFrame:
         """`hat`, `student_resid` and `cooks_d` for each row, or for each level. The variances stay as estimated.
@@ -1379,7 +1485,8 @@ class Results(PicklesWithVersion):
     def plot_diagnostics(self, panel: str | None = None, *, ax: Axes | None = None) -> Figure:
         """Check the assumptions: residuals against fitted values, and normal Q-Q plots.
 
-        The residuals are scaled by σ and any weights. Under `residual=` or `variance=` they are whitened.
+        The residuals are scaled by σ and any weights. Under `residual=` or `variance=` they are whitened. A
+        generalised fit has its quantile residuals, under `seed=0`.
         Shrinkage tilts them against the fitted values even when the model is right, and a dotted line shows how far.
 
         Parameters
@@ -1404,7 +1511,6 @@ class Results(PicklesWithVersion):
         """
         from linmix.report.plots import diagnostics
 
-        self._fit.problem.need_gaussian("plot_diagnostics")
         return diagnostics.plot_diagnostics(self._fit, panel, ax)
 
     def plot_blups(
@@ -1471,7 +1577,6 @@ class Results(PicklesWithVersion):
         """
         from linmix.report.plots import effects
 
-        self._fit.problem.need_gaussian("plot_shrinkage")
         return effects.plot_shrinkage(self._fit, group, term, ax)
 
     def plot_fit(
@@ -1533,11 +1638,12 @@ class Results(PicklesWithVersion):
         from linmix.inference.checks.partial_residuals import CurveOptions
         from linmix.report.plots import curves
 
-        self._fit.problem.need_gaussian("plot_fit")
         check_flag("band", band)
         check_alpha(alpha)
         options = CurveOptions(x, group, by, panels, levels, {} if at is None else at)
-        back, tester = back_transform(self._fit.spec, type), self._tester() if band else None
+        if type == "link":
+            self._fit.problem.need_gaussian("plot_fit(type='link')", "Its responses have no place on that scale.")
+        back, tester = response_scale(self._fit, type)[0], self._tester() if band else None
         return curves.plot_fit(self._fit, options, back, tester, alpha, ax)
 
     def summary(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> Summary:

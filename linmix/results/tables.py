@@ -23,7 +23,7 @@ def coefficients(tester: Tester, labels: pd.Index) -> ResultTable:
 def anova(tester: Tester, terms: Mapping[str, Floats], title: str, robust: str | None) -> ResultTable:
     """The table of `Results.anova`."""
     table = linear_tests.anova(tester, terms, title)
-    if robust is not None:  # a robust F is no ratio of mean squares
+    if robust is not None or tester.fits.problem.family:  # such an F is no ratio of mean squares
         table = table.iloc[: len(terms)].drop(columns=["sum_sq", "mean_sq"])
     notes = _method_notes(tester, np.vstack(list(terms.values()))) if terms else []
     if not terms and tester.fits.problem.spec.random:

@@ -59,13 +59,13 @@ def trend(x: Floats, y: Floats) -> tuple[Floats, Floats]:
     return sum_x[sizes > 0] / sizes[sizes > 0], sum_y[sizes > 0] / sizes[sizes > 0]
 
 
-def tilt(fit: Fit, fitted: Floats) -> float:
+def tilt(fit: Fit, fitted: Floats, residuals: Floats) -> float:
     """The slope of the scaled residuals on the fitted values that comes from shrinkage, and so shows no fault.
 
     A BLUP falls short of its level's rows, so what is left of them has its sign even when the model is right.
     """
     shrunk, spread = random_part(fit, range(len(fit.spec.factors))), fitted.var()
-    return float(np.mean(fit.scaled_residuals * (shrunk - shrunk.mean())) / spread) if shrunk.any() else 0.0
+    return float(np.mean(residuals * (shrunk - shrunk.mean())) / spread) if shrunk.any() else 0.0
 
 
 def standardised_effects(fit: Fit) -> dict[str, Floats]:

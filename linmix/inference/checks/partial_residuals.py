@@ -155,7 +155,12 @@ def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Flo
         return new.align(np.where(null.gaps(rows.X).estimable, fitted, np.nan)).to_numpy()
 
     y, nearest = fit.design.response[shown], by.moved_to(by.codes[shown]) | panels.moved_to(panels.codes[shown])
-    if held or nearest:
+    if (family := fit.family) is not None:
+        # Points stay on the response's scale, where only under the log link can they be moved with their means.
+        if (held or nearest) and family.model.call.link.name == "log":
+            others = random_part(fit, set(range(len(codes))) - set(enclosing))
+            y = y * np.exp(predict(moved(shown, nearest, enclosing)) - (family.eta[0] - others)[shown])
+    elif held or nearest:
         residuals = fit.residuals + random_part(fit, set(range(len(codes))) - set(enclosing))
         y = predict(moved(shown, nearest, enclosing)) + residuals[shown]
         if np.isnan(y).any():

@@ -40,9 +40,14 @@ def shrinkage(fit: Fit, f: int) -> Shrinkage:
     rows, factor, target = fit.design.rows, fit.spec.factors[f], level_effects(fit, f, "total")
     codes, z = rows.codes[f], fit.basis.Z(rows).columns[f]
     within = [g for g, inner in enumerate(rows.codes) if enclosing_levels(inner, codes) is not None]
-    partial_residuals = fit.residuals + random_part(fit, within)
-    cross = np.array([np.bincount(codes, each, factor.size) for each in rows.weigh(z * partial_residuals)])
-    values, vectors = np.linalg.eigh(fit.problem.level_crossproducts(f).T)  # (m, k) and (m, k, k)
+    if fit.family is None:
+        weighted, gram = rows.weigh(fit.residuals + random_part(fit, within)), fit.problem.level_crossproducts(f)
+    else:  # one step of Newton's method from the modes, which is finite even in a level of only zeros
+        (scores,), (weights,) = fit.family.scores_and_weights
+        weighted = scores + np.maximum(weights, 0) * random_part(fit, within)
+        gram = np.array([[np.bincount(codes, a * b * np.maximum(weights, 0), factor.size) for a in z] for b in z])
+    cross = np.array([np.bincount(codes, each, factor.size) for each in z * weighted])
+    values, vectors = np.linalg.eigh(gram.T)  # (m, k) and (m, k, k)
     determined = values > 1e-12 * values[:, -1:]
     along = target.random @ vectors  # (m, names, k)
     solved = np.einsum("mkl,km->ml", vectors, cross) / np.where(determined, values, np.inf)

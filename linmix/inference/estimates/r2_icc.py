@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,8 +10,10 @@ import pandas as pd
 
 from linmix.arrays import Floats, Rows, add_up
 from linmix.exceptions import InputError, warn
+from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fit import Fit
 from linmix.inference.estimates.least_squares import about_mean, squares
+from linmix.inference.estimates.link_variance import link_variance
 from linmix.inference.notes import confounded
 
 
@@ -32,12 +35,29 @@ def variance_parts(fit: Fit) -> tuple[float, Floats, float]:
     beta = fit.basis.fixed @ about_mean(fit)  # the mean would swamp the squares
     factors = np.array([term.factor for term in layout.terms], dtype=np.intp)
     terms = [(f, root, layout.level_covs[f].variances) for f, root in zip(factors.tolist(), fit.roots, strict=True)]
+    if fit.family is not None:
+        return _parts_on_link_scale(fit, fit.family, beta, terms)
     (weight, first, second), random = add_up(design, partial(_sums, beta, terms))
     fixed = max(second / weight - (first / weight) ** 2, 0) * design.nobs / max(design.nobs - 1, 1)
     residual = fit.scale * design.nobs / weight
     if fit.problem.residual_model is not None:
         residual = np.average(fit.residual_variances, weights=design.weights)
     return float(fixed), np.bincount(factors, random) / weight, float(residual)
+
+
+def _parts_on_link_scale(
+    fit: Fit, family: FamilyEstimates, beta: Floats, terms: list[tuple[int, Floats, Floats]]
+) -> tuple[float, Floats, float]:
+    """Each trial counts as a row. A random effect for each row is overdispersion, and so part of the residual."""
+    (count, first, second), by_term = _sums(beta, terms, replace(fit.design.rows, weights=family.model.response.counts))
+    size = max(count, fit.design.nobs)
+    fixed = max(second / count - (first / count) ** 2, 0) * size / max(size - 1, 1)
+    if fit.params_run_off.any():
+        warn("Under separation the fixed effects have no finite variance, so any share that rests on it is NaN.")
+        fixed = np.nan
+    random = np.bincount(np.array([f for f, *_ in terms], dtype=np.intp), by_term) / count
+    per_row = [m == fit.design.nobs and f not in fit.layout.related for f, m in enumerate(fit.layout.levels)]
+    return float(fixed), np.where(per_row, 0, random), link_variance(fit, family) + float(random @ per_row)
 
 
 def r2(fit: Fit) -> pd.Series:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from linmix.arrays import Flags, Floats
 from linmix.distributions import t_quantiles
+from linmix.exceptions import InputError
 from linmix.fitting.components import component_keys, component_values, components
 from linmix.fitting.fit import Fit
 from linmix.fitting.problem import Problem
@@ -75,7 +76,7 @@ class VarianceParameters:
             flags.append(varies[i] and varies[j] and has_full_rank and t not in flat.terms)
         unobserved = 0 if fit.problem.residual_model is None else fit.problem.residual_model.unobserved
         of_residual = not (fits.sigma_is_zero[0] or fits.has_singular_residual[0] or flat.residual > unobserved)
-        return np.array(flags + [of_residual] * (count - len(flags)))
+        return np.array(flags + [of_residual] * (count - len(flags)), dtype=bool)
 
 
 def _stacked(named: Named) -> Floats:
@@ -87,6 +88,14 @@ def _covariance(fit: Fit, parameters: VarianceParameters, read: Callable[[Varian
         cov = sampling_covariance(fit.batch, lambda at: np.nan_to_num(read(at)))
     known = parameters.has_standard_error(fit, len(cov))
     return np.where(known & known[:, None], cov, np.nan)
+
+
+def need_variances(problem: Problem, caller: str) -> None:
+    if not components(problem):
+        raise InputError(
+            f"{caller} is for variances, and this fit has neither random terms nor a residual variance. For any "
+            "dispersion, see coef_table(part='dispersion')."
+        )
 
 
 def cov_varcorr(fit: Fit) -> pd.DataFrame:

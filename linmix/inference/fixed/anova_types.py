@@ -98,8 +98,16 @@ class TermSpaces:
 
     @cached_property
     def _inverse_metric(self) -> Floats | None:
-        """(QᵀQ)⁻¹, where terms are adjusted for each other without the weights, as in lmerTest and mmrm but not lm."""
+        """(QᵀQ)⁻¹, where terms are adjusted for each other without the weights, as in lmerTest and mmrm but not lm.
+
+        In a generalised model a row counts as often as it has trials, so summing rows changes no hypothesis.
+        """
         fit = self._fit
+        if (model := fit.problem.family_model) is not None:
+            if model.response.trials is None:
+                return None
+            rows, fixed = replace(fit.design.rows, weights=model.response.counts), fit.problem.span.fixed
+            return np.linalg.inv(fixed.T @ _coordinates([(rows, rows.X)], fixed).arrays[0])
         if fit.problem.weights_name is None or not (fit.spec.random or fit.problem.residual):
             return None
         fixed = fit.problem.span.fixed
@@ -145,6 +153,19 @@ class TermSpaces:
                 else self._adjusted(term, complement, is_last=not left_out)
             )
         return hypotheses, title
+
+    def restrictions(self, type: int | str | None) -> tuple[dict[str, tuple[Floats, Floats]], str]:
+        """Per term, the orthonormal rows L of Lγ = 0 in the model without it and in that with it; and a title.
+
+        Type II is car's.
+        """
+        type = anova_type(type)
+        hypotheses, title = self.hypotheses(None if type == 2 else type)
+        if type == 3:
+            return {name: (L, L[:0]) for name, L in hypotheses.items()}, title
+        tested = [i for i, term in enumerate(self.terms) if term.variables]
+        pairs = zip(tested, self._complements(self._adjusted_for(type or 2, set())[tested]), strict=True)
+        return {self.terms[i].name: (L, self._added_by(self.terms[i], L, False)[1]) for i, L in pairs}, title
 
     def _adjusted_for(self, type: int, covariates: Set[str]) -> Flags:
         """(terms, terms): in each row, the others that a term is adjusted for.

@@ -17,11 +17,14 @@ from linmix.exceptions import InputError, warn
 from linmix.fitting.fit import Fit
 from linmix.fitting.refits import fit_batch
 from linmix.inference.fixed.choice import model_tester
+from linmix.inference.likelihood.families import shared_quadrature, with_quadrature
 from linmix.inference.likelihood.likelihood_ratio import TIE, Comparison, chi_square_test, free_parameters
 from linmix.inference.likelihood.nesting import RowOrder, nested, restriction, row_order, same_columns
-from linmix.inference.simulation.simulate import Draws, Truth, plan_draws
+from linmix.inference.simulation.simulate import Draws, Truth, check_repeatable, plan_draws
 from linmix.linalg.threads import one_thread
 from linmix.parallel import run
+
+LARGE_DF = 1000  # of the denominator, beyond which F is as good as χ²
 
 
 def share_likelihood(fits: Sequence[Fit]) -> bool:
@@ -82,6 +85,7 @@ class Simulation:
 
     def test(self, small: Fit, large: Fit, order: RowOrder, observed: Comparison) -> Comparison:
         """Count the ratios, among responses from the smaller fit, that are at least the observed one."""
+        check_repeatable(large.problem)
         work = partial(_ratios, Truth.of(small), large, order)
         chunks = plan_draws(large.problem, self.n, self.seed)
         ratios = np.concatenate(run(work, chunks, self.executor, self.progress, "Bootstrap"))
@@ -114,6 +118,10 @@ def compare(
     shown, heading = fits, "REML" if fits[0].restricted else "ML"  # the fits whose criteria the table shows
     if not share_likelihood(fits):
         shown, heading = [by_ml(fit, progress) for fit in fits], "refitted by ML"
+    nodes = shared_quadrature(fits)
+    alike = [with_quadrature(fit, nodes, progress) for fit in shown]
+    if any(new is not old for new, old in zip(alike, shown, strict=True)):
+        shown, heading = alike, f"refitted with quadrature={nodes}"
     by_size = sorted(range(len(fits)), key=lambda i: free_parameters(shown[i]))
     fits, shown = [fits[i] for i in by_size], [shown[i] for i in by_size]
     orders = [row_order(*pair) for pair in pairwise(fits)]
@@ -125,6 +133,8 @@ def compare(
             test = Comparison(test="none: not nested")
         elif not df:
             test = Comparison(test="none: as many parameters")
+        elif by_default and large.family is not None:
+            test = _ratio_test_of_family(small, large, orders[i], lost)
         elif by_default and small.problem.least_squares and large.problem.least_squares:
             test = _least_squares_f_test(small, large, _largest(fits[i + 1 :], losses[i + 1 :]))
         elif by_default and df == large.p - small.p:
@@ -192,10 +202,28 @@ def _is_chi_square_liberal(small: Fit, large: Fit, order: RowOrder, df: int) -> 
     In least squares, q of p fixed effects on ν residual df raise it by about q((q/2 + 1)/ν + (p − q)/n).
     Here ν is the denominator df of their F test, which is small for effects between few groups.
     """
+    q = large.p - small.p
+    excess = q * ((q / 2 + 1) / _denominator_df(small, large, order) + small.p / large.design.nobs)
+    return bool(excess > np.sqrt(2 * df) / 10)
+
+
+def _denominator_df(small: Fit, large: Fit, order: RowOrder) -> float:
+    """Satterthwaite's, for the fixed effects that `small` lacks."""
     L, _ = restriction(small, large, order)
     *_, den_df, _, _ = model_tester(large.batch, "satterthwaite").f_test(L, large.batch.estimates(L))[0]
-    excess = len(L) * ((len(L) / 2 + 1) / den_df + small.p / large.design.nobs)
-    return bool(excess > np.sqrt(2 * df) / 10)
+    return float(den_df)
+
+
+def _ratio_test_of_family(small: Fit, large: Fit, order: RowOrder, lost: Sequence[int]) -> Comparison:
+    """The χ² test. Where that is liberal, the ratio over its df is referred to F, which is close in least squares."""
+    test = chi_square_test(small, large, small.deviance - large.deviance, lost)
+    df = int(test.df)
+    if small.p == large.p or np.isnan(test.p) or not _is_chi_square_liberal(small, large, order, df):
+        return test
+    if (den_df := _denominator_df(small, large, order)) > LARGE_DF:
+        return test
+    label = f"{df} F({df}, {np.format_float_positional(den_df, 1, trim='-')})".removeprefix("1 ")
+    return test._replace(p=scipy.special.fdtrc(df, den_df, test.statistic / df), test=label)
 
 
 def _restricted_ratio_test(small: Fit, large: Fit, lost: Sequence[int]) -> Comparison:

@@ -26,11 +26,13 @@ class Comparison(NamedTuple):
 
 def free_parameters(fit: Fit) -> int:
     """The number of parameters, less those that the design cannot determine."""
-    return fit.p + fit.problem.parameters.count + (fit.problem.sigma is None) - fit.batch.flat.count
+    return fit.p + fit.problem.parameters.count + fit.problem.likelihood.extra_count - fit.batch.flat.count
 
 
 def chi_square_test(small: Fit, large: Fit, gain: float, lost: Sequence[int]) -> Comparison:
     """Test a `gain` in deviance. `lost` is the rank that each term of the larger model loses in the smaller.
+
+    Any further entry counts other parameters that the smaller model has on their boundary.
 
     Where a deviance is an estimate, a gain within its error is none, and the name of the test gives that error.
     """
@@ -47,14 +49,16 @@ def _chi_square_test(small: Fit, large: Fit, gain: float, lost: Sequence[int]) -
         return Comparison(df=df, test="none: the larger fit missed its optimum")
     gain, on_boundary = gain if gain > TIE else 0.0, [t for t, rank in enumerate(lost) if rank]
     determined = [t for t in range(len(large.layout.terms)) if t not in large.batch.flat.terms]
-    if len(on_boundary) == 1 and on_boundary[0] in determined and small.p == large.p:
+    is_mixture = len(on_boundary) == 1 and small.p == large.p
+    if is_mixture and on_boundary[0] in determined:
         structure = large.layout.terms[on_boundary[0]].structure
         is_unstructured = 2 * structure.count == structure.size * (structure.size + 1)
-        if df == 1 or (is_unstructured and sum(lost) == 1 and df == structure.size):
-            fewer = scipy.special.chdtrc(df - 1, gain) if df > 1 else gain == 0
-            return Comparison(
-                gain, df, (fewer + scipy.special.chdtrc(df, gain)) / 2, f"chi2({df - 1}), chi2({df}) mixture"
-            )
+        is_mixture = df == 1 or (is_unstructured and sum(lost) == 1 and df == structure.size)
+    elif is_mixture:  # a dispersion or a zero inflation
+        is_mixture = df == 1 and large.family is not None and on_boundary[0] >= len(large.layout.terms)
+    if is_mixture:
+        fewer = scipy.special.chdtrc(df - 1, gain) if df > 1 else gain == 0
+        return Comparison(gain, df, (fewer + scipy.special.chdtrc(df, gain)) / 2, f"chi2({df - 1}), chi2({df}) mixture")
     # A boundary makes the χ² conservative, but for fixed effects it is liberal: with both, it may be either.
     is_conservative = bool(on_boundary) and small.p == large.p
     return Comparison(gain, df, scipy.special.chdtrc(df, gain), f"chi2({df})" + ", conservative" * is_conservative)

@@ -10,6 +10,7 @@ import numpy as np
 from linmix.arrays import Floats, Ints, probe_stream
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
+from linmix.inference.likelihood.families import check_same_measure, parts_lost
 
 RowOrder = Ints | slice
 
@@ -41,9 +42,7 @@ def row_order(first: Fit, other: Fit, names: str = "The fits") -> RowOrder:
     if not orders:
         responses = " and ".join(dict.fromkeys(str(each.spec.response) for each in (a, b)))
         raise InputError(f"{names} have different responses or rows: the values of {responses} differ.")
-    ones = np.ones(a.nobs)
-    if not np.allclose(a.rows.weigh(ones)[orders[0]], b.rows.weigh(ones), rtol=1e-12, atol=0):
-        raise InputError(f"{names} have different weights. Fit both with the same.")
+    check_same_measure(first, other, orders[0], names)
     return orders[0]
 
 
@@ -63,8 +62,8 @@ def same_columns(first: Fit, other: Fit, order: RowOrder) -> bool:
 
 def _means_nested(small: Fit, large: Fit, order: RowOrder) -> bool:
     """Whether `large` can have every mean Xβ + offset that `small` can."""
-    rows, fixed = large.design.rows, large.basis.fixed
-    typical = small.design.rows.X @ (small.basis.fixed @ probe_stream().standard_normal((small.p, 2)))
+    rows, fixed = large.design.rows, large.problem.span.fixed
+    typical = small.design.rows.X @ (small.problem.span.fixed @ probe_stream().standard_normal((small.p, 2)))
     means = np.vstack([typical[order].T, _offset(small)[order] - _offset(large)])
     left = means
     for _ in range(2):
@@ -82,9 +81,9 @@ def restriction(small: Fit, large: Fit, order: RowOrder) -> tuple[Floats, Floats
     rows = large.design.rows
 
     def coefficients(means: Floats) -> Floats:
-        return large.basis.fixed.T @ rows.X.project(rows.weigh(means.T).T)
+        return large.problem.span.fixed.T @ rows.X.project(rows.weigh(means.T).T)
 
-    blocks = np.split(small.basis.fixed, range(_BLOCK, small.p, _BLOCK), axis=1)
+    blocks = np.split(small.problem.span.fixed, range(_BLOCK, small.p, _BLOCK), axis=1)
     shared = np.hstack([coefficients((small.design.rows.X @ block)[order]) for block in blocks])
     L = np.linalg.qr(shared, mode="complete")[0][:, small.p :].T
     return L, L @ coefficients((_offset(small)[order] - _offset(large))[:, None])[:, 0]
@@ -94,7 +93,7 @@ class _Sketch:
     """The lower triangle of U V Uᵀ / σ², with V = Var(y) as a function of φ, for some `probes` U (c, n)."""
 
     def __init__(self, fit: Fit, probes: Floats) -> None:
-        self.fit, self.probes, layout, weights = fit, probes, fit.layout, fit.design.weights
+        self.fit, self.probes, layout, weights = fit, probes, fit.layout, None if fit.family else fit.design.weights
         self._independent = (probes if weights is None else probes / weights) @ probes.T
         # Per term, a variance at which it counts about as much as the residuals do.
         self.sizes = np.sqrt([layout.levels[term.factor] / fit.design.nobs for term in layout.terms])
@@ -141,15 +140,18 @@ class _Sketch:
 def nested(small: Fit, large: Fit, order: RowOrder) -> list[int] | None:
     """None unless `small` is a special case of `large`.
 
-    Otherwise the rank that each term of `large` loses in `small`, and last whether its residual correlation does.
+    Otherwise the rank that each term of `large` loses in `small`, and last whether its residual correlation does, or
+    how many parts its family loses.
     """
-    known, wanted = large.problem.sigma, small.problem.sigma
+    if (parts := parts_lost(small, large, order)) is None:
+        return None
+    known, wanted = (1.0, 1.0) if large.family else (large.problem.sigma, small.problem.sigma)
     if small.p > large.p or (known is not None and wanted is None) or not _means_nested(small, large, order):
         return None
     rng = probe_stream()
     count = int(np.sqrt(2 * (small.problem.parameters.count + large.problem.parameters.count)) + 4)
     probes = rng.standard_normal((count, small.design.nobs))
-    probes *= 1 if small.design.weights is None else np.sqrt(small.design.weights)
+    probes *= 1 if small.design.weights is None or small.family else np.sqrt(small.design.weights)
     inner, outer = _Sketch(small, probes), _Sketch(large, probes[:, order])
     scale = None if known is None or wanted is None else (known / wanted) ** 2
     ranks = np.zeros(len(large.layout.terms), dtype=np.intp)
@@ -170,7 +172,7 @@ def nested(small: Fit, large: Fit, order: RowOrder) -> list[int] | None:
     lost = [max(min(term.structure.size - int(rank), spare[term.factor]), 0) for term, rank in reached]
     residual = large.problem.residual
     has_boundary = residual is not None and residual.call.form.correlation.low_is_independence
-    return [*lost, int(has_boundary and small.problem.residual is None)]
+    return [*lost, parts + int(has_boundary and small.problem.residual is None)]
 
 
 def _reproduce(target: Floats, sketch: _Sketch, scale: float | None, starts: list[Floats]) -> Floats | None:

@@ -10,6 +10,7 @@ from linmix.design.reduced import reductions, with_term
 from linmix.exceptions import InputError, some, warn
 from linmix.fitting.fit import Fit
 from linmix.inference.likelihood.compare import tabulate
+from linmix.inference.likelihood.families import shared_quadrature, with_quadrature
 from linmix.inference.likelihood.likelihood_ratio import Comparison, chi_square_test, free_parameters
 from linmix.progress import Progress
 
@@ -31,10 +32,12 @@ def ranova(fit: Fit, progress: bool | None) -> pd.DataFrame:
             names = {factor.name for factor in design.spec.factors}
             cov = {name: known for name, known in fit.problem.cov.items() if name in names}
             small = Fit.of(replace(fit.problem, design=design, cov=cov), fit.reml)
+            nodes = shared_quadrature([small, fit])
+            small, large = (with_quadrature(each, nodes, False) for each in (small, fit))
             lost = [0] * len(terms)
             lost[t] = len(terms[t].names) - (0 if left is None else len(left.names))
             if free_parameters(small) < free_parameters(fit):
-                tests.append(chi_square_test(small, fit, _deviance(small) - _deviance(fit), lost))
+                tests.append(chi_square_test(small, large, _deviance(small) - _deviance(large), lost))
             else:
                 tests.append(Comparison(test="none: the data do not determine it"))
             fits.append(small)

@@ -12,6 +12,7 @@ from linmix.arguments import check_choice
 from linmix.arrays import Floats
 from linmix.design import ModelSpec
 from linmix.exceptions import InputError
+from linmix.families.links import Link
 from linmix.formula import Node
 
 _BASES = {"log": math.e, "log2": 2.0, "log10": 10.0, "log1p": math.e}
@@ -157,6 +158,33 @@ class Reciprocal(_Inverse):
 
     def of_contrasts(self) -> BackTransform:
         return self._differences()
+
+
+@dataclass(frozen=True)
+class InverseLink:
+    """Undoes a family's link. Contrasts of logarithms become ratios, and those of logits odds ratios."""
+
+    response: str
+    scale: str
+    link: Link
+    operator = "-"
+
+    @property
+    def note(self) -> str:
+        return f"Back-transformed from {self.scale}."
+
+    def value(self, x: Floats) -> Floats:
+        return self.link.inverse(x)
+
+    def slope(self, x: Floats) -> Floats:
+        return self.link.slope(x)
+
+    def of_contrasts(self) -> BackTransform:
+        if self.link.name == "log":
+            return Ratios(self.response, self.scale)
+        if self.link.name == "logit":
+            return Ratios(f"odds of {self.response}", self.scale, kind="odds ratios")
+        return Unchanged(self.scale, f"Contrasts are on the scale of {self.scale}.")
 
 
 def _bare(node: Node) -> Node:

@@ -38,6 +38,7 @@ def _moments(terms: list[tuple[int, Floats, Floats]], rows: Rows) -> tuple[Float
 def total_sd(fit: Fit) -> tuple[float, float]:
     """The root of the random effects' and residual variances, averaged over the rows, and its Satterthwaite df."""
     layout, problem = fit.layout, fit.problem
+    problem.need_gaussian("Cohen's d", "Its sizes of effects are the ratios of emmeans(type='response').pairs().")
     pairs = zip(layout.terms, fit.basis.random, strict=True)
     terms = [(term.factor, change, layout.level_covs[term.factor].variances) for term, change in pairs]
     weight, *moments = add_up(fit.design, partial(_moments, terms))

@@ -10,20 +10,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmix.arguments import check_choice, check_flag, factor_named, need_rows
+from linmix.arguments import check_flag, factor_named, need_rows
 from linmix.arrays import Flags, Floats, Rows
 from linmix.design import ModelSpec, NewRows, is_partitioned
 from linmix.design.bound_formula import columns_of
 from linmix.design.frames import InputFrame
 from linmix.distributions import many_t_quantiles, t_quantiles
 from linmix.exceptions import InputError, warn
+from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.inference.estimates.kackar_harville import corrected_variances
 from linmix.inference.fixed.testers import Tester
-from linmix.inference.prediction.back_transforms import back_transform, back_transformed
+from linmix.inference.prediction.back_transforms import back_transformed
 from linmix.inference.prediction.estimable import NullSpace
-from linmix.inference.prediction.residual_variance import ResidualVariance
+from linmix.inference.prediction.linearised import other_gradients, variance_slopes
+from linmix.inference.prediction.new_responses import predictive_columns
+from linmix.inference.prediction.residual_variance import ResidualVariance, new_weights
+from linmix.inference.prediction.response_means import Part, omitted_variances, response_scale
 
 _ROWS = 2**14  # predicted at once, so that they stay in the cache
 _BATCH_FLOATS = 2**22  # floats in the predictions at all the perturbed parameters of the delta method
@@ -41,16 +45,25 @@ def chosen_factors(spec: ModelSpec, re: Any) -> tuple[int, ...]:
 class Predictor:
     """All that a prediction needs of a fit. It holds none of the fitted rows, so it is cheap to send to a worker."""
 
-    def __init__(self, fit: Fit, null: NullSpace, re: Any, allow_new_levels: bool, type: str | None = None) -> None:
+    def __init__(
+        self,
+        fit: Fit,
+        null: NullSpace,
+        re: Any,
+        allow_new_levels: bool,
+        type: str | None = None,
+        marginal: bool = False,
+    ) -> None:
         check_flag("allow_new_levels", allow_new_levels)
         self.factors = chosen_factors(fit.spec, re)  # those whose BLUPs count
         self.spec, self.basis, self.beta, self.b = fit.spec, fit.basis, fit.beta, fit.batch.working_blups
         self.null, self.allow_new_levels = null, allow_new_levels
-        check_choice("type", type, (None, "link", "response"))
-        self.back = back_transform(fit.spec, None if fit.family else type)
-        self.scale = fit.family.response_scale() if fit.family and type != "link" else None
+        self.back, self.mean = response_scale(fit, type, marginal)
+        self.marginal, self.covs = bool(marginal) and self.mean is not None, fit.covs
 
     def read(self, data: Any) -> NewRows:
+        if self.marginal:
+            check_slopes(self.spec, data)
         return self.spec.apply(data, factors=self.factors, allow_new_levels=self.allow_new_levels)
 
     def fitted_rows(self, fit: Fit) -> NewRows:
@@ -75,35 +88,56 @@ class Predictor:
             )
         return values if new.offset is None else values + new.offset
 
+    def omitted(self, rows: Rows) -> list[Flags]:
+        """Per grouping factor, the rows whose means average over its effects."""
+        return [(codes < 0) & self.marginal for codes in rows.codes]
+
+    def arguments(self, new: NewRows, own: pd.DataFrame | None, data: Any) -> tuple[list[Floats], list[Floats]]:
+        """Those of `mean`, and its parts' model matrices. `new` is from `data`, or else is the fit's `own` frame."""
+        assert self.mean is not None
+        variances = omitted_variances(self.basis.layout, self.covs, new.rows.Z, self.omitted(new.rows))
+        matrices = [_part_columns(part, new, own, data) for part in self.mean.parts]
+        return self.mean.arguments(self.values(new), variances, matrices), [X for X, _ in matrices]
+
+    def aligned(self, new: NewRows, values: Floats) -> pd.Series | pd.DataFrame:
+        """`values` (1 or categories, n) on the index of the input."""
+        if self.mean is None or self.mean.categories is None:
+            return new.align(values[0])
+        return new.model_frame.align_all(dict(enumerate(values))).set_axis(self.mean.categories.view(), axis=1)
+
+    def _predictions(self, new: NewRows, own: pd.DataFrame | None, data: Any) -> pd.Series | pd.DataFrame:
+        linked = self.values(new)[None] if self.mean is None else self.mean.values(self.arguments(new, own, data)[0])
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.aligned(new, self.back.value(linked))
+
     def predict(self, fit: Fit, data: Any) -> Any:
         """The predictions for `data`, or if that is None for the rows of `fit`."""
         if data is None:
-            rows = self.fitted_rows(fit)
-            linear = self.back.value(self.values(rows))
-            if self.scale is None:
-                return rows.align(linear)
-            places = np.arange(len(rows.index))
-            means = self.scale(pd.Series(linear, places[rows.model_frame.places]), fit.design.frame)
-            return means.reindex(places).set_axis(rows.index.view())
+            return self._predictions(self.fitted_rows(fit), self.mean and fit.design.frame, None)
         return self.lazily(data) if is_partitioned(data) else self(data)
 
     def __call__(self, data: Any) -> pd.Series | pd.DataFrame:
-        new = self.read(data)
-        linear = new.align(self.back.value(self.values(new)))
-        return linear if self.scale is None else self.scale(linear, data)
+        return self._predictions(self.read(data), None, data)
 
     def lazily(self, data: Any) -> Any:
         """For a Dask frame. A missing column is refused now, and an unseen level when its partition is computed."""
         meta, keys, bound_formula = self(data._meta), InputFrame(data).keys, self.spec.bound_formula
         # Dask merges small Parquet partitions by the columns read, and cannot align a whole frame's with a column's.
         names = [*columns_of([*bound_formula.variables.values(), *bound_formula.offsets])]
-        names += [] if self.scale is None else self.scale.columns
+        names += [] if self.mean is None else self.mean.columns
         used = [keys[name] for name in dict.fromkeys(names) if name in keys]
         return data[used].map_partitions(self, meta=meta)
 
 
+def _part_columns(part: Part, new: NewRows, own: pd.DataFrame | None, data: Any) -> tuple[Floats, Floats]:
+    if own is not None:
+        return part.columns(own, len(own))
+    X, offset = part.columns(data, len(new.index))
+    return X[new.model_frame.places], offset[new.model_frame.places]
+
+
 def check_slopes(spec: ModelSpec, data: Any) -> None:
-    """The variance of a new observation needs the columns of every random term, whether its BLUPs count or not."""
+    """The variance of the random effects needs the columns of every random term, whether its BLUPs count or not."""
     frame = InputFrame(data)
     for term in spec.random:
         frame.require(spec.slope_columns(term), "The new data", f"The variance of {term.text} needs it.")
@@ -190,6 +224,8 @@ def predict_interval(
         raise InputError("predict_interval needs the new rows at hand. Compute the Dask frame first.")
     rows = predictor.fitted_rows(fit) if new is None else predictor.read(new)
     se = "corrected" if not fit.problem.parameters.count else se
+    if kind == "prediction" and fit.family is not None:
+        return _new_responses(fit, fit.family, predictor, rows, new, se, weights, alpha)
     if kind == "prediction":
         if new is not None:
             check_slopes(fit.spec, new)
@@ -198,10 +234,100 @@ def predict_interval(
     elif weights is not None:
         raise InputError("weights= is for kind='prediction': the interval of a mean does not depend on them.")
     elif predictor.factors or se != "corrected":
-        ses, half_widths = model_intervals(fit, Predictand(rows, predictor.factors, None), se, alpha)
+        ses, half_widths = model_intervals(
+            fit, Predictand(rows, () if predictor.marginal else predictor.factors, None), se, alpha
+        )
     else:
         ses, half_widths = population_intervals(tester(), rows, alpha)
-    estimate = predictor.values(rows)
+    if fit.family is not None and se != "conditional":
+        runs_off = _runs_off(fit, rows)
+        ses, half_widths = np.where(runs_off, np.inf, [ses, half_widths])
+    if fit.family is None or predictor.mean is None:
+        estimate = predictor.values(rows)
+    else:
+        quantiles = np.divide(
+            half_widths, ses, np.full(len(ses), t_quantiles(np.inf, alpha)), where=np.isfinite(ses) & (ses > 0)
+        )
+        estimate, ses = _linearised(fit, fit.family, predictor, rows, new, ses, se == "conditional")
+        half_widths = quantiles * ses
     columns = {"estimate": estimate, "se": np.where(np.isnan(estimate), np.nan, ses)}
     columns |= {"lower": estimate - half_widths, "upper": estimate + half_widths}
-    return rows.model_frame.align_all(back_transformed(predictor.back, columns))
+    columns = back_transformed(predictor.back, columns)
+    if estimate.ndim == 1:
+        return rows.model_frame.align_all(columns)
+    return pd.concat({name: predictor.aligned(rows, values) for name, values in columns.items()}, axis=1)
+
+
+def _runs_off(fit: Fit, new: NewRows) -> Flags:
+    """(n,): the rows whose linear predictor has no finite estimate."""
+    if not fit.params_run_off.any():
+        return np.zeros(new.encoded.size, dtype=bool)
+    return fit.batch.runs_off(new.rows.X @ fit.problem.span.fixed)[0]
+
+
+def _linearised(
+    fit: Fit, family: FamilyEstimates, predictor: Predictor, new: NewRows, data: Any, ses: Floats, is_known: bool
+) -> tuple[Floats, Floats]:
+    """`ResponseMean.values`, and their standard errors from those of Xβ + Zb. With `is_known`, no parameter has any."""
+    mean, span = predictor.mean, family.fixed_span
+    assert mean is not None
+    arguments, matrices = predictor.arguments(new, fit.design.frame if data is None else None, data)
+    values, derivatives = mean.values(arguments), mean.derivatives(arguments)
+    with np.errstate(invalid="ignore"):
+        variances = np.where(np.isinf(ses), np.inf, np.square(derivatives[0] * ses))
+    for at, rows in () if is_known else new.chunks(max(_BATCH_FLOATS // (len(values) * len(family.cov) * 8), 1)):
+        by_eta, own = derivatives[0][:, at, None], [each[:, at] for each in derivatives]
+        slopes = variance_slopes(fit, family, rows.Z, predictor.omitted(rows))
+        of_modes = fit.basis.Z(rows).times(family.mode_gradients).T
+        # `ses` hold the part of the gradient that is `counted`: that of Xβ + Zb by γ.
+        counted = np.zeros(of_modes.shape)
+        counted[:, span] = of_modes[:, span] + rows.X @ fit.basis.fixed * family.model.gamma_unit
+        of_modes[:, span] = 0
+        rest = other_gradients(family, mean, own, slopes, [X[at] for X in matrices]) + by_eta * of_modes
+        variances[:, at] += np.vecdot(rest @ family.cov, rest + 2 * by_eta * counted)
+    shape = values.shape[mean.categories is None :]
+    return values.reshape(shape), np.sqrt(np.maximum(variances, 0)).reshape(shape)
+
+
+def _new_responses(
+    fit: Fit,
+    family: FamilyEstimates,
+    predictor: Predictor,
+    new: NewRows,
+    data: Any,
+    se: str,
+    weights: Any,
+    alpha: float,
+) -> pd.DataFrame:
+    """The mean, SD and limits of a new observation, whose η has a normal error."""
+    model, own = family.model, fit.design.frame if data is None else None
+    if model.has_thresholds:
+        raise InputError("A new ordinal response has no interval. predict(marginal=True) gives its probabilities.")
+    if data is not None:
+        check_slopes(fit.spec, data)
+    trials = None
+    if model.call.form.support == "successes":
+        trials = _new_trials(fit, model.response.trials, new, data, weights)
+    elif weights is not None:
+        raise InputError(f"weights= gives the trials of new observations, and {model.call.text} has none.")
+    half_widths = model_intervals(fit, Predictand(new, tuple(range(len(fit.spec.factors))), None), se, alpha)[1]
+    extras = []
+    for extra in model.extras:
+        part = Part(extra.spec, *family.coefficients(extra))
+        X, offset = _part_columns(part, new, own, data)
+        extras.append(X @ part.coefficients + offset)
+    # The SD that gives the t interval of η.
+    eta, sd = predictor.values(new), np.where(_runs_off(fit, new), np.nan, half_widths / t_quantiles(np.inf, alpha))
+    columns = predictive_columns(model, eta + (0 if trials is None else 0 * trials), sd, extras, trials, alpha)
+    return new.model_frame.align_all(columns).assign(estimate=predictor.predict(fit, data))[["estimate", *columns]]
+
+
+def _new_trials(fit: Fit, own: Floats | None, new: NewRows, data: Any, weights: Any) -> Floats | None:
+    if weights is None and (own is None or data is None):
+        return own
+    if weights is None and fit.spec.bound_formula.trials is not None:
+        raise InputError("A prediction interval needs the number of trials of each new observation. Pass weights=.")
+    trials = new_weights(fit, new, data, weights)
+    if (trials % 1 > 0).any():
+        raise InputError("weights= gives the trials of new observations, which must be whole numbers.")
+    return trials

@@ -25,7 +25,7 @@ def _on_new_rows(new: NewRows, model_frame: ModelFrame, values: Any) -> Floats:
     return model_frame.align(values).to_numpy()[new.model_frame.places]
 
 
-def _weights(fit: Fit, new: NewRows, data: Any, weights: Any) -> Floats:
+def new_weights(fit: Fit, new: NewRows, data: Any, weights: Any) -> Floats:
     """(n,): the weights of new observations: those given, or else from the column that the fit took its own from."""
     if weights is None and data is None:
         return np.ones(new.encoded.size) if new.encoded.weights is None else new.encoded.weights
@@ -84,7 +84,7 @@ class ResidualVariance:
     """
 
     def __init__(self, fit: Fit, new: NewRows, data: Any, weights: Any) -> None:
-        model, self._weights = fit.problem.residual_model, _weights(fit, new, data, weights)
+        model, self._weights = fit.problem.residual_model, new_weights(fit, new, data, weights)
         self._by_row = np.empty((0, new.encoded.size))
         if model is not None and data is None:
             self._cells, self._by_cell = model.structure.cells, model.structure.variance_columns

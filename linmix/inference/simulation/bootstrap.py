@@ -31,7 +31,8 @@ class Bootstrap(PicklesWithVersion):
     Replicates are numbered as the columns of `simulate` under the same seed. Singular ones are kept. Those that could
     not be fitted have no row in the tables, and are listed in `failures`.
 
-    For an ML fit, `conf_int` and `varcorr_int` come from as many further replicates of the same model fitted by REML.
+    For a linear fit by ML, `conf_int` and `varcorr_int` come from as many further replicates of the same model fitted
+    by REML.
 
     Attributes
     ----------
@@ -65,12 +66,16 @@ class Bootstrap(PicklesWithVersion):
         read = partial(_estimates, statistic=statistic, labels=self._labels)
         readings = replicate(Truth.of(fit), read, n, seed, executor, progress, "Bootstrap")
         self._replicates, self._failures = pd.Index(readings.fitted, name="replicate"), readings.refused
-        self._beta, self._vcov, self._rows, self._singular, self._statistic = readings.values
+        self._beta, self._vcov, self._rows, self._singular, runs_off, self._statistic = readings.values
         # ML variances are too small, and the replicates of an ML fit are so twice over. REML's give the intervals.
         restricted = self
-        if not fit.reml:
+        if not (fit.reml or fit.family):
             restricted = Bootstrap(Fit.of(fit.problem, True, progress), n, seed, None, executor, progress)
+        # Under separation an estimate is infinite, wherever its search stopped.
         self._reml_beta: Floats = restricted._beta
+        if runs_off.any():
+            self._reml_beta = np.where(runs_off, np.copysign(np.inf, self._beta), self._beta)
+        self._runs_off = fit.params_run_off
         self._reml_rows: Floats = restricted._rows
 
     @property
@@ -129,7 +134,9 @@ class Bootstrap(PicklesWithVersion):
         >>> 6 < lower < 9 and 12 < upper < 15
         True
         """
-        return _percentiles(self._reml_beta, alpha, self._names)
+        table = _percentiles(self._reml_beta, alpha, self._names)
+        table.loc[self._runs_off] = -np.inf, np.inf
+        return table
 
     def varcorr_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Percentile intervals of the SDs and correlations.
@@ -209,7 +216,9 @@ def _estimates(fits: Fits, statistic: Statistic | None, labels: pd.Index | None)
                 )
             values[i] = numbers
     rows = VarianceParameters(fits.problem).rows(Variances.of(fits))
-    return [fits.params, component_values(fits)[0], rows, fits.is_singular, values]
+    basis = fits.problem.basis
+    runs_off = fits.runs_off(basis.fixed[basis.kept])
+    return [fits.params, component_values(fits)[0], rows, fits.is_singular, runs_off, values]
 
 
 def function_percentiles(
@@ -222,7 +231,7 @@ def function_percentiles(
     progress: bool | None,
 ) -> Floats:
     """(count, 2): percentile intervals of any `functions` of the variance parameters, which give (B, count)."""
-    truth = Truth.of(fit if fit.reml else Fit.of(fit.problem, True, progress))
+    truth = Truth.of(fit if fit.reml or fit.family else Fit.of(fit.problem, True, progress))
     (values,) = replicate(truth, partial(_at_variances, functions), n, seed, executor, progress, "Bootstrap").values
     return _percentiles(values, alpha, None).to_numpy()
 

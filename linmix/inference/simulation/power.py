@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,38 +17,93 @@ from linmix.arrays import Floats
 from linmix.covariance.residual import ResidualStructure
 from linmix.design.derived import planned_design
 from linmix.exceptions import InputError
+from linmix.fitting.family_model import FamilyModel
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.known_covariance import read_cov
+from linmix.fitting.problem import Problem
 from linmix.fitting.refits import fit_to_noise
 from linmix.fitting.residual_model import ResidualModel
 from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import model_tester
+from linmix.inference.prediction.response_means import Part
 from linmix.inference.simulation.assumed_parameters import stated_beta, stated_roots
+from linmix.inference.simulation.row_distributions import FamilyDraws, NormalResiduals
 from linmix.inference.simulation.simulate import Truth, replicate
 
 
-def stated_truth(template: Fit, params: Any, varcorr: Any, sigma: float | None, pilot: Fit | None = None) -> Truth:
+def check_family(problem: Problem, sigma: float | None) -> None:
+    """Refuse a generalised model whose parameters cannot all be stated."""
+    if (call := problem.family) is None:
+        return
+    if sigma is not None:
+        raise InputError(f"sigma= does not combine with {call.text}: it has no residual SD.")
+    if call.form.support == "categories" or "zero_inflation" in call.formulas:
+        raise InputError(
+            "power cannot be told the thresholds of an ordinal model, or a zero inflation. Simulate such responses "
+            "yourself, and test them with linmix.fit_many."
+        )
+
+
+def _stated_family(template: Fit, model: FamilyModel, dispersion: Any, pilot: Fit | None) -> FamilyDraws:
+    """With the stated `dispersion` for all rows, or else the pilot's model of it."""
+    name, extras = model.call.form.dispersion, []
+    if name is None and dispersion is not None:
+        raise InputError(f"{model.call.text} has no dispersion to state.")
+    if name and dispersion is None and pilot is not None and pilot.family is not None:
+        (extra,) = pilot.family.model.extras
+        part = Part(extra.spec, *pilot.family.coefficients(extra))
+        X, offset = part.columns(template.design.frame, template.design.nobs)
+        extras = [(X @ part.coefficients + offset)[None]]
+    elif name:
+        if isinstance(dispersion, bool) or not isinstance(dispersion, Real) or not 0 < float(dispersion) < np.inf:
+            raise InputError(f"power needs the true {name} of {model.call.text}, as a positive number in dispersion=.")
+        extras = [np.log([[float(dispersion)]])]
+    return FamilyDraws(model.family, model.response, extras)
+
+
+def stated_truth(
+    template: Fit, params: Any, varcorr: Any, sigma: float | None, dispersion: Any, pilot: Fit | None = None
+) -> Truth:
     """The model on the rows of `template`, with the stated parameters and for the rest those of any `pilot`."""
     check_sigma(sigma)
     spec = template.spec
     known = {"Intercept": 0.0} if pilot is None else dict(zip(pilot.names, pilot.params, strict=True))
     beta = stated_beta({} if params is None else params, spec.x_names, template.names, known)
     roots, scale = stated_roots({} if varcorr is None else varcorr, spec, pilot.roots if pilot else [])
+    if (model := template.problem.family_model) is not None:
+        if scale is not None:
+            raise InputError(f"varcorr has a residual variance, and {model.call.text} has none.")
+        if pilot is None and "Intercept" in template.names and isinstance(params, Mapping | pd.Series):
+            stated_beta(params, spec.x_names, template.names, {})  # here the power depends on the intercept
+        return Truth(template, beta, roots, _stated_family(template, model, dispersion, pilot))
+    if dispersion is not None:
+        raise InputError("dispersion= needs a family= that has one. For a Gaussian response, give sigma=.")
     scale = sigma**2 if sigma is not None else scale or (pilot.scale if pilot else None)
     if not scale:
         raise InputError("power needs the residual SD, as sigma=.")
     if pilot is None or pilot.problem.residual_model is None:
-        return Truth(template, beta, roots, template.problem.residual_structure, np.empty((1, 0)), scale)
+        return Truth(
+            template, beta, roots, NormalResiduals(template.problem.residual_structure, np.empty((1, 0)), scale)
+        )
     structure, shift = _pilots_structure(pilot, template)
-    return Truth(template, beta, roots, structure, pilot.batch.psi, scale * np.exp(shift))
+    return Truth(template, beta, roots, NormalResiduals(structure, pilot.batch.psi, scale * np.exp(shift)))
+
+
+def need_trials(weights: Any) -> None:
+    if weights is None:
+        raise InputError("The response is cbind(successes, failures), so power needs the planned trials as weights=.")
 
 
 def planned_fit(pilot: Fit, data: Any, weights: Any, cov: Any, sigma: float | None) -> Fit:
     """The pilot's model on the planned rows, whose groups are new ones, fitted to noise."""
     check_at_hand(data, "power")
     check_sigma(sigma)
-    problem = pilot.problem
+    problem, spec, family = pilot.problem, pilot.spec, pilot.problem.family
+    check_family(problem, sigma)
+    if spec.bound_formula.trials is not None:
+        need_trials(weights)
+        spec = replace(spec, bound_formula=replace(spec.bound_formula, trials=None))
     for name, had, given in (("weights", problem.weights_name, weights), ("cov", problem.cov, cov)):
         if had and given is None:
             raise InputError(f"The pilot fit has {name}=, so power needs {name}= for the planned study too.")
@@ -56,10 +113,14 @@ def planned_fit(pilot: Fit, data: Any, weights: Any, cov: Any, sigma: float | No
         )
     extra = () if problem.residual is None else problem.residual.call.columns
     extra += () if problem.variance is None else problem.variance.spec.bound_formula.columns()
-    design = planned_design(pilot.spec, data, weights, extra)
+    extra += () if family is None else tuple(n for d in family.designs.values() for n in d.spec.bound_formula.columns())
+    design = planned_design(spec, data, weights, extra)
+    if family is not None:
+        family = replace(family, designs={k: planned_design(d.spec, design.frame) for k, d in family.designs.items()})
     problem = replace(
         problem,
         design=design,
+        family=family,
         sigma=problem.sigma and float(sigma or problem.sigma),
         variance=None if problem.variance is None else planned_design(problem.variance.spec, design.frame),
         cov=read_cov(cov, design),

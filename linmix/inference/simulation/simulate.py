@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmix.arguments import random_generator
 from linmix.arrays import Floats
-from linmix.covariance.residual import ResidualCovariance, ResidualStructure
 from linmix.design.model_frame import check_room
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.problem import Problem
 from linmix.fitting.refits import Reader, Readings, chunk_width, fit_batch
+from linmix.inference.simulation.row_distributions import RowDistribution, estimated_distribution
 from linmix.parallel import run
 
 MAX_REPLICATES = 10_000_000
@@ -38,10 +39,7 @@ def plan_draws(problem: Problem, n: Any, seed: Any) -> list[Draws]:
     """Split the user's `n` replicates into chunks."""
     if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= int(n) <= MAX_REPLICATES:
         raise InputError(f"n must be a whole number of replicates, from 1 to {MAX_REPLICATES:,}, not {n!r}.")
-    try:
-        entropy = np.random.default_rng(seed).integers(2**63, size=2).tolist()
-    except (TypeError, ValueError) as error:
-        raise InputError(f"seed must be a whole number from zero up, or a NumPy Generator, not {seed!r}.") from error
+    entropy = random_generator(seed).integers(2**63, size=2).tolist()
     every, width = range(int(n)), chunk_width(problem)
     starts = every[::width]
     seeds = np.random.SeedSequence(entropy).spawn(len(starts))
@@ -55,28 +53,27 @@ class Truth:
     template: Fit  # it gives the design and the model, and its estimates play no part
     beta: Floats  # (columns of X,)
     roots: Sequence[Floats]  # per term, (k, k): T, where TTᵀ is the covariance of a level's effects
-    residual: ResidualStructure
-    psi: Floats  # (1, its parameters)
-    scale: float  # σ²
+    given_effects: RowDistribution
 
     @classmethod
     def of(cls, fit: Fit) -> Truth:
         """The distribution at a fit's estimates."""
-        return cls(fit, fit.beta, fit.roots, fit.problem.residual_structure, fit.batch.psi, fit.scale)
+        return cls(fit, fit.beta, fit.roots, estimated_distribution(fit))
 
     def draw(self, draws: Draws) -> Floats:
         """(B, n): responses on the rows used, with new random effects and residuals, and with any offset."""
-        rng, design, layout = np.random.default_rng(draws.seed), self.template.design, self.template.layout
-        noise = rng.standard_normal((len(draws), design.nobs))
-        responses = self.residual.apply(ResidualCovariance.unwhiten, self.psi, noise) * self.scale**0.5
-        effects = np.empty((len(draws), layout.size))
+        rng, shape = np.random.default_rng(draws.seed), (len(draws), self.template.design.nobs)
+        return self.given_effects.draw(rng, shape, partial(self._predictors, rng, len(draws)))
+
+    def _predictors(self, rng: np.random.Generator, count: int) -> Floats:
+        design, layout = self.template.design, self.template.layout
+        effects = np.empty((count, layout.size))
         for term, columns, root in zip(layout.terms, layout.columns, self.roots, strict=True):
             level_cov = layout.level_covs[term.factor]
-            independent = root @ rng.standard_normal((len(draws), len(root), level_cov.rank))
+            independent = root @ rng.standard_normal((count, len(root), level_cov.rank))
             layout.part(effects, term.factor)[:, columns] = level_cov.root_times(independent)
-        responses += self.template.problem.Z.times(effects)
-        responses += design.rows.X @ self.beta + (0 if design.offset is None else design.offset)
-        return responses
+        fixed = design.rows.X @ self.beta + (0 if design.offset is None else design.offset)
+        return self.template.problem.Z.times(effects) + np.tile(fixed, (count, 1))
 
 
 def simulate(fit: Fit, n: int, seed: Any) -> pd.DataFrame:
@@ -86,13 +83,28 @@ def simulate(fit: Fit, n: int, seed: Any) -> pd.DataFrame:
     values = np.full((n, len(design.index)), np.nan)
     for draws in chunks:
         values[draws.places.start : draws.places.stop, design.model_frame.places] = truth.draw(draws)
-    return pd.DataFrame(values.T, design.index.view(), pd.RangeIndex(n, name="replicate"), copy=False)
+    table = pd.DataFrame(values.T, design.index.view(), pd.RangeIndex(n, name="replicate"), copy=False)
+    labels = fit.spec.bound_formula.response_labels
+    if labels is None or fit.family is None or not fit.family.model.has_thresholds:
+        return table
+    return table.apply(lambda places: pd.Categorical.from_codes(places.fillna(-1).astype(int), labels, ordered=True))
+
+
+def check_repeatable(problem: Problem) -> None:
+    """Refuse to fit simulated responses where one draw would count as several observations."""
+    weights = None if problem.family_model is None else problem.family_model.response.weights
+    if weights is not None and (weights != 1).any():
+        raise InputError(
+            "This simulates the data, but here weights= multiplies each row's log-likelihood, which describes no "
+            "distribution to draw from. If the weights count identical rows, repeat those rows instead."
+        )
 
 
 def replicate(
     truth: Truth, read: Reader, n: Any, seed: Any, executor: Any, progress: bool | None, title: str
 ) -> Readings:
     """Draw `n` responses, fit the model to each, and read the fits. One that does not converge counts as refused."""
+    check_repeatable(truth.template.problem)
     chunks = plan_draws(truth.template.problem, n, seed)
     work = partial(_fit_draws, truth, read)
     fitted, converged, values, refused = Readings.join(run(work, chunks, executor, progress, title))

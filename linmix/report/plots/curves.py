@@ -36,9 +36,16 @@ def plot_fit(
         raise InputError(f"x must be the name of a column that the model uses, not this {type(options.x).__name__}.")
     if not isinstance(options.at, Mapping):
         raise InputError(f"at must be a dict with one value for each column that it names, not {options.at!r}.")
+    if (call := fit.problem.family) and (call.form.support == "categories" or "zero_inflation" in call.formulas):
+        raise InputError(
+            "plot_fit draws one linear predictor, which does not give the mean of an ordinal or a zero-inflated "
+            f"response. Use emmeans({options.x!r}, at=..., type='response').plot()."
+        )
     half_widths = None if tester is None else lambda new: population_intervals(tester, new, alpha)[1]
     curves = partial_residuals.curves(fit, options, half_widths)
-    curves = replace(curves, y=back.value(curves.y), lines=[line.through(back) for line in curves.lines])
+    curves = replace(
+        curves, y=curves.y if fit.family else back.value(curves.y), lines=[line.through(back) for line in curves.lines]
+    )
     count = len(curves.levels)
     together = (
         ax is not None or curves.panels.name or not 1 < count <= canvas.MAX_PANELS or curves.x_name == curves.group
@@ -46,7 +53,8 @@ def plot_fit(
     # With several colours in a level's panel, the population's lines would crowd it.
     with_population = bool(together) or len([line for line in curves.lines if line.level >= 0]) == count
     y_name = back.response + f", with {100 * (1 - alpha):g}% interval" * (tester is not None and with_population)
-    y_name += f"\nadjusted to {describe_point(curves.held)}" * bool(curves.held)
+    are_points_moved = fit.problem.family is None or fit.problem.family.link.name == "log"
+    y_name += f"\n{'adjusted to' if are_points_moved else 'lines at'} {describe_point(curves.held)}" * bool(curves.held)
     return _levels_together(curves, y_name, ax) if together else _panel_per_level(curves, y_name, with_population)
 
 

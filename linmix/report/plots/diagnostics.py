@@ -14,6 +14,7 @@ from linmix.arrays import Floats
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.inference.checks.diagnostics import quantiles, standardised_effects, tilt, trend
+from linmix.inference.checks.residuals import residuals as residuals_of
 from linmix.report.plots.canvas import GUIDE, label, legend, panels, points
 
 MAX_EFFECTS = 10
@@ -27,21 +28,25 @@ def plot_diagnostics(fit: Fit, panel: str | None, ax: Axes | None) -> Figure:
     if panel == "effects" and not blups:
         raise InputError(f"panel='effects' shows random effects, and {fit.spec.formula!r} has none that vary.")
     names = [panel] if panel else ["residuals", "scale", "qq", "effects"][: 3 + bool(blups)]
-    kind = "scaled" if fit.problem.residual_model is None else "whitened"
-    fitted, residuals = fit.design.response - fit.residuals, fit.scaled_residuals
+    if fit.family is None:
+        kind, x_name = "scaled" if fit.problem.residual_model is None else "whitened", "Fitted value"
+        fitted, residuals = fit.design.response - fit.residuals, fit.scaled_residuals
+    else:
+        kind, x_name = "quantile", "Fitted linear predictor"
+        fitted, residuals = fit.family.eta[0] - fit.family.shift[0], residuals_of(fit, "quantile", 0)
     size = (3.7, 3.0) if len(names) > 1 else (4.8, 3.6)
     figure, axes = panels(len(names), ax, size, "Choose one with panel=.")
     for name, subplot in zip(names, axes, strict=True):
         if name == "residuals":
             subplot.axhline(0, **GUIDE)
             _against_fitted(subplot, fitted, residuals)
-            slope = tilt(fit, fitted)  # that shrinkage alone would give
+            slope = tilt(fit, fitted, residuals)  # that shrinkage alone would give
             if abs(slope) * np.ptp(fitted) > 0.05 * np.ptp(residuals):  # a smaller one cannot be seen
                 _shrinkage_slope(subplot, fitted, residuals, slope)
-            label(subplot, "Fitted value", f"{kind.capitalize()} residual", "Residuals against fitted values")
+            label(subplot, x_name, f"{kind.capitalize()} residual", "Residuals against fitted values")
         elif name == "scale":
             _against_fitted(subplot, fitted, np.sqrt(np.abs(residuals)))
-            label(subplot, "Fitted value", f"√|{kind} residual|", "Spread against fitted values")
+            label(subplot, x_name, f"√|{kind} residual|", "Spread against fitted values")
         elif name == "qq":
             qq = quantiles(residuals)
             subplot.plot(qq.normal, qq.observed, "o", color="C0", markersize=3.5, markeredgewidth=0, alpha=0.8)
