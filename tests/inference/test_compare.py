@@ -320,8 +320,9 @@ def test_ranova_is_compare_with_each_smaller_model(right, options, rows):
 def test_the_table_shows_each_parameter_of_the_errors_once():
     serial, general = fit(errors("ar1", "x + (1 | id)"), variance="~ arm", reml=False), fit(errors("us"), reml=False)
     shown, params = lines(linmix.table(serial, general)), serial.residual_params()
-    assert f"Residual structure (ar1): sd {params['sd']:.4g}" in shown
-    assert f"Log of the residual variance: arm[T.b] {params['log_variance[arm[T.b]]']:.4g}" in shown
+    assert f"Residual structure (ar1): rho {params['rho']:.4g}" in shown
+    assert f"Residual variance by arm: a {params['sd'] ** 2:.4g}" in shown
+    assert f"Residual variance by arm: b {params['sd'] ** 2 * np.exp(params['log_variance[arm[T.b]]']):.4g}" in shown
     assert f"Residual covariance within id: 3, 3 {general.residual_cov().iloc[3, 3]:.4g}" in shown
     assert not any(line.startswith("SD Residual") for line in shown)
 
