@@ -118,7 +118,10 @@ def _read_matrix(frame: Any, factor: GroupingFactor) -> KnownCovariance:
             raise InputError(f"{what} has some labels twice: {some(each[each.duplicated()].unique().tolist())}.")
     if len(labels) != len(columns) or ((places := match(columns, labels)) < 0).any():
         odd = [*labels[match(columns, labels) < 0].tolist(), *columns[match(labels, columns) < 0].tolist()]
-        raise InputError(f"{what} must have the same labels on its rows and columns, but only one has {some(odd)}.")
+        raise InputError(
+            f"{what} must have the same labels on its rows and columns, but only one has {some(odd)}. For a table of "
+            "animals and their parents, pass linmix.Pedigree(frame)."
+        )
     if (missing := match(labels, factor.levels) < 0).any():
         raise InputError(
             f"{what} lacks some levels of {factor.name}: {some(factor.levels[missing].tolist())}. Its labels are "

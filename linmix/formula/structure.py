@@ -88,6 +88,8 @@ def _read_call(call: Node, columns: Collection[str]) -> StructureCall:
             "takes one time. Only sp_exp, sp_gau and sp_sph take several" if most == 1 else f"takes at most {most}"
         )
         raise call.error(f"{call.value} {several} coordinates.")
+    if right is None and names[call.value].correlation.reads == "labels":
+        raise call.error(f"One series cannot show the correlations of {call.value}. Name the groups after a bar.")
     groups = () if right is None else chain(right)
     outer = chain(right.args[0]) if right is not None and right.kind == "/" else ()
     return StructureCall(call.value, variables, groups, outer, frozenset(factors), call)

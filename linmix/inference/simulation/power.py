@@ -109,7 +109,7 @@ def planned_fit(pilot: Fit, data: Any, weights: Any, cov: Any, sigma: float | No
             raise InputError(f"The pilot fit has {name}=, so power needs {name}= for the planned study too.")
     if problem.residual is not None and not problem.residual.call.form.correlation.count:
         raise InputError(
-            "The pilot's residual=V is that of its own rows. Call linmix.power with the planned study's V."
+            "The pilot's residual=V is that of its own rows. power takes planned rows with weights=1/v only."
         )
     extra = () if problem.residual is None else problem.residual.call.columns
     extra += () if problem.variance is None else problem.variance.spec.bound_formula.columns()
