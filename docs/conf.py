@@ -23,14 +23,15 @@ html_show_copyright = False
 html_copy_source = False
 
 myst_heading_anchors = 4
-smartquotes = False
+smartquotes_action = "D"  # Dashes only: quotation marks stay as Python needs them.
 nb_execution_mode = "off"  # The notebooks are stored with their output, and the tests run them.
 
 default_role = "py:obj"
 add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # The docstrings give the types in words.
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]  # An entry may describe several names.
+napoleon_use_param = False
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 
@@ -58,6 +59,13 @@ def add_navigation(app, page, source):
         source[0] += f"\n```{{toctree}}\n:hidden:\n{caption}\n\n{entries}\n```\n"
 
 
+def keep_first_line_whole(app, kind, name, member, options, lines):
+    """Napoleon takes whatever stands before the first colon of a property's docstring for its type."""
+    if kind == "property" and lines:
+        lines[0] = f": {lines[0]}"
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", keep_first_line_whole, priority=0)
     app.connect("source-read", point_links_at_the_site)
     app.connect("source-read", add_navigation)
