@@ -26,6 +26,7 @@ from linmix.pickling import PicklesWithoutCache
 
 CHUNK_ROWS = 2**16
 CHUNK_VALUES = 2**22  # fewer rows go in a chunk of very many columns
+_DENSE_INDICATORS = 100  # columns, up to which setting up a sparse matrix costs more than it saves
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +161,10 @@ class ModelSpec(PicklesWithoutCache):
                 variables[name] = variable.with_indicators if name in terms.variables else variable
         if spans_all_levels and any(not term.numeric for term in self.terms):
             terms = replace(terms, intercept=True)
-        return replace(self, variables=variables, layout=ColumnLayout.of(terms, variables, may_be_wide=True))
+        layout = ColumnLayout.of(terms, variables, may_be_wide=False)
+        if layout.width > _DENSE_INDICATORS:
+            layout = ColumnLayout.of(terms, variables, may_be_wide=True)
+        return replace(self, variables=variables, layout=layout)
 
     def apply(self, new: Any, *, factors: Iterable[int] | None = None, allow_new_levels: bool = False) -> NewRows:
         """The arrays of new rows, under the transforms and levels of the fit.
