@@ -31,6 +31,7 @@ add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # The docstrings give the types in words.
 napoleon_custom_sections = [("Attributes", "params_style")]  # An entry may describe several names.
+napoleon_google_docstring = False
 napoleon_use_param = False
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
