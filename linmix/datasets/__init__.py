@@ -9,7 +9,19 @@ from linmix.exceptions import InputError, suggestion
 
 __all__ = ["NAMES", "load"]
 
-NAMES = ("Oats", "Orthodont", "PlantGrowth", "anorexia", "bikes_simulated", "fev_data", "sleepstudy")
+NAMES = (
+    "Oats",
+    "Orthodont",
+    "PlantGrowth",
+    "Salamanders",
+    "anorexia",
+    "bikes_simulated",
+    "cbpp",
+    "fev_data",
+    "sleepstudy",
+    "toenail",
+    "wine",
+)
 """The names that `load` takes."""
 
 
@@ -35,6 +47,15 @@ def load(name: str) -> pd.DataFrame:
             Weights of 72 patients before and after one of three treatments. Hand et al. (1993), from MASS.
         ``"PlantGrowth"``
             Dried weights of 30 plants under a control and two treatments. Dobson (1983), from R's datasets.
+        ``"cbpp"``
+            New cases of a lung disease in 15 herds of cattle, over four periods. Lesnoff et al. (2004), from lme4.
+        ``"toenail"``
+            Whether an infection was moderate or severe, in 294 patients at up to seven visits under two treatments.
+            De Backer et al. (1998), from lme4.
+        ``"Salamanders"``
+            Counts of seven kinds of salamander in 23 streams, some below mines. Price et al. (2016), from glmmTMB.
+        ``"wine"``
+            The bitterness of wines on a scale of 1 to 5, by nine judges. Randall (1989), from ordinal.
         ``"bikes_simulated"``
             2,355 simulated distances (m) at which cars passed a bicycle, at five distances from the kerb.
             The group sizes, means and within-group sum of squares are those of Walker (2007), *Drivers overtaking
@@ -61,5 +82,9 @@ def load(name: str) -> pd.DataFrame:
         return simulate_bikes()
     with (files(__name__) / f"{name}.csv").open("rb") as file:
         data = pd.read_csv(file)
-    # These subjects are numbered: left as numbers, `+ Subject` would fit a slope where R fits a factor.
-    return data.astype({"Subject": "category"}) if name == "sleepstudy" else data
+    # These levels are numbered: left as numbers, `+ Subject` would fit a slope where R fits a factor.
+    numbered = {"sleepstudy": ["Subject"], "cbpp": ["herd", "period"], "toenail": ["patientID"], "wine": ["judge"]}
+    data = data.astype(dict.fromkeys(numbered.get(name, []), "category"))
+    if name == "toenail":
+        data["outcome"] = pd.Categorical(data["outcome"], ["none or mild", "moderate or severe"])
+    return data
