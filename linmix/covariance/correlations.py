@@ -89,6 +89,10 @@ class CorrelationStructure(ABC):
         stepped = (r[:, None] + 1e-30j * np.eye(self.count)).reshape(len(r) * self.count, self.count)
         return np.reshape(self.correlations(stepped, keys).imag * 1e30, (len(r), self.count, len(keys)))
 
+    def gradient(self, r: Floats, keys: Floats, weights: Floats) -> Floats:
+        """(B, P): the gradient by r of the sum of the `correlations` at distinct keys, times `weights` (B, keys)."""
+        return (self.derivatives(r, keys) @ weights[..., None])[..., 0]
+
     @cached_property
     def all_keys(self) -> Floats:
         """(k²,): the keys of all pairs of times."""
@@ -337,13 +341,27 @@ class GeneralCorrelation(_ByPair):
     def _below_diagonal(self) -> tuple[Ints, Ints]:
         return np.tril_indices(self.size, -1)
 
+    def _root_factors(self, r: Any) -> tuple[Any, Any]:
+        """(B, k, k) each: the partial correlations, and the SDs left by earlier times. Their product is C's root."""
+        partials = np.zeros((len(r), self.size, self.size), r.dtype)
+        partials[:, *self._below_diagonal] = r
+        unexplained_sd = np.ones_like(partials)
+        unexplained_sd[:, :, 1:] = np.sqrt(1 - partials[:, :, :-1] ** 2).cumprod(2)
+        return partials + np.eye(self.size), unexplained_sd
+
     def _lower_triangle(self, r: Any) -> Any:
-        root = np.zeros((len(r), self.size, self.size), r.dtype)
-        root[:, *self._below_diagonal] = r
-        unexplained_sd = np.sqrt(1 - root[:, :, :-1] ** 2).cumprod(2)
-        root += np.eye(self.size)
-        root[:, :, 1:] *= unexplained_sd
+        root = np.multiply(*self._root_factors(r))
         return root @ root.mT
+
+    def gradient(self, r: Floats, keys: Floats, weights: Floats) -> Floats:
+        """By the chain rule through the root, in k³ operations where all the `derivatives` take k⁵."""
+        (partials, unexplained_sd), (i, j) = self._root_factors(r), self._below_diagonal
+        root, by_matrix = partials * unexplained_sd, np.zeros((len(weights), self.size, self.size))
+        by_matrix[:, *np.divmod(keys.astype(np.intp), self.size)] = weights
+        by_root = (by_matrix + by_matrix.mT) @ root
+        # A partial correlation also scales the later entries of its row, by √(1 − r²).
+        later = (by_root * root)[:, :, ::-1].cumsum(2)[:, :, ::-1][:, i, j + 1]
+        return (by_root * unexplained_sd)[:, i, j] - later * r / np.maximum(1 - r**2, np.finfo(float).eps)
 
     def from_neighbours(self, rho: Floats) -> Floats:
         return self.nearest(rho[:, None, None] ** np.abs(np.subtract(*np.indices((self.size, self.size)))))

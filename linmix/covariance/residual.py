@@ -198,7 +198,7 @@ class ResidualCovariance:
         by_table = self.correlation.gradient_wrt_table(by_precision * self._pair_scales)
         gradient, start = np.empty(psi.shape), 0
         for (each, r), keys, span in zip(structure.correlations(psi), pattern.keys, structure.spans, strict=True):
-            gradient[:, span] = (each.derivatives(r, keys) @ by_table[:, start : start + len(keys), None])[..., 0]
+            gradient[:, span] = each.gradient(r, keys, by_table[:, start : start + len(keys)])
             start += len(keys)
         gradient[:, : structure.n_angles] *= structure.sine.derivative(psi[:, : structure.n_angles])
         if len(columns := structure.variance_columns):

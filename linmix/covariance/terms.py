@@ -163,6 +163,8 @@ class ScaledCorrelation(TermStructure):
 
     def __init__(self, correlation: type[CorrelationStructure], size: int, homogeneous: bool) -> None:
         self._correlation, self.size = correlation(np.arange(float(size))[:, None]), size
+        self._keys, places = np.unique(self._correlation.all_keys, return_inverse=True)
+        self._places = places.reshape(size, size)  # of each pair of columns, among the distinct keys
         self._sine = SineTransform(self._correlation.low, self._correlation.high)
         self._shares = np.ones((1, size)) if homogeneous else np.eye(size)  # (P − 1, k): the SDs that each sets
         self._power = 1 if homogeneous else 2
@@ -177,12 +179,12 @@ class ScaledCorrelation(TermStructure):
         return (self._power * phi[:, :-1, None] ** (self._power - 1)) * self._shares
 
     def _matrix(self, phi: Floats) -> Floats:
-        return self._correlation.matrix(self._sine(phi[:, -1:]))
+        return np.take(self._correlation.correlations(self._sine(phi[:, -1:]), self._keys), self._places, 1)
 
     def _by_angle(self, angle: Floats) -> Floats:
         """(B, k, k): ∂C/∂angle."""
-        by_r = self._correlation.derivatives(self._sine(angle), self._correlation.all_keys)[:, 0]
-        return (by_r * self._sine.derivative(angle)).reshape(-1, self.size, self.size)
+        by_r = self._correlation.derivatives(self._sine(angle), self._keys)[:, 0]
+        return (by_r * self._sine.derivative(angle)).take(self._places, 1)
 
     def cov(self, phi: Floats) -> Floats:
         sds = self._sds(phi)
@@ -224,5 +226,4 @@ class ScaledCorrelation(TermStructure):
     def span(self) -> Floats:
         if self._power == 2:
             return Unstructured(self.size).span()
-        keys = self._correlation.all_keys.reshape(self.size, self.size)
-        return (keys == np.unique(keys)[:, None, None]) * 1.0
+        return (self._places == np.arange(len(self._keys))[:, None, None]) * 1.0

@@ -7,8 +7,9 @@ from linmix.arrays import Columns, Rows
 from linmix.covariance.terms import Unstructured
 from linmix.engine.layout import RandomLayout, StructuredTerm
 from linmix.engine.random_matrix import RandomMatrix
-from linmix.engine.solvers import symbolic
+from linmix.engine.solvers import choose_solver, symbolic
 from linmix.engine.solvers.cholesky import CholeskySolver
+from linmix.engine.solvers.few_columns import FewColumnsSolver
 from linmix.engine.sums import accumulate
 from linmix.engine.ztz import ZtZMap
 from linmix.linalg import batched, blocks, dense, ordering
@@ -113,6 +114,28 @@ def test_the_factorization_agrees_with_dense_algebra(shape, widths, path, lead, 
             check(
                 factorization.link_covariances()[f, g], K[places[f][:, None, links.rows], places[g][:, links.columns]]
             )
+
+
+@pytest.mark.parametrize("variance", [0, 1, 1e6])
+def test_levels_with_few_of_the_columns_have_the_factorization_of_their_whole_blocks(variance):
+    rng, k, m = np.random.default_rng(3), 24, 40
+    codes = np.sort(np.r_[:m, rng.integers(m, size=120)])  # some levels have one row, and some repeat a column
+    columns = np.vstack([np.ones(len(codes)), np.eye(k - 1)[:, rng.integers(k - 1, size=len(codes))]])
+    layout = RandomLayout([m], [StructuredTerm(0, Unstructured(k))], frozenset())
+    rows = Rows(Columns(np.empty((0, len(codes)))), np.zeros(len(codes)), None, (codes,), (columns,))
+    ztz = accumulate([(rows, np.empty((0, len(codes))))], layout).ztz
+    solver, roots = choose_solver(layout, ztz), rng.normal(size=(2, k, k)) * [[np.ones(k)], [np.arange(k) < 2]]
+    assert isinstance(solver, FewColumnsSolver)
+    covs, vectors = [variance * roots @ roots.mT], rng.normal(size=(1, 3, layout.size))
+    few, whole = solver.factorize(covs), CholeskySolver(layout, ztz).factorize(covs)
+    for read in (
+        lambda each: each.logdet,
+        lambda each: each.solve(vectors)[0],
+        lambda each: each.solve(vectors)[1],
+        lambda each: each.project(vectors),
+        lambda each: each.traces[0],
+    ):
+        np.testing.assert_allclose(read(few), read(whole), atol=1e-12 + 1e-6 * np.abs(read(whole)).max())
 
 
 @pytest.mark.parametrize("size", [50, 10**6, 2**60])

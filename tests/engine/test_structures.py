@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linmix
-from linmix.covariance.correlations import Autoregressive, Exchangeable
+from linmix.covariance.correlations import Autoregressive, Exchangeable, GeneralCorrelation
 from linmix.covariance.terms import CompoundSymmetry, ScaledCorrelation
 from linmix.engine.objectives.pattern_sums import PatternSums
 from linmix.fitting.fit import Fit
@@ -135,3 +135,11 @@ def test_curvature_and_nearest(structure):
     differences = (structure.jacobian(phi + steps) - structure.jacobian(phi - steps)) / 2e-5
     assert_allclose(structure.curvature(phi, slope)[0], (differences * slope).sum((2, 3)), atol=1e-7)
     assert_allclose(structure.cov(structure.nearest(structure.cov(phi))), structure.cov(phi), atol=1e-12)
+
+
+def test_the_gradient_of_a_general_correlation_is_that_of_its_derivatives():
+    rng, structure = np.random.default_rng(0), GeneralCorrelation(np.arange(7.0)[:, None])
+    r, keys = rng.uniform(-0.99, 0.99, (3, structure.count)), np.delete(np.unique(structure.all_keys), [4, 9])
+    weights = rng.normal(size=(3, len(keys)))
+    expected = np.einsum("bik,bk->bi", structure.derivatives(r, keys), weights)
+    assert_allclose(structure.gradient(r, keys, weights), expected, atol=1e-12)
