@@ -22,7 +22,7 @@ ROUNDING = 1e-14  # an eigenvalue below this counts as zero, in a block that is 
 
 
 def has_few_columns_per_level(layout: RandomLayout, ztz: ZtZ) -> bool:
-    """Whether there is one factor, with independent levels and many columns, and no level has more than half of them."""
+    """Whether there is one factor, with independent levels and many columns, of which no level has over half."""
     if layout.lead is None or layout.rest or layout.widths[0] < MIN_COLUMNS:
         return False
     return bool(2 * np.count_nonzero(ztz.diagonal[0][0].diagonal(), axis=1).max() <= layout.widths[0])
