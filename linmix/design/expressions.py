@@ -174,6 +174,14 @@ def coerced_columns(expressions: Iterable[Expression]) -> list[str]:
     return [name for name, calls in column_uses(expressions) if calls and all(c.node.value in names for c in calls)]
 
 
+def may_read_other_rows(expression: Expression) -> bool:
+    """Whether a row's value may change when other rows are left out, for an expression that is not yet fitted."""
+    if not isinstance(expression, Call):
+        return False
+    own = expression.function in _STATEFUL or isinstance(expression.function, GroupMeans | UserFunction)
+    return own or any(map(may_read_other_rows, expression.inputs))
+
+
 def fold_constants(call: Call) -> Expression:
     """Replace a call that reads no column by its value."""
     if call.columns or call.function in _STATEFUL or isinstance(call.function, GroupMeans | StatefulTransform):

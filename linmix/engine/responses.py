@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from linmix.arrays import Floats, Rows, Source, add_up, probe_stream
+from linmix.arrays import Flags, Floats, Rows, Source, add_up, probe_stream
 from linmix.engine.basis import WorkingBasis
 from linmix.engine.cross_products import CrossProducts, FixedResponseBlock, NearbyFit
+from linmix.linalg.batched import sparse_times
 
 
 def _response_sums(basis: WorkingBasis, rows: Rows, values: Floats) -> tuple[Floats, ...]:
@@ -37,6 +38,32 @@ def block_of(products: CrossProducts, rows: Rows, responses: Floats) -> FixedRes
     effects = rows.X.project(rows.weigh(residuals).T).T @ basis.fixed
     residuals -= (rows.X @ (basis.fixed @ effects.T)).T
     return _block(products, _response_sums(basis, rows, residuals), level, effects)
+
+
+def observed_grams(basis: WorkingBasis, rows: Rows, observed: Flags) -> Floats:
+    """(B, p, p): QᵀWQ on the `observed` rows (B, n)."""
+    Q, weights = rows.X @ basis.fixed, rows.weigh(observed.astype(np.float64))
+    grams = np.empty((len(observed), Q.shape[1], Q.shape[1]))
+    for i, column in enumerate(Q.T):
+        grams[:, i] = weights @ (Q * column[:, None])
+    return grams
+
+
+def block_with_gaps(products: CrossProducts, rows: Rows, responses: Floats) -> FixedResponseBlock:
+    """As `block_of`, where each response has no weight on the rows at which it is NaN."""
+    basis, p, observed = products.basis, products.p, ~np.isnan(responses)
+    Q, Z, weights = rows.X @ basis.fixed, basis.Z(rows).tocsr().T, rows.weigh(observed.astype(np.float64))
+    gram, cross = np.empty((len(responses), p + 1, p + 1)), np.empty((len(responses), p + 1, products.layout.size))
+    gram[:, :p, :p] = observed_grams(basis, rows, observed)
+    level = np.nanmean(responses, 1) * basis.constant.any()
+    residuals = np.where(observed, responses - level[:, None] * (rows.X @ basis.constant), 0)
+    effects = np.asarray(np.linalg.solve(gram[:, :p, :p], (weights * residuals @ Q)[..., None])[..., 0], np.float64)
+    residuals -= effects @ Q.T
+    gram[:, p, :p] = gram[:, :p, p] = weights * residuals @ Q
+    gram[:, p, p] = np.vecdot(weights * residuals, residuals)
+    for i, column in enumerate([*Q.T, residuals]):
+        cross[:, i] = sparse_times(Z, weights * column)
+    return FixedResponseBlock(gram, cross, level, effects)
 
 
 def noise(rows: Rows, count: int) -> Floats:

@@ -111,16 +111,19 @@ class Fits(PicklesWithoutCache):
         return Fits.of(self.problem, True, self.problem.likelihood.fit_batch(True, responses, self.flat), responses)
 
     @classmethod
-    def at_variance(cls, problem: Problem, variance: float) -> Fits:
-        """A design under REML, with independent residuals, and independent random effects of `variance` times σ²."""
+    def at_variance(cls, problem: Problem, variance: float, responses: Floats | None = None) -> Fits:
+        """A design under REML, with independent residuals, and independent random effects of `variance` times σ².
+
+        With `responses` there is a member for each, on the rows at which it is not NaN.
+        """
         problem = problem if problem.residual_model is None else replace(problem, residual=None, variance=None)
         if any(term.rank for term in problem.spec.random):  # a reduced rank cannot hold independent effects
             terms = (replace(term, structure="diag", rank=None) if term.rank else term for term in problem.spec.random)
             spec = replace(problem.spec, random=tuple(terms))
             problem = replace(problem, design=replace(problem.design, spec=spec))
         phi = np.hstack([term.nearest(variance * np.eye(term.size)[None]) for term in problem.parameters.terms])
-        no = np.zeros(1, dtype=bool)
-        return cls(problem, True, phi, np.zeros(1, dtype=np.intp), None, no, no, FlatDirections(), None)
+        no = np.zeros(1 if responses is None else len(responses), dtype=bool)
+        return cls(problem, True, phi.repeat(len(no), 0), np.arange(len(no)), responses, no, no, FlatDirections(), None)
 
     # The likelihood
 
@@ -139,8 +142,8 @@ class Fits(PicklesWithoutCache):
         """(B,): −2 log-likelihood, which for least squares is never the restricted one."""
         if not self.problem.least_squares:
             return self.criterion
-        n = self.problem.design.nobs
-        return n * (1 + np.log(2 * np.pi * self.rss / n)) - self.problem.products.log_weights
+        n = self.objective.nobs
+        return n * (1 + np.log(2 * np.pi * self.rss / n)) + self.pls.weighted.logdet
 
     @property
     def npar(self) -> int:
@@ -153,7 +156,7 @@ class Fits(PicklesWithoutCache):
         return deviance + 2 * self.npar
 
     def bic(self, deviance: Deviance) -> Deviance:
-        return deviance + float(np.log(self.problem.design.nobs)) * self.npar
+        return deviance + float(np.log(self.objective.nobs)) * self.npar
 
     @property
     def rss(self) -> Floats:
@@ -173,7 +176,7 @@ class Fits(PicklesWithoutCache):
     @property
     def reported_scale(self) -> Floats:
         """(B,): σ² as a result shows it, which for least squares by ML is RSS/n."""
-        return self.rss / self.problem.design.nobs if self.problem.least_squares and not self.reml else self.scale
+        return self.rss / self.objective.nobs if self.problem.least_squares and not self.reml else self.scale
 
     # The fixed effects
 

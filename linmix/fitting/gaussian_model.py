@@ -17,7 +17,7 @@ from linmix.engine.objectives.gaussian import GaussianObjective, Weighting
 from linmix.engine.objectives.known_weights import KnownWeights
 from linmix.engine.objectives.pattern_sums import PatternSums
 from linmix.engine.objectives.residual_rows import ResidualRows
-from linmix.engine.responses import noise
+from linmix.engine.responses import block_with_gaps, noise
 from linmix.engine.solvers import choose_solver
 from linmix.fitting.known_covariance import KnownCovariance
 from linmix.fitting.likelihood import Estimates
@@ -82,17 +82,27 @@ class GaussianModel:
 
     def fit_batch(self, reml: bool, responses: Floats | None, flat: FlatDirections) -> Estimates:
         """An infinite response goes through the batch as zeros, and is left to be refused on its own."""
-        finite = np.ones(1, dtype=bool) if responses is None else np.abs(responses).max(1) < LARGEST_VALUE
+        finite = np.ones(1, dtype=bool) if responses is None else np.fmax.reduce(np.abs(responses), 1) < LARGEST_VALUE
         if responses is not None and not finite.all():
-            responses = np.where(finite[:, None], responses, 0)
+            responses = np.where(finite[:, None] | np.isnan(responses), responses, 0)
         estimates = _estimates(find_optima(self.resume(reml, responses, None), self.design, flat))
         return estimates._replace(is_settled=estimates.is_settled & finite)
 
     def resume(self, reml: bool, responses: Floats | None, checkpoint: FixedResponseBlock | None) -> GaussianObjective:
         objective, offset = self.objective(reml), None if responses is None else self.design.offset
         if responses is not None:
-            return objective.with_responses(self.design.rows, responses if offset is None else responses - offset)
+            return self._with_responses(objective, responses if offset is None else responses - offset)
         return objective if checkpoint is None else objective.with_block(checkpoint, objective.weighting)
+
+    def _with_responses(self, objective: GaussianObjective, responses: Floats) -> GaussianObjective:
+        """The responses may each have NaN in the same number of rows; see `fitting.gaps`."""
+        rows, observed = self.design.rows, ~np.isnan(responses)
+        if observed.all():
+            return objective.with_responses(rows, responses)
+        products = replace(
+            self.products, n=int(observed[0].sum()), block=block_with_gaps(self.products, rows, responses)
+        )
+        return replace(objective, products=products, weighting=KnownWeights.on_observed(self.products, rows, observed))
 
     def noise(self) -> Floats:
         # With few groups, the likelihood of a residual structure is unbounded for some responses and not for others.

@@ -1,4 +1,4 @@
-"""Responses fitted together where they have the same missing rows, each on the design that it would have alone."""
+"""Responses fitted together as far as their missing rows allow, each as on the design that it would have alone."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from linmix.arrays import Floats, Ints
 from linmix.design.responses import Responses
 from linmix.exceptions import InputError, some
 from linmix.fitting.fit import Fit
+from linmix.fitting.gaps import fit_with_gaps, keeps_design, observed_levels, takes_gaps
 from linmix.fitting.refits import Reader, Readings, chunk_width, fit_batch, fit_to_noise, on_rows, refit
+from linmix.inference.fixed.few_groups import is_never_corrected
 from linmix.parallel import run
 
 PATTERN_COST = 30  # of making a design, in fits of a batch
@@ -34,7 +36,7 @@ class Part(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class _Chunk:
     places: Ints  # (B,)
-    patterns: Ints  # (B,), sorted
+    patterns: Ints  # (B,), with equal ones together
     values: Floats  # (B, n)
 
     def __len__(self) -> int:
@@ -42,26 +44,43 @@ class _Chunk:
 
 
 def fit_patterns(
-    template: Fit, responses: Responses, tabulate: Tabulate, executor: Any, progress: bool | None
+    template: Fit, responses: Responses, tabulate: Tabulate, executor: Any, progress: bool | None, mix: bool = False
 ) -> list[Part]:
-    """Fit every response. `template` is a fit on all the rows."""
+    """Fit every response. `template` is a fit on all the rows.
+
+    With `mix`, one batch may hold different patterns. That is for tables that read no more of the design than the
+    default t tests do.
+    """
     numbers: dict[bytes, int] = {}
-    gaps = np.packbits(np.isnan(responses.values), axis=1)
-    patterns = np.array([numbers.setdefault(each.tobytes(), len(numbers)) for each in gaps])
-    order = patterns.argsort(kind="stable")
+    missing, mix = np.isnan(responses.values), mix and takes_gaps(template)
+    patterns = np.array([numbers.setdefault(each.tobytes(), len(numbers)) for each in np.packbits(missing, axis=1)])
+    counts = missing.sum(1)
+    order = np.lexsort((patterns, counts))
     values = responses.values if (order[1:] > order[:-1]).all() else responses.values[order]
-    costs = np.r_[0, 1 + PATTERN_COST * np.diff(patterns[order])].cumsum()
+    costs = np.r_[0, 1 + PATTERN_COST * (np.diff((counts if mix else patterns)[order]) != 0)].cumsum()
     cuts = np.flatnonzero(np.diff(costs // chunk_width(template.problem))) + 1
     chunks = list(map(_Chunk, *(np.split(each, cuts) for each in (order, patterns[order], values))))
-    done = run(partial(_fit_chunk, template, tabulate), chunks, executor, progress, "Fitting")
+    done = run(partial(_fit_chunk, template, tabulate, mix), chunks, executor, progress, "Fitting")
     return [part for parts in done for part in parts]
 
 
-def _fit_chunk(template: Fit, tabulate: Tabulate, chunk: _Chunk) -> list[Part]:
-    cuts = np.flatnonzero(np.diff(chunk.patterns)) + 1
-    return list(
-        map(partial(_fit_pattern, template, tabulate), np.split(chunk.places, cuts), np.split(chunk.values, cuts))
-    )
+def _fit_chunk(template: Fit, tabulate: Tabulate, mix: bool, chunk: _Chunk) -> list[Part]:
+    parts = list(_fit_mixed(template, tabulate, chunk)) if mix else []
+    left = np.flatnonzero(~np.isin(chunk.places, [i for part in parts for i in part.readings.fitted]))
+    groups = np.split(left, np.flatnonzero(np.diff(chunk.patterns[left])) + 1)
+    return parts + [_fit_pattern(template, tabulate, chunk.places[at], chunk.values[at]) for at in groups if len(at)]
+
+
+def _fit_mixed(template: Fit, tabulate: Tabulate, chunk: _Chunk) -> Iterator[Part]:
+    """The responses whose gaps leave the design and the choice of tests as they are, in a batch for each count."""
+    observed = ~np.isnan(chunk.values)
+    counts, (labels, read) = observed.sum(1), tabulate(template)
+    for count in np.unique(counts[counts < observed.shape[1]]):
+        at = np.flatnonzero(counts == count)
+        if len(at := at[keeps_design(template, observed[at])]):
+            at = at[is_never_corrected(template.problem, chunk.values[at], observed_levels(template, observed[at]))]
+        if len(at):
+            yield Part(fit_with_gaps(template, chunk.values[at], read, chunk.places[at]), labels, None)
 
 
 def _fit_pattern(whole: Fit, tabulate: Tabulate, places: Ints, values: Floats) -> Part:

@@ -56,7 +56,7 @@ class ManyResults(PicklesWithVersion):
         self._template, self._responses, self._progress = template, responses, progress
         self._labels, self._parts = (
             _estimates(template)[0],
-            fit_patterns(template, responses, _estimates, executor, progress),
+            fit_patterns(template, responses, _estimates, executor, progress, mix=True),
         )
         doubts = list(unidentified(template))
         if places := sorted(i for part in self._parts for i in part.readings.fitted[~part.readings.converged]):

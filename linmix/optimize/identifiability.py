@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from linmix.arrays import Floats, Source
+from linmix.arrays import Flags, Floats, Source
 from linmix.engine.objectives.gaussian import GaussianObjective
 from linmix.engine.objectives.protocols import QuadraticModel
 from linmix.linalg.limits import RESIDUAL
@@ -32,9 +32,14 @@ class FlatDirections:
 
 def is_informative(model: QuadraticModel, nobs: int) -> bool:
     """Whether the data inform every direction at this point, which proves that the design does."""
-    units = model.units[0]
-    scaled = model.information[0] * units * units[:, None]
-    return bool(np.isfinite(scaled).all() and np.linalg.eigvalsh(scaled)[0] > 1e-7 + 1e-10 * nobs)
+    return bool(informs_all(model, nobs)[0])
+
+
+def informs_all(model: QuadraticModel, nobs: int) -> Flags:
+    """(B,): `is_informative` for each point."""
+    scaled = model.information * model.units[:, None] * model.units[:, :, None]
+    scaled[~np.isfinite(scaled).all((1, 2))] = 0
+    return np.linalg.eigvalsh(scaled)[:, 0] > 1e-7 + 1e-10 * nobs
 
 
 def flat_directions(objective: GaussianObjective, source: Source) -> FlatDirections:

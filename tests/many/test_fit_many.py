@@ -224,3 +224,45 @@ def test_the_formula_sees_the_callers_names():
 def test_refusals(formula, given, options, message):
     with pytest.raises(InputError, match=message):
         linmix.fit_many(formula, DATA, given, **options)
+
+
+def with_gaps(groups):
+    """Simulated responses that each miss rows of their own. The first few lose much more than rows."""
+    rng, n = np.random.default_rng(11), 4 * groups
+    data = pd.DataFrame({"g": np.arange(n) // 4, "t": np.arange(n) % 4, "h": rng.integers(40, size=n)})
+    data = data.assign(x=rng.normal(size=n) + 1e4, f=rng.choice(list("abc"), n), w=rng.uniform(0.5, 2, n))
+    effects = rng.normal(size=(2, groups, 14))[:, data.g] * np.resize([0, 0.5, 2], 14)
+    Y = pd.DataFrame(50 + rng.normal(size=(n, 14)) + effects[0] + effects[1] * data[["t"]].to_numpy() / 3)
+    Y = Y.add_prefix("y").mask(rng.random((n, 14)).argsort(0) < np.resize([5, 8], 14))
+    lost = {"y0": data.f == "a", "y1": data.g == 3, "y2": data.g > 4, "y3": data.t != 1, "y4": data.g >= 0}
+    Y = Y.assign(**{name: Y[name].mask(rows) for name, rows in lost.items()})
+    return data, Y.assign(y5=Y.y5 * np.where(Y.y5 == Y.y5.max(), np.inf, 1), y6=0 * Y.y6 + 1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "groups", "options"),
+    [
+        ("~ x + f + (1 | g)", 20, {}),
+        ("~ t + (1 | g)", 10, {}),
+        ("~ t * f + (t | g)", 60, {"weights": "w"}),
+        ("~ x + offset(w) + (1 | g) + (1 | h)", 60, {"reml": False}),
+        ("~ scale(x) + I(w - mean(w)) + (1 | g)", 20, {}),
+        ("~ 0 + (1 | g)", 20, {"sigma": 0.9}),
+        ("~ x + f", 20, {"weights": "w", "reml": False}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::linmix.FitWarning")
+def test_responses_with_gaps_of_their_own_are_fitted_as_they_are_alone(formula, groups, options):
+    data, Y = with_gaps(groups)
+    many = linmix.fit_many(formula, data, Y, **options)
+    coefficients, varcorr, status = many.coef_table(), many.varcorr, many.status
+    for name in Y:
+        try:
+            res = linmix.fit(f"{name} {formula}", data.join(Y[name]), **options)
+        except InputError:
+            assert name in ("y3", "y4", "y5", "y6") and not status.converged[name]
+            continue
+        assert_allclose(rows_of(coefficients, name, res.coef_table()), res.coef_table(), rtol=2e-5, atol=1e-7)
+        assert_allclose(rows_of(varcorr, name, ["vcov", "sdcor"]), res.varcorr[["vcov", "sdcor"]], 2e-5, 1e-7)
+        for column in status.columns[:-1]:
+            assert status.loc[name, column] == pytest.approx(getattr(res, column), rel=1e-6)

@@ -8,11 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from linmix.arrays import Floats, Ints, Source
+from linmix.arrays import Flags, Floats, Ints, Rows, Source
 from linmix.engine.cross_products import CrossProducts, FixedResponseBlock
 from linmix.engine.pls import PLSSolution
 from linmix.engine.responses import noise_block
+from linmix.engine.solvers import choose_solver
 from linmix.engine.solvers.protocols import Solver
+from linmix.engine.ztz import ZtZ, ZtZMap
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class KnownWeights:
 
     solver: Solver
     log_weights: float
+    # Where each response has weights of its own: its ZᵀWZ, and the sum of their logs, (responses,).
+    by_response: tuple[ZtZ, Floats] | None = None
     residuals = np.empty((0, 0))
 
     @property
@@ -36,7 +40,19 @@ class KnownWeights:
         return self
 
     def at(self, block: FixedResponseBlock, psi: Floats, members: Ints | slice) -> ProductsUnderWeights:
-        return ProductsUnderWeights(-self.log_weights, self.solver, block[members])
+        if self.by_response is None:
+            return ProductsUnderWeights(-self.log_weights, self.solver, block[members])
+        ztz, log_weights = self.by_response
+        chosen = np.arange(len(block))[members]
+        return ProductsUnderWeights(-log_weights[chosen], self.solver.reweighted(ztz[chosen]), block[members])
+
+    @classmethod
+    def on_observed(cls, products: CrossProducts, rows: Rows, observed: Flags) -> Self:
+        """For responses that each have only their `observed` rows, (responses, n)."""
+        each, weights = np.arange(products.n), rows.weigh(np.ones((1, products.n)))
+        ztz_of = ZtZMap(products.basis.Z(rows), each, each)
+        solver = choose_solver(products.layout, ztz_of(weights), will_reweight=True)
+        return cls(solver, products.log_weights, (ztz_of(weights * observed), observed @ np.log(weights[0])))
 
     def level_blocks(self, psi: Floats) -> list[Floats]:
         return self.solver.ztz.diagonal
@@ -51,7 +67,7 @@ class KnownWeights:
 class ProductsUnderWeights(NamedTuple):
     """`WeightedProducts` for an empty ψ."""
 
-    logdet: float
+    logdet: Floats | float
     solver: Solver
     block: FixedResponseBlock
     on_rows: None = None

@@ -32,7 +32,7 @@ def _recoded_coordinates(fit: Fit) -> Floats:
     """XᵀWQ for the X that has an indicator for every level of a factor."""
     spec, basis = fit.spec, fit.problem.span
     if len(basis.kept) == len(basis.fixed) and all(term.variables == term.numeric for term in spec.terms):
-        return np.linalg.inv(basis.fixed).T  # that is the fit's own X, and Q = X @ fixed
+        return np.asarray(np.linalg.inv(basis.fixed).T, np.float64)  # that is the fit's own X, and Q = X @ fixed
     return fit.design.fold_pair(spec.recoded, partial(_coordinates, fixed=basis.fixed)).arrays[0]
 
 
@@ -112,7 +112,7 @@ class TermSpaces:
             return None
         fixed = fit.problem.span.fixed
         sums = fit.design.fold(lambda chunks: _coordinates(((replace(r, weights=None), r.X) for r in chunks), fixed))
-        return np.linalg.inv(fixed.T @ sums.arrays[0])
+        return np.asarray(np.linalg.inv(fixed.T @ sums.arrays[0]), np.float64)
 
     def _adjusted(self, term: FixedTerm, complement: Floats, is_last: bool) -> Floats:
         """Orthonormal rows for what a term adds to the others, whose `complement` is given."""
@@ -120,7 +120,7 @@ class TermSpaces:
         if not (len(own) and len(rest)) or self._inverse_metric is None:
             return own
         coordinates = np.linalg.solve(complement @ self._inverse_metric @ complement.T, complement @ own.T)
-        return np.linalg.qr(coordinates).Q.T @ complement
+        return np.asarray(np.linalg.qr(coordinates).Q.T @ complement, np.float64)
 
     def hypotheses(self, type: int | str | None) -> tuple[dict[str, Floats], str]:
         """Per term but the intercept, (df, p): orthonormal rows L of the hypothesis Lγ = 0, which may be none.

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from linmix.arrays import Flags, Floats
+from linmix.arrays import Flags, Floats, Ints
 from linmix.fitting.covariance_derivatives import expected_errors, level_count_errors
 from linmix.fitting.fits import Fits
 from linmix.fitting.problem import Problem
@@ -81,10 +81,28 @@ def _lowered_df(df: Floats, inflation: Floats) -> Floats:
         return np.maximum(df - np.fmin(1, (inflation - 1) * df / 2), np.minimum(df, 1))
 
 
-def _has_many_groups(problem: Problem) -> bool:
+def is_never_corrected(problem: Problem, responses: Floats, levels: Ints) -> Flags:
+    """(B,): whether no test is corrected, either on the whole design or on the rows where a response is not NaN.
+
+    The `responses` (B, n) have the same number of such rows, and in them `levels` (B, factors).
+    """
+    if _at_large_variances(problem) is not None:
+        return np.zeros(len(responses), dtype=bool)
+    never = _has_many_groups(problem, levels) | (problem.p == 0)
+    if (unsure := ~never & (levels == problem.layout.observed).all(1)).any():
+        never[unsure] = _is_negligible(Fits.at_variance(problem, LARGE_VARIANCE, responses[unsure]))
+    return never
+
+
+def _has_many_groups(problem: Problem, levels: Ints) -> Flags:
     """Whether the counts alone keep κ small: a factor with k effects a level and ν df adds at most (2k − 1)/ν to it."""
-    widths, df = np.array(problem.layout.widths), np.array(problem.layout.observed) - problem.p
-    return bool((df > 0).all() and 1 + ((2 * widths - 1) / df).sum() < MAX_INFLATION)
+    widths, df = np.array(problem.layout.widths), np.maximum(levels - problem.p, 1)
+    return np.asarray(1 + ((2 * widths - 1) / df).sum(-1) < MAX_INFLATION)
+
+
+def _is_negligible(fits: Fits) -> Flags:
+    """(B,): whether κ is safely small at large variances, with their errors judged from the counts of levels."""
+    return KenwardRoger(fits, level_count_errors(fits, LARGE_VARIANCE)).is_inflation_below(NEGLIGIBLE_INFLATION)
 
 
 def _at_large_variances(problem: Problem) -> KenwardRoger | None:
@@ -92,12 +110,9 @@ def _at_large_variances(problem: Problem) -> KenwardRoger | None:
 
     A generalised model has no REML fit to correct.
     """
-    if not problem.p or problem.family is not None or _has_many_groups(problem):
+    if not problem.p or problem.family is not None or _has_many_groups(problem, np.array(problem.layout.observed)):
         return None
     if problem not in _AT_LARGE_VARIANCES:
         fits = Fits.at_variance(problem, LARGE_VARIANCE)
-        rough = KenwardRoger(fits, level_count_errors(fits, LARGE_VARIANCE))
-        _AT_LARGE_VARIANCES[problem] = (
-            None if rough.is_inflation_below(NEGLIGIBLE_INFLATION)[0] else KenwardRoger(fits, expected_errors(fits))
-        )
+        _AT_LARGE_VARIANCES[problem] = None if _is_negligible(fits)[0] else KenwardRoger(fits, expected_errors(fits))
     return _AT_LARGE_VARIANCES[problem]
