@@ -158,6 +158,13 @@ def test_reduced_rank(random, count):
     assert linmix.fit(res.formula, renamed).deviance == pytest.approx(res.deviance, abs=1e-6)
 
 
+def test_reduced_rank_converges_where_a_further_factor_would_gain_much():
+    """The value is glmmTMB 1.1.14's."""
+    res = linmix.fit("y ~ env + rr(0 + env | gen, d = 1)", TRIALS.assign(y=1 * (TRIALS.y > 0)), family="binomial")
+    assert res.converged
+    assert -2 * res.llf == pytest.approx(229.7727, abs=1e-3)
+
+
 def test_full_rank_is_unstructured_and_a_higher_one_is_refused():
     fits = [linmix.fit(f"y ~ env + {term}", TRIALS) for term in ("rr(0 + env | gen, d = 4)", "(0 + env | gen)")]
     assert fits[0].aic == pytest.approx(fits[1].aic)

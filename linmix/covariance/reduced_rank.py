@@ -43,6 +43,12 @@ class ReducedRank(TermStructure):
         return half + half.mT
 
     def curvature(self, phi: Floats, gradient: Floats) -> Floats:
+        """With its negative part halved. That part does not vanish at the optimum, where a further factor would gain.
+
+        The average information falls short by up to half of it, so the whole would make a minimum look like a saddle.
+        """
+        values, vectors = np.linalg.eigh(np.nan_to_num(gradient))
+        gradient = gradient - (vectors * np.minimum(values, 0)[:, None] / 2) @ vectors.mT
         return 2 * gradient[:, self._rows[:, None], self._rows] * (self._columns[:, None] == self._columns)
 
     def nearest(self, cov: Floats) -> Floats:
