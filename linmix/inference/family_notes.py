@@ -30,8 +30,8 @@ def family_doubts(fit: Fit) -> Iterator[str]:
         )
     if not estimates.has_enough_nodes[0]:
         yield (
-            f"The estimates still moved at the most nodes that the quadrature can have, {estimates.nodes.max()}. A "
-            "variance may be infinite, as it is when the responses never vary within a group."
+            f"The estimates did not settle as nodes were added to the quadrature, up to {estimates.nodes.max()}. A "
+            "variance may be infinite, as it is when the responses never vary within a group or events are very few."
         )
     yield from _overdispersion(estimates)
 

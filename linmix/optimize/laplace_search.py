@@ -17,9 +17,13 @@ from linmix.optimize.multistart import Tick, best_optima, settle
 from linmix.optimize.starts import CHEAP_WORK
 from linmix.optimize.trust_region import Minimum, minimise
 
-NODES = (5, 9, 15, 25, 41, 65, 101, 151, 201)  # three would leave an error of the same order as Laplace's
+NODES = (5, 7, 11, 17, 27, 41, 65, 101, 151, 201)  # three would leave an error of the same order as Laplace's
 SETTLED_MOVE = 0.01  # of the estimates, in standard errors
 SETTLED_VALUE = 0.01, 1e-6  # a change of −2 log L: absolute, and relative
+QUICK_STEPS, NEWTON_STEPS = 10, 100  # on the working model's information, and then on the Hessian itself
+SUSPECT_VARIANCE = 25.0  # beyond which an optimum may be only an error of too few nodes
+HOPELESS_VARIANCE, HOPELESS_NODES = 900.0, 17  # if so many nodes leave such a variance, none will settle it
+FEW_EVENTS = 10  # the sum of the rows' weights, below which Laplace's approximation may prefer a huge variance
 FEW_LEVELS = 8  # for each effect of a level, below which a term often has several optima
 
 
@@ -34,6 +38,7 @@ class LaplaceSearch:
         self._start, working = first_start(rows, parameters)
         self._tick, self._members = tick, np.arange(len(self._start))
         self.objective = LaplaceObjective(rows, parameters, working, np.ones(len(self._start), dtype=np.intp))
+        self._wants_laplace = False
         self.last: LaplacePoint | None = None
         self.latest = np.full(len(self._start), np.inf)  # each response's value where it was last settled
         self._first = self.objective.quadratic_model(self._start, self._members)
@@ -49,8 +54,24 @@ class LaplaceSearch:
     def descend(
         self, starts: Floats, members: Ints, first: QuadraticModel | None = None, rough: bool = False
     ) -> Minimum:
-        model, tolerance = self.objective.quadratic_model, 1e-6 if rough or self.objective.work >= CHEAP_WORK else 1e-10
-        return minimise(model, starts, first or model(starts, members), members, tolerance, self._tick)
+        objective, is_cheap = self.objective, self.objective.work < CHEAP_WORK
+        tolerance, steps = 1e-10 if is_cheap and not rough else 1e-6, QUICK_STEPS + (not is_cheap) * 3 * starts.shape[1]
+        moving = [np.arange(len(starts))]
+
+        def model(x: Floats, places: Ints) -> QuadraticModel:
+            moving.append(places)
+            return objective.quadratic_model(x, members[places])
+
+        first = first or objective.quadratic_model(starts, members)
+        minimum = minimise(model, starts, first, moving[0], tolerance, self._tick, steps)
+        if len(moving) == steps:  # few rows, or large variances, make the information a poor guide
+            x, slow = minimum.phi[moving[-1]], members[moving[-1]]
+            here = objective.newton_model(x, slow)
+            ends = minimise(objective.newton_model, x, here, slow, tolerance, self._tick, NEWTON_STEPS)
+            is_finite = np.isfinite(ends.value)
+            for values, later in zip(minimum, ends, strict=True):
+                values[moving[-1][is_finite]] = later[is_finite]
+        return minimum
 
     def _evaluate(self, x: Floats, members: Ints) -> list[Floats]:
         self.last = None  # so that two large factorisations are never held at once
@@ -75,43 +96,67 @@ class LaplaceSearch:
                     doubtful | term.structure.ends_with_angle | (parameters.count > 1 and levels < FEW_LEVELS * size)
                 )
                 doubtful |= (rank < term.structure.full_rank) & (parameters.count > 1)
-        count, members = min(1 + parameters.count, 6) if is_cheap else 1, np.flatnonzero(doubtful)
+        is_sparse = np.zeros(len(phi), dtype=bool)
+        if is_cheap and self._wants_laplace and layout.terms:
+            is_sparse = objective.working.ztz.diagonal[0].trace(0, 1, 2).sum(1) < FEW_EVENTS * layout.widths[0]
+        doubtful = doubtful | is_sparse
+        count, members = (
+            min(1 + parameters.count, 6) + 3 * bool(is_sparse.any()) if is_cheap else 1,
+            np.flatnonzero(doubtful),
+        )
         points, rng = np.tile(phi[members], (count, 1, 1)), np.random.default_rng(0)
         for structure, span in parameters if len(members) else ():
             axes = np.linalg.qr(rng.normal(size=(count, structure.size, structure.size)))[0]
             values = 10 ** rng.uniform(-2, 1, size=(count, 1, structure.size))
             values[:1], values[1:2] = 4, 0.05
             points[..., span] = structure.nearest((axes * values) @ axes.mT)[:, None]
+        if is_sparse.any():
+            points[-3:, is_sparse[members]] *= 8
+        # A descent can stick where zero inflation gives the random effects a second mode.
+        points[1::2, ~converged[members], parameters.count :] = self._start[
+            members[~converged[members]], parameters.count :
+        ]
         return members, points
 
     @one_thread()
     @np.errstate(all="ignore")
     def run(self, nodes: int | None) -> tuple[LaplaceOptimum, Flags]:
         """With so many `nodes`, or if that is None with as many as each response needs; and which converged."""
-        objective, members = self.objective, self._members
+        objective, members, self._wants_laplace = self.objective, self._members, nodes == 1
         if self._start.size:
             x, converged = best_optima(self, self._start, self._first)
         else:
             x, converged = self._start, np.isfinite(self.values(self._start, members))
         limit = max(node_limits(objective.layout), default=1)
         steps = [each for each in (NODES if nodes is None else [min(nodes, limit)]) if 1 < each <= limit]
-        moving = members[np.isfinite(self.latest) & bool(steps)]
+        has_enough_nodes, moving = np.full(len(x), nodes is not None or not steps), members[np.isfinite(self.latest)]
         for more in steps:
             if not len(moving):
                 break
             before, fewer = self.latest[moving], objective.nodes[moving]
             objective.nodes[moving], objective.working.value[moving] = more, np.inf
-            model = self.objective.quadratic_model(x[moving], moving)
+            model = objective.quadratic_model(x[moving], moving)
             if nodes is None:
-                enough = _stands_still(x[moving], model, before)
+                has_enough_nodes[moving] = enough = _stands_still(x[moving], model, before)
                 objective.nodes[moving[enough]] = fewer[enough]
                 moving, model = moving[~enough], QuadraticModel(*(each[~enough] for each in model))
             if len(moving):
-                minimum = self.descend(x[moving], moving, model)
-                x[moving], converged[moving] = settle(self, minimum, moving), minimum.converged
-        has_enough_nodes = ~np.isin(members, moving) | (nodes is not None)
+                x[moving], converged[moving] = self._descend_again(x[moving], moving, model)
+                moving = moving[(self._largest_variances(x[moving]) < HOPELESS_VARIANCE) | (more < HOPELESS_NODES)]
         optimum = LaplaceOptimum(x, objective.nodes, has_enough_nodes, objective.working)
         return optimum, converged & np.isfinite(self.latest)
+
+    def _largest_variances(self, x: Floats) -> Floats:
+        return np.max([cov.trace(0, 1, 2) for cov in self.objective.parameters.term_covs(x)], axis=0)
+
+    def _descend_again(self, x: Floats, members: Ints, model: QuadraticModel) -> tuple[Floats, Flags]:
+        """From the optimum `x` under fewer nodes; or from the first start, where its variance is suspect."""
+        if (suspect := self._largest_variances(x) > SUSPECT_VARIANCE).any():
+            self.objective.working.value[members] = np.inf
+            minimum = self.descend(np.where(suspect[:, None], self._start[members], x), members)
+        else:
+            minimum = self.descend(x, members, model)
+        return settle(self, minimum, members), minimum.converged
 
 
 def _stands_still(x: Floats, model: QuadraticModel, before: Floats) -> Flags:

@@ -22,6 +22,7 @@ class Mode(NamedTuple):
     """The last point b of the search, with one more step that is small enough to be taken to first order."""
 
     eta: Floats  # (B, n)
+    kernel: Floats  # (B, n): ℓ, without its constant
     score: Floats  # (B, n): ∂ℓ/∂η
     weight: Floats  # (B, n): −∂²ℓ/∂η²
     third: Floats  # (B, n): ∂³ℓ/∂η³
@@ -106,7 +107,6 @@ def find_mode(
         eta = products.times(new_b) + fixed
         kernel, score, weight, third = densities.kernel(eta, 3)
         value, weight = np.vecdot(new_a, new_b) - 2 * kernel.sum(1), -weight
-        del kernel
         # Rounding can hide the gain of a small step, which is safe in any case.
         worse = ~((value < best) | (np.isfinite(value) & (gain < 1e-4 + 1e-12 * np.abs(best))))
         if remaining and (retry := worse & (length[:, 0] > SHORTEST_STEP) & np.isfinite(db.sum(1))).any():
@@ -127,4 +127,4 @@ def find_mode(
         if (settled | worse).all():
             break
     penalised = np.where(settled & ~is_saddle, value - gain, np.nan)
-    return Mode(eta, score, weight, third, penalised, residual, db, b + db, a + da, solver, factorization)
+    return Mode(eta, kernel, score, weight, third, penalised, residual, db, b + db, a + da, solver, factorization)

@@ -19,8 +19,8 @@ from linmix.families.derivatives import Derivatives
 from linmix.linalg.blocks import invert_roots, product, sandwich, sum_by
 from linmix.linalg.roots import matrix_roots
 
-MAX_NODES = {1: 201, 2: 41, 3: 15}  # along each axis, by the number of a level's effects; more stay with Laplace
-NEGLIGIBLE_WEIGHT = 1e-13  # of a node in a corner of a grid
+MAX_NODES = {1: 201, 2: 41, 3: 17}  # along each axis, by the number of a level's effects; more stay with Laplace
+NEGLIGIBLE_WEIGHT = 1e-9  # of a node in a corner of a grid
 VALUES_AT_ONCE = 2**14  # rows times nodes, which spreads Python's cost in a small model
 
 
@@ -31,12 +31,17 @@ def node_limits(layout: RandomLayout) -> list[int]:
 
 @cache
 def _grid(count: int, size: int) -> tuple[Floats, Floats]:
-    """The nodes (G, size) for a standard normal distribution, and the logarithms of their weights (G,)."""
+    """The nodes (G, size) for a standard normal distribution, and the logarithms of their weights (G,).
+
+    A node at zero is left out, since the mode is at hand. It has the rest of the weight.
+    """
     nodes, weights = np.polynomial.hermite_e.hermegauss(count)
     places = np.indices((count,) * size).reshape(size, -1).T
     logs = np.log(weights / weights.sum())[places].sum(1)
     # The integrand's tails can be far heavier than the normal's, so a node is kept as far out as the axes reach.
     kept = logs >= min(np.log(NEGLIGIBLE_WEIGHT), np.log(weights.min() / weights.sum())) - 1
+    logs -= np.log(np.exp(logs[kept]).sum())
+    kept &= (2 * places != count - 1).any(1)
     return nodes[places[kept]], logs[kept]
 
 
@@ -106,15 +111,17 @@ def _add_factor(
 
     K, R, inverse = _conditional_roots(cov, blocks)
     loadings = np.einsum("bijn,in->bjn", R.take(codes, 3), z)  # Rᵀz
-    at_mode = by_level(densities.kernel(mode.eta, 0)[0])
+    at_mode = by_level(mode.kernel)
     linear = by_level(loadings * mode.score[:, None])
     quadratic = product(R.swapaxes(1, 2), product(blocks, R))
 
     # Sums over the nodes, under the weights times e^Δ: of 1, x and xxᵀ by level, and of the rows' derivatives there.
-    mass, first, second = np.zeros((count, m)), np.zeros((count, k, m)), np.zeros((count, k, k, m))
-    scores, moments = np.zeros(mode.eta.shape), np.zeros(loadings.shape)
-    of_extras = [np.zeros(mode.eta.shape) for _ in by_extras]
     nodes, logs = _nodes_of_members(counts, k)
+    centre = (1 - np.exp(logs).sum(0))[:, None] * (counts[:, None] % 2)
+    mass, first, second = centre + np.zeros(m), np.zeros((count, k, m)), np.zeros((count, k, k, m))
+    scores, moments = centre * mode.score, np.zeros(loadings.shape)
+    of_kernel = [own[0] - rest for own, rest in zip(by_extras, densities.constant[1:], strict=True)]
+    of_extras = [centre * each for each in of_kernel]
     width = max(1, VALUES_AT_ONCE // mode.eta.size)
     for start in range(0, len(nodes), width):
         x = nodes[start : start + width]
@@ -129,7 +136,7 @@ def _add_factor(
         second += np.einsum("gbkl,gbm->bklm", squares, weights)
         on_rows = weights.take(codes, 2)
         score = score * on_rows
-        scores += score.sum(0)
+        scores += score[0] if width == 1 else score.sum(0)
         moments += np.einsum("gbk,gbn->bkn", x, score)
         for summed, (at_nodes,) in zip(of_extras, densities.kernel_by_extras(eta, 0), strict=True):
             summed += (at_nodes * on_rows).sum(0)
@@ -148,5 +155,5 @@ def _add_factor(
     total.by_cov[f] -= 2 * product(shrinkage.swapaxes(1, 2), product(by_K, shrinkage)).sum(3)
     total.by_eta -= 2 * (scores * share - mode.score + mode.weight * shift)
     total.by_weight -= 2 * np.einsum("bkln,kln->bn", by_blocks.take(codes, 3), z[:, None] * z)
-    for into, summed, own, rest in zip(total.by_extras, of_extras, by_extras, densities.constant[1:], strict=True):
-        into -= 2 * (summed * share + rest - own[0] - own[1] * shift)
+    for into, summed, centred, own in zip(total.by_extras, of_extras, of_kernel, by_extras, strict=True):
+        into -= 2 * (summed * share - centred - own[1] * shift)

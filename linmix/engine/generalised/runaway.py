@@ -12,10 +12,13 @@ PERFECT_FIT = 1e-4  # the sum of the scores and weights of the rows that count a
 FLAT = 1e-3  # the curvature of −2 log L, over a change of one in a typical row, below which an extra has run off
 
 
-def runaway_directions(rows: FamilyRows, mode: Mode, hessian: Floats) -> Floats:
-    """(B, C, C): the projector onto those directions of θ, at the end of a search. `hessian` is that by θ."""
+def runaway_directions(rows: FamilyRows, mode: Mode, variances: Floats | float, hessian: Floats) -> Floats:
+    """(B, C, C): the projector onto those directions of θ, at the end of a search.
+
+    `variances` are the rows' conditional ones, through which a weight enters the determinant. `hessian` is that by θ.
+    """
     projectors, fixed = np.zeros(hessian.shape), rows.fixed
-    activities = np.abs(mode.score) + np.abs(mode.weight)
+    activities = np.abs(mode.score) + np.abs(mode.weight) * (1 + variances)
     if rows.weights is not None:
         activities = activities / min(rows.weights.mean(), 1)
     # The fixed effects run off in whatever way leaves the rows that are not fitted perfectly as they are.

@@ -20,8 +20,9 @@ from linmix.engine.layout import RandomLayout
 from linmix.engine.objectives.protocols import QuadraticModel, in_batches
 from linmix.engine.objectives.term_derivatives import changes_times, complete_terms, term_gradients
 
+DIFFERENCE_STEP = 1e-4  # in standard errors
 EXACT = 1e-13  # what may be left to gain at a mode whose gradient is to be differenced
-LOOSE = 1e-10  # and at one that only guides the search
+LOOSE = 1e-11  # and for each row of a large model, at one that only guides the search
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +54,31 @@ class LaplaceObjective:
     def at(self, x: Floats, members: Ints, tolerance: float = EXACT) -> LaplacePoint:
         return LaplacePoint(self, x, members, tolerance)
 
-    def quadratic_model(self, phi: Floats, members: Ints) -> QuadraticModel:
+    def quadratic_model(self, phi: Floats, members: Ints, tolerance: float | None = None) -> QuadraticModel:
         def evaluate(x: Floats, members: Ints) -> QuadraticModel:
-            point = self.at(x, members, LOOSE)
+            point = self.at(x, members, tolerance or LOOSE * (self.nobs if self.nobs > 10_000 else 10))
             self.working.update(members, point.working_models())
             return point.quadratic_model
 
         return QuadraticModel(*in_batches(self, evaluate, phi, members))
+
+    def newton_model(self, x: Floats, members: Ints) -> QuadraticModel:
+        """The same with the Hessian itself, which costs an evaluation for each parameter."""
+        model = self.quadratic_model(x, members, EXACT)
+        return model._replace(hessian=self.hessian(x, members, model))
+
+    def hessian(self, x: Floats, members: Ints, model: QuadraticModel) -> Floats:
+        """By differences of the gradient, along the axes of the `model`, where it is near 2I."""
+        count, size = x.shape
+        units = np.nan_to_num(model.units[:, None], nan=1)
+        curvatures, vectors = np.linalg.eigh(np.nan_to_num(model.hessian * units * units.mT))
+        lengths = np.sqrt(2 / np.maximum(curvatures, 2))[..., None]
+        points = (x[:, None] + DIFFERENCE_STEP * vectors.mT * lengths * units).reshape(-1, size)
+        (gradients,) = in_batches(self, lambda *at: [self.at(*at).gradient], points, members.repeat(size))
+        differences = (gradients.reshape(count, size, size) - model.gradient[:, None]) / DIFFERENCE_STEP
+        on_axes = differences * units @ vectors * lengths.mT
+        inverse = vectors / lengths.mT / units.mT
+        return inverse @ (on_axes + on_axes.mT) @ inverse.mT / 2
 
 
 class LaplacePoint:

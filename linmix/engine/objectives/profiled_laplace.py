@@ -25,7 +25,6 @@ from linmix.linalg.dense import inverse_root
 from linmix.linalg.roots import covariance_root
 from linmix.linalg.threads import one_thread
 
-DIFFERENCE_STEP = 1e-4  # in standard errors
 RUNAWAY_VARIANCE = 1e8  # stands for an infinite one, wherever a coefficient that runs off is not set apart
 
 
@@ -34,7 +33,7 @@ class LaplaceOptimum(NamedTuple):
 
     x: Floats  # (responses, P + C)
     nodes: Ints  # (responses,)
-    has_enough_nodes: Flags  # (responses,): False where the estimates still moved with the most that there can be
+    has_enough_nodes: Flags  # (responses,): False where the estimates did not settle as more were added
     working: WorkingModels
 
 
@@ -123,7 +122,7 @@ class ProfiledLaplace:
         solution, size, first = LaplaceSolution(self, x, members), self.size, self.parameters.count
         model, held = solution.point.quadratic_model, np.zeros((*x.shape, x.shape[1]))
         held[:, first:, first:] = solution.runaway
-        hessian = _holding(self._hessian(x, members, model), held)
+        hessian = _holding(self.laplace.hessian(x, members, model), held)
         root = inverse_root(hessian[:, size:, size:].copy())
         ridge = -hessian[:, :size, size:] @ root.mT @ root
         profiled, units = hessian[:, :size, :size] + ridge @ hessian[:, size:, :size], model.units[:, None, :size]
@@ -132,19 +131,6 @@ class ProfiledLaplace:
         cov = moves.mT @ moves
         cov[:, size:, size:] += 2 * root.mT @ root
         return Curvature(cov, ridge, cov[:, size:, size:] - solution.working_cov)
-
-    def _hessian(self, x: Floats, members: Ints, model: QuadraticModel) -> Floats:
-        """By differences of the gradient, along the axes of the `model`, where it is near 2I."""
-        count, size = x.shape
-        units = np.nan_to_num(model.units[:, None], nan=1)
-        curvatures, vectors = np.linalg.eigh(np.nan_to_num(model.hessian * units * units.mT))
-        lengths = np.sqrt(2 / np.maximum(curvatures, 2))[..., None]
-        points = (x[:, None] + DIFFERENCE_STEP * vectors.mT * lengths * units).reshape(-1, size)
-        (gradients,) = in_batches(self, lambda *at: [self.laplace.at(*at).gradient], points, members.repeat(size))
-        differences = (gradients.reshape(count, size, size) - model.gradient[:, None]) / DIFFERENCE_STEP
-        on_axes = differences * units @ vectors * lengths.mT
-        inverse = vectors / lengths.mT / units.mT
-        return inverse @ (on_axes + on_axes.mT) @ inverse.mT / 2
 
 
 def _holding(matrix: Floats, held: Floats) -> Floats:
@@ -224,7 +210,7 @@ class LaplaceSolution:
             distinct, places = np.unique(self.members, return_inverse=True)
             return LaplaceSolution(objective, objective.optimum.x[distinct], distinct).runaway[places]
         hessian = self.point.quadratic_model.hessian[:, first:, first:]
-        return runaway_directions(objective.laplace.rows, self.point.mode, hessian)
+        return runaway_directions(objective.laplace.rows, self.point.mode, self.point.variances, hessian)
 
     @property
     def runaway_gamma(self) -> Floats:

@@ -1,0 +1,220 @@
+"""Time generalised fits beside their peers. It takes about four minutes.
+
+    uv run --all-extras python -m benchmarks.generalised --write
+
+uv fetches glmm and gpboost. glmmTMB takes part if Rscript, on the PATH or in $RSCRIPT, has it. All data are simulated.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from benchmarks import pages
+from benchmarks.race import Race
+from benchmarks.timing import Job, Timing, finished, measure, version
+from benchmarks.workloads import Columns, Draw
+
+QUICK = 0.3  # seconds for which a quick fit is repeated
+
+
+def _yes_or_no(draw: Draw, eta: np.ndarray) -> np.ndarray:
+    return draw.rng.binomial(1, expit(eta))
+
+
+def _survey(draw: Draw) -> Columns:
+    district, age, urban, children = (
+        draw.levels(1934, 60, 0.6),
+        draw.normal(1934),
+        draw.levels(1934, 2),
+        draw.levels(1934, 4),
+    )
+    eta = draw.response(
+        0.7 * urban - 0.2 * age + 0.4 * children - 1.5, (district, 0.6, 1), (district, 0.7, urban), sigma=0
+    )
+    children = np.array(["none", "one", "two", "more"])[children]
+    return {"y": _yes_or_no(draw, eta), "age": age, "urban": urban, "children": children, "district": district}
+
+
+def _items(draw: Draw) -> Columns:
+    person, item = np.indices((316, 24)).reshape(2, -1)
+    trait, sex, kind = draw.normal(316)[person], person % 2, item % 3
+    eta = draw.response(0.3 * (trait + sex) - kind + item // 12, (person, 1.3, 1), (item, 0.5, 1), sigma=0)
+    columns = {"trait": trait, "sex": sex, "kind": np.array(["a", "b", "c"])[kind], "half": item // 12}
+    return {"y": _yes_or_no(draw, eta), **columns, "person": person, "item": item}
+
+
+def _groups_of_twenty(draw: Draw, rows: int, mean: float, slope: float, sds: tuple[float, float]) -> Columns:
+    """With the linear predictor as the response."""
+    rows = draw.count(rows)
+    g, x = draw.levels(rows, max(rows // 20, 2)), {name: draw.normal(rows) for name in ("x1", "x2", "x3")}
+    return {
+        "y": draw.response(mean + slope * sum(x.values()), (g, sds[0], 1), (g, sds[1], x["x1"]), sigma=0),
+        **x,
+        "g": g,
+    }
+
+
+def _binary(draw: Draw) -> Columns:
+    columns = _groups_of_twenty(draw, 1_000_000, -1, 0.5, (0.8, 0))
+    return columns | {"y": _yes_or_no(draw, columns["y"])}
+
+
+def _counts(draw: Draw) -> Columns:
+    columns = _groups_of_twenty(draw, 300_000, 0.5, 0.2, (0.6, 0.25))
+    return columns | {"y": draw.rng.poisson(np.exp(columns["y"]))}
+
+
+def _overdispersed(draw: Draw) -> Columns:
+    columns = _groups_of_twenty(draw, 200_000, 0.5, 0.2, (0.6, 0))
+    return columns | {"y": draw.rng.poisson(draw.rng.gamma(2, np.exp(columns["y"]) / 2))}
+
+
+def _accuracy(draw: Draw) -> Columns:
+    subject, item = np.indices((max(16, draw.count(120)), 64)).reshape(2, -1)
+    condition = (subject + item) % 4
+    a, b = np.where(condition & 1, 0.5, -0.5), np.where(condition & 2, 0.5, -0.5)
+    terms = [(f, sd, column) for f in (subject, item) for sd, column in [(0.8, 1), (0.6, a), (0.5, b), (0.5, a * b)]]
+    eta = draw.response(1 + 0.5 * a + 0.3 * b + 0.2 * a * b, *terms, sigma=0)
+    return {"y": _yes_or_no(draw, eta), "a": a, "b": b, "ab": a * b, "subject": subject, "item": item}
+
+
+def _households(draw: Draw) -> Columns:
+    rows, streets = draw.count(200_000), draw.count(20_000)
+    street, x = draw.levels(rows, streets), draw.normal(rows)
+    town = draw.levels(streets, draw.count(1000))[street]
+    eta = draw.response((x - 1) / 2, (street, 0.7, 1), (town, 0.5, 1), sigma=0)
+    return {"y": _yes_or_no(draw, eta), "x": x, "street": street, "town": town}
+
+
+def _answers(draw: Draw) -> Columns:
+    rows = draw.count(200_000)
+    pupil, question, x = draw.levels(rows, draw.count(10_000)), draw.levels(rows, draw.count(1000)), draw.normal(rows)
+    eta = draw.response(x / 2, (pupil, 1, 1), (question, 0.8, 1), sigma=0)
+    return {"y": _yes_or_no(draw, eta), "x": x, "pupil": pupil, "question": question}
+
+
+class Workload(NamedTuple):
+    formula: str
+    family: str
+    simulate: Callable[[Draw], Columns]
+
+    def data(self, seed: int, scale: float) -> pd.DataFrame:
+        return pd.DataFrame(self.simulate(Draw(np.random.default_rng(seed), scale)))
+
+
+MAXIMAL = "a + b + ab"
+SMALL = {
+    "survey": Workload("y ~ age + urban + children + (1 + urban | district)", "binomial", _survey),
+    "items": Workload("y ~ trait + sex + kind + half + (1 | person) + (1 | item)", "binomial", _items),
+}
+LARGE = {
+    "binary": Workload("y ~ x1 + x2 + x3 + (1 | g)", "binomial", _binary),
+    "counts": Workload("y ~ x1 + x2 + x3 + (1 + x1 | g)", "poisson", _counts),
+    "overdispersed": Workload("y ~ x1 + x2 + x3 + (1 | g)", "negative_binomial", _overdispersed),
+    "accuracy": Workload(f"y ~ {MAXIMAL} + (1 + {MAXIMAL} | subject) + (1 + {MAXIMAL} | item)", "binomial", _accuracy),
+    "households": Workload("y ~ x + (1 | street) + (1 | town)", "binomial", _households),
+    "answers": Workload("y ~ x + (1 | pupil) + (1 | question)", "binomial", _answers),
+}
+
+
+def linmix(workload: Workload, nodes: int | None = 1) -> Job:
+    fit = f"linmix.fit({workload.formula!r}, data, family={workload.family!r}, quadrature={nodes})"
+    return Job("import linmix", f"res = {fit}; res.params, res.bse, res.varcorr", "res.deviance")
+
+
+def glmm(workload: Workload, nodes: int = 1) -> Job:
+    options = f"family={workload.family.replace('_', '')!r}, nagq={nodes}, satterthwaite=False, anova_test='Wald'"
+    timed = f"res = glmm.fit(data, {workload.formula!r}, {options})"
+    return Job("import glmm", timed, "-2 * res.loglik", packages=("glmm",))
+
+
+def gpboost(workload: Workload) -> Job | None:
+    """It has no correlated slopes. Making its arrays is not timed."""
+    if "(1 +" in workload.formula:
+        return None
+    fixed, groups = workload.formula.split(" + (")[0], re.findall(r"\| (\w+)", workload.formula)
+    setup = f"import formulaic, gpboost, numpy; y, X = map(numpy.array, formulaic.model_matrix({fixed!r}, data))"
+    likelihood = "bernoulli_logit" if workload.family == "binomial" else workload.family
+    timed = f"res = gpboost.GPModel(group_data=groups, likelihood={likelihood!r}); res.fit(y=y[:, 0], X=X)"
+    return Job(
+        f"{setup}; groups = data[{groups}].to_numpy()",
+        f"{timed}; res.get_coef(std_err=True), res.get_cov_pars()",
+        "2 * res.get_current_neg_log_likelihood()",
+        packages=("gpboost", "formulaic"),
+    )
+
+
+def glmm_tmb(workload: Workload) -> Job:
+    family = workload.family.replace("negative_binomial", "nbinom2")
+    timed = f"res <- glmmTMB({workload.formula}, data, {family}); vcov(res); VarCorr(res)"
+    return Job("library(glmmTMB)", timed, "2 * res$fit$objective", "R", ("glmmTMB",))
+
+
+PEERS: dict[str, Callable[[Workload], Job | None]] = {"glmm": glmm, "gpboost": gpboost, "glmmTMB": glmm_tmb}
+
+
+def race(name: str, workload: Workload, data: pd.DataFrame, peers: list[str], limit: float) -> Race:
+    """On a large workload a peer is stopped once another has beaten it."""
+    ours = finished(measure(linmix(workload), data, repeat_for=3 * QUICK))
+    result = Race(name, len(data), {"linmix": ours})
+    for peer in peers:
+        if job := PEERS[peer](workload):
+            best = min((seconds for who, seconds in result.solved.items() if who != "linmix"), default=limit)
+            timing = measure(job, data, limit=min(max(best, 3), limit), repeat_for=QUICK)
+            if peer == "gpboost" and timing.outcome == "done":  # its criterion is a random estimate, and is not judged
+                timing = replace(timing, value=ours.value)
+            result.timings[peer] = timing
+            print(name, peer, timing.outcome, timing.error or f"{timing.seconds:.3g} s", flush=True)
+    return result
+
+
+def _seconds(timing: Timing | None, is_solved: bool = True) -> str:
+    if timing is None or timing.outcome == "failed":
+        return "" if timing is None else "failed"
+    if timing.outcome == "stopped":
+        return f"over {pages.figure(timing.seconds)}"
+    return pages.figure(timing.seconds) if is_solved else "wrong optimum"
+
+
+def main() -> None:
+    parser = pages.options(__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=SMALL | LARGE, default=list(SMALL | LARGE), metavar="NAME")
+    parser.add_argument("--limit", type=float, default=12, help="seconds after which a peer is stopped (%(default)s)")
+    args = parser.parse_args()
+    versions = {peer: version(make(LARGE["binary"])) for peer, make in PEERS.items()}
+    peers, rows, ratios = [peer for peer in PEERS if versions[peer]], [], []
+    for name in args.workloads:
+        workload = (SMALL | LARGE)[name]
+        data = workload.data(args.seed, args.scale)
+        result = race(name, workload, data, peers, args.limit)
+        default = measure(linmix(workload, None), data, repeat_for=QUICK)
+        times = [_seconds(result.timings.get(who), who in result.solved) for who in ("linmix", *peers)]
+        ratio = f"{'over ' * result.ratio_is_a_lower_bound}{pages.figure(result.ratio)}×"
+        rows.append([name, workload.family.replace("_", " "), f"{len(data):,}", *times, ratio, _seconds(default)])
+        ratios += [result.ratio] * (name in LARGE)
+    binary = LARGE["binary"]
+    tenth, whole = (finished(measure(linmix(binary), binary.data(args.seed, args.scale * s))) for s in (0.1, 1))
+    seven = measure(glmm(binary, 7), binary.data(args.seed, args.scale), limit=3 * args.limit, repeat_for=QUICK)
+    paragraphs = [
+        "Seconds from a frame in memory to a fit by Laplace's approximation, with its standard errors. The ratio is "
+        "the fastest peer's time over linmix's, and an empty cell is a model that the peer cannot fit. The last column "
+        "is linmix's default fit, which adds quadrature. gpboost's criterion is a random estimate, so it is not "
+        "checked, and its standard errors take the variances as known. All the data are simulated.",
+        pages.table(["workload", "family", "rows", "linmix", *peers, "ratio", "linmix's default"], rows, labels=2),
+        f"Without survey and items, the ratios' geometric mean is {pages.figure(geometric_mean(ratios or [1]))}×. "
+        f"With seven nodes glmm takes {_seconds(seven)} s on binary. With ten times the rows of a tenth of binary, "
+        f"linmix takes {whole.seconds / tenth.seconds:.1f} times as long.",
+        f"{pages.measured_by('generalised', args.seed, args.scale)} Peers: "
+        f"{', '.join(f'{peer} {versions[peer]}' for peer in peers)}.",
+    ]
+    pages.publish("generalised", paragraphs, args.write)
+
+
+if __name__ == "__main__":
+    main()
