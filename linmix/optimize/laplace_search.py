@@ -129,6 +129,8 @@ class LaplaceSearch:
             x, converged = self._start, np.isfinite(self.values(self._start, members))
         limit = max(node_limits(objective.layout), default=1)
         steps = [each for each in (NODES if nodes is None else [min(nodes, limit)]) if 1 < each <= limit]
+        if nodes is None and set(objective.layout.widths) == {1}:
+            steps = steps[1:]  # along one axis, two more nodes cost less than one more descent
         has_enough_nodes, moving = np.full(len(x), nodes is not None or not steps), members[np.isfinite(self.latest)]
         for more in steps:
             if not len(moving):
@@ -141,7 +143,7 @@ class LaplaceSearch:
                 objective.nodes[moving[enough]] = fewer[enough]
                 moving, model = moving[~enough], QuadraticModel(*(each[~enough] for each in model))
             if len(moving):
-                x[moving], converged[moving] = self._descend_again(x[moving], moving, model)
+                x[moving], converged[moving] = self._descend_again(x[moving], converged[moving], moving, model)
                 moving = moving[(self._largest_variances(x[moving]) < HOPELESS_VARIANCE) | (more < HOPELESS_NODES)]
         optimum = LaplaceOptimum(x, objective.nodes, has_enough_nodes, objective.working)
         return optimum, converged & np.isfinite(self.latest)
@@ -149,9 +151,9 @@ class LaplaceSearch:
     def _largest_variances(self, x: Floats) -> Floats:
         return np.max([cov.trace(0, 1, 2) for cov in self.objective.parameters.term_covs(x)], axis=0)
 
-    def _descend_again(self, x: Floats, members: Ints, model: QuadraticModel) -> tuple[Floats, Flags]:
-        """From the optimum `x` under fewer nodes; or from the first start, where its variance is suspect."""
-        if (suspect := self._largest_variances(x) > SUSPECT_VARIANCE).any():
+    def _descend_again(self, x: Floats, converged: Flags, members: Ints, model: QuadraticModel) -> tuple[Floats, Flags]:
+        """From the optimum `x` under fewer nodes; or from the first start, where that optimum is suspect."""
+        if (suspect := ~converged | (self._largest_variances(x) > SUSPECT_VARIANCE)).any():
             self.objective.working.value[members] = np.inf
             minimum = self.descend(np.where(suspect[:, None], self._start[members], x), members)
         else:
