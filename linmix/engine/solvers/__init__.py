@@ -12,7 +12,7 @@ from linmix.engine.solvers.unobserved import UnobservedLevelsSolver, observed_la
 from linmix.engine.ztz import ZtZ
 from linmix.linalg.limits import TooLargeError
 
-SLOW_FACTORIZATION = 3e10  # operations, at which an exact fit takes some seconds
+SLOW_FACTORIZATION = 5e9  # operations, at which an exact fit and its summary take about two seconds
 MAX_LINK_ENTRIES = 400  # in a block between two levels; the iterative solver's work grows as their square
 
 
@@ -38,7 +38,8 @@ def choose_solver(
     if (columns := layout.size - layout.lead_size) ** 3 > SLOW_FACTORIZATION:
         iterative = IterativeSolver(layout, ztz)
         iterative_work = iterative.work + 2 * vectors * iterative.solve_work
-        if columns * iterative.widest_front**2 > max(SLOW_FACTORIZATION, 2 * iterative_work):
+        # With its ordering and its copying, the exact solver takes about four times as long as its dense operations.
+        if columns * iterative.widest_front**2 > max(SLOW_FACTORIZATION, 0.75 * iterative_work):
             return iterative
     try:
         return CholeskySolver(layout, ztz)
