@@ -91,7 +91,8 @@ class LaplaceSearch:
         doubtful, is_cheap = ~converged, objective.work < CHEAP_WORK
         if is_cheap:
             for term, rank in zip(layout.terms, parameters.ranks(phi), strict=True):
-                size, levels = term.structure.size, layout.levels[term.factor]
+                size, levels = term.structure.size, layout.observed[term.factor]
+                doubtful = doubtful | term.structure.has_several_optima
                 doubtful = (
                     doubtful | term.structure.ends_with_angle | (parameters.count > 1 and levels < FEW_LEVELS * size)
                 )

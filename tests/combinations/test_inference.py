@@ -93,7 +93,8 @@ def test_cov_varcorr(case):
     cov = case.res.cov_varcorr()
     assert_close(cov.fillna(0), cov.fillna(0).T, 1e-9)
     if case.random and case.model.interior.all() and not np.isnan(cov.iloc[0, 0]):
-        assert_close(cov.iloc[0, 0] / case.model.cov_theta[0, 0], 1, 5e-3)
+        slope = 2 * case.model.theta[0] if case.model.labels[0].startswith("loading") else 1  # of the first variance
+        assert_close(cov.iloc[0, 0] / (slope**2 * case.model.cov_theta[0, 0]), 1, 5e-3)
 
 
 def test_derived(case):

@@ -198,7 +198,8 @@ class DenseLevelsFactorization(ExactFactorization):
         whole[..., links.rows, links.columns] = values
         if f == g:
             whole += whole.transpose(0, 2, 1, 4, 3)
-            whole[..., *np.diag_indices(whole.shape[3])] = self._inner.level_covariances(f)
+            each = np.arange(whole.shape[3])
+            whole[..., each, each] = self._inner.level_covariances(f)
         return whole
 
     def _from_columns(self) -> tuple[dict[int, Floats], dict[tuple[int, int], Floats]]:
