@@ -140,6 +140,12 @@ class FamilyEstimates:
         return self._by_all(self._intercept)
 
     @property
+    def mean_threshold(self) -> tuple[float, Floats]:
+        """That of an ordinal fit, and its gradient."""
+        gradient = self._by_all(self._combinations("thresholds")[1].mean(0))
+        return float(gradient @ self.solution.x[0]), gradient
+
+    @property
     def mode_gradients(self) -> Floats:
         """(length of x, q): how the random effects' modes follow θ."""
         return -self._by_all(self.solution.point.mode_slopes[0].T).T

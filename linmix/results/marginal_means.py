@@ -24,7 +24,7 @@ from linmix.inference.prediction.effect_size import TotalSD, total_sd
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.labelled_rows import LabelledRows, labelled_index
 from linmix.inference.prediction.linear_functions import Coefficients, LinearFunctions
-from linmix.inference.prediction.linearised import linearised_means
+from linmix.inference.prediction.linearised import latent_means, linearised_means
 from linmix.inference.prediction.response_means import response_scale
 from linmix.results.means import Means
 
@@ -103,6 +103,8 @@ def fitted_means(
     rows, functions = _linear_means(grid, None, null, Coefficients.of(tester))
     if mean is not None:
         functions = linearised_means(fit, mean, grid, functions, marginal)
+    elif fit.family is not None and fit.family.model.has_thresholds:
+        functions = latent_means(fit, fit.family, functions)
     if mean is not None and (categories := mean.categories) is not None:
         levels = [
             rows.index.get_level_values(name)[np.tile(np.arange(grid.size), len(categories))] for name in grid.targets
@@ -123,3 +125,5 @@ def _family_notes(fit: Fit, type: str, marginal: bool) -> Iterator[str]:
         yield f"The offset {offsets} is included, at the values of its columns that are given here."
     if "zero_inflation" in call.formulas:
         yield f"The extra zeros are {'included' if type == 'response' else 'left out'}."
+    if call.form.support == "categories" and type == "link":
+        yield "The means are of the latent variable, measured from the mean of the thresholds."

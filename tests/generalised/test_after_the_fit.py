@@ -215,6 +215,24 @@ def test_the_error_of_a_marginal_mean_allows_for_that_of_the_variance():
     assert res.emmeans(marginal=True).table.se.iloc[0] == pytest.approx(logs.std(), rel=0.12)
 
 
+def test_latent_means_do_not_depend_on_the_reference_level():
+    res, by_sums = fit("ordinal"), fit("ordinal", contrasts={"arm": "sum"})
+    means = res.emmeans("arm", at={"x": 0})
+    assert_allclose(means.table, by_sums.emmeans("arm", at={"x": 0}).table, rtol=2e-3)
+    assert means.table.estimate["a"] == pytest.approx(-res.coef_table(part="thresholds").estimate.mean())
+    assert means.joint_test().p.iloc[0] == pytest.approx(res.anova().p["arm"])
+
+
+@pytest.mark.parametrize("kind", ["trials", "inflated negative binomial", "ordinal"])
+def test_the_fitted_line_is_the_mean_response(kind):
+    pyplot, res = pytest.importorskip("matplotlib.pyplot"), fit(kind, "x + (1 | g)")
+    figure = res.plot_fit("x", group=False)
+    x, y = figure.axes[0].lines[-1].get_data()
+    pyplot.close(figure)
+    means = res.predict({"x": x, "u": np.full(len(x), simulated(kind).u.mean())}, re=False)
+    assert_allclose(y, means @ means.columns.to_numpy() if kind == "ordinal" else means)
+
+
 def test_contrasts_on_the_responses_scale_are_ratios():
     for kind, words in (("trials", "odds ratios"), ("negative binomial", "are ratios")):
         res = fit(kind)
@@ -336,6 +354,7 @@ def test_fit_many_gives_each_responses_own_fit(kind, random):
     data = simulated(kind)
     Y = fit(kind).simulate(3, seed=0).assign(bad=-0.5)
     Y.loc[:5, 1], Y[2] = np.nan, Y[2].clip(upper=2)
+    Y.loc[9, 0] = np.nan
     many = linmix.fit_many("~ x + arm" + random, data, Y, **KINDS[kind])
     assert many.status.converged.tolist() == [True, True, True, False]
     for name in range(3):

@@ -25,6 +25,7 @@ from linmix.inference.checks.moderators import MAX_COLOURS, Moderator, sorted_co
 from linmix.inference.checks.shrinkage import random_part
 from linmix.inference.prediction.back_transforms import BackTransform, back_transformed
 from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.response_means import response_scale
 
 MAX_LINES = 60  # of the levels of a grouping factor
 _STEPS = 100  # along a line
@@ -89,15 +90,22 @@ class CurveOptions:
     at: Mapping[str, Any]
 
 
-def _roles(design: Design, options: CurveOptions) -> tuple[int | None, _Axis, Moderator, Moderator, dict[str, Any]]:
-    """The grouping factor, the x axis, the colours, the panels, and the values at which the other columns are held."""
+def _roles(
+    design: Design, options: CurveOptions, further: Sequence[str]
+) -> tuple[int | None, _Axis, Moderator, Moderator, dict[str, Any]]:
+    """The grouping factor, the x axis, the colours, the panels, and the values at which the other columns are held.
+
+    The mean also depends on the `further` columns, which are those of a zero inflation.
+    """
     spec, frame, x, by, at = design.spec, design.frame, options.x, options.by, options.at
     predictors = columns_of(
         [*(spec.bound_formula.variables[name] for name in spec.variables), *spec.bound_formula.offsets]
     )
+    predictors = list(dict.fromkeys([*predictors, *further]))
     f = default_group(spec, x) if options.group is None or options.group is False else factor_named(spec, options.group)
     groups = () if f is None else spec.factors[f].columns
     discrete = {name for variable in spec.variables.values() if variable.categorical for name in variable.columns}
+    discrete |= {name for name in further if frame[name].dtype.kind not in "iufMm"}
     discrete |= set(groups) - set(predictors)
     _check_column("x", x, [*predictors, *groups])
     if options.panels is not None:
@@ -135,18 +143,25 @@ def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Flo
     """
     design = with_group_means_as_columns(fit.design)
     spec, frame, x, codes = design.spec, design.frame, options.x, fit.design.rows.codes
-    f, axis, by, panels, held = _roles(design, options)
+    mean = response_scale(fit, None)[1]
+    inflation = None if mean is None or mean.categories is not None else mean.parts[0]
+    f, axis, by, panels, held = _roles(design, options, [] if mean is None else mean.columns)
     enclosing = [g for g, outer in enumerate(codes) if f is not None and enclosing_levels(codes[f], outer) is not None]
     chosen, shown, level = _choose_levels(fit, f, options.levels)
     null = NullSpace(fit)
 
     def moved(rows: Ints, columns: Mapping[str, Any], factors: Sequence[int]) -> NewRows:
         """Some rows with other values in `columns` and in those that are held."""
-        new = spec.apply(frame.iloc[rows].assign(**columns, **held), factors=factors, allow_new_levels=True)
+        data = frame.iloc[rows].assign(**columns, **held)
+        new = spec.apply(data, factors=factors, allow_new_levels=True)
         # A row stays in its own levels, even if a column that defines them is held.
         kept = rows[new.model_frame.places]
         own = tuple(codes[g][kept] if g in factors else each for g, each in enumerate(new.encoded.codes))
-        return replace(new, encoded=replace(new.encoded, codes=own))
+        offset = new.offset
+        if inflation is not None:  # on the scale of the log link, it is an offset of log(1 − π)
+            logits = inflation.values(data, len(rows))[new.model_frame.places]
+            offset = (0 if offset is None else offset) - np.logaddexp(0, logits)
+        return replace(new, encoded=replace(new.encoded, codes=own, offset=offset))
 
     def predict(new: NewRows) -> Floats:
         """The predictions, with NaN where they are not estimable."""
@@ -159,7 +174,7 @@ def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Flo
         # Points stay on the response's scale, where only under the log link can they be moved with their means.
         if (held or nearest) and family.model.call.link.name == "log":
             others = random_part(fit, set(range(len(codes))) - set(enclosing))
-            y = y * np.exp(predict(moved(shown, nearest, enclosing)) - (family.eta[0] - others)[shown])
+            y = y * np.exp(predict(moved(shown, nearest, enclosing)) - (np.log(family.means[0]) - others)[shown])
     elif held or nearest:
         residuals = fit.residuals + random_part(fit, set(range(len(codes))) - set(enclosing))
         y = predict(moved(shown, nearest, enclosing)) + residuals[shown]

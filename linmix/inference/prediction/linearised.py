@@ -69,10 +69,13 @@ class AllParameters:
         return np.where(np.isinf(se), np.inf, np.linalg.norm(L @ self.root, axis=1)), df
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
-        (se,), (df,) = self.t_test(L)
         F = np.vecdot(values, values @ np.linalg.pinv(self.cov(L)[0], hermitian=True)) / len(L)
-        F = F if np.isfinite(se).all() else F * np.nan
-        return F, F, df.min(keepdims=True)
+        _, lengths, rows = np.linalg.svd(L[:, : self.p], full_matrices=False)
+        if not len(rows := rows[lengths > 1e-8]):
+            return F, F, np.full(len(F), np.inf)
+        wald, _, df = self.fixed.f_test(rows, np.ones((len(F), len(rows))))
+        F = np.where(np.isnan(wald), np.nan, F)  # as under separation
+        return F, F, df
 
 
 def _part_on_grid(estimates: FamilyEstimates, grid: ReferenceGrid) -> tuple[Floats, Floats]:
@@ -107,11 +110,22 @@ def linearised_means(
     slopes = variance_slopes(fit, estimates, Z, omitted)
     others = other_gradients(estimates, mean, derivatives, slopes, [X for X, _ in matrices])
     X = np.concatenate([derivatives[0][..., None] * linear.X, others], axis=2).reshape(len(values), -1)
+    joint = _all_parameters(fit, estimates, coefficients)
+    return LinearFunctions(joint, X, values - X @ joint.values, Gaps(*np.zeros((2, len(X), 0))))
 
+
+def latent_means(fit: Fit, estimates: FamilyEstimates, linear: LinearFunctions) -> LinearFunctions:
+    """An ordinal fit's linear predictors less its mean threshold, which no choice of a reference level changes."""
+    value, gradient = estimates.mean_threshold
+    X = np.hstack([linear.X, np.tile(-gradient, (len(linear.X), 1))])
+    return LinearFunctions(_all_parameters(fit, estimates, linear.coefficients), X, linear.offset - value, linear.gaps)
+
+
+def _all_parameters(fit: Fit, estimates: FamilyEstimates, coefficients: Coefficients) -> Coefficients:
+    """β, and then the errors of x, whose estimates are zero."""
     # The tests know the fixed effects as γ, and after them the rest of x.
     size, span, unit = len(estimates.cov), estimates.fixed_span, estimates.model.gamma_unit
     order, units = np.r_[span, np.delete(np.arange(size), span)], np.r_[np.full(fit.p, unit), np.ones(size - fit.p)]
     working = np.vstack([np.pad(coefficients.working, ((0, 0), (0, size - fit.p))), np.eye(size)[:, order] / units])
     method = AllParameters(coefficients.method, symmetric_root(estimates.cov)[order] * units[:, None], fit.p)
-    joint = Coefficients(np.r_[coefficients.values, np.zeros(size)], fit.basis.kept, fit.names, working, method)
-    return LinearFunctions(joint, X, values - X @ joint.values, Gaps(*np.zeros((2, len(X), 0))))
+    return Coefficients(np.r_[coefficients.values, np.zeros(size)], fit.basis.kept, fit.names, working, method)

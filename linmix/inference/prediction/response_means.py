@@ -45,7 +45,7 @@ def omitted_variances(
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A zero inflation or a threshold, on which the mean depends."""
+    """One of a family's extras, such as a zero inflation or a threshold."""
 
     spec: ModelSpec | None  # of its formula; None where all rows share one value
     coefficients: Floats  # (columns of its formula,)
@@ -60,6 +60,11 @@ class Part:
         X[new.model_frame.places] = new.rows.X.toarray()
         offset[new.model_frame.places] = 0 if new.offset is None else new.offset
         return X, offset
+
+    def values(self, data: Any, size: int) -> Floats:
+        """Its linear predictor on those rows."""
+        X, offset = self.columns(data, size)
+        return X @ self.coefficients + offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +140,32 @@ class ResponseMean:
 
 def _scale_of(link: Link, categories: pd.Index | None) -> Link:
     return link if categories is None else Logit()
+
+
+@dataclass(frozen=True, eq=False)
+class MeanCategory:
+    """A `BackTransform` from an ordinal fit's linear predictor to the mean of its categories' numbers or positions."""
+
+    response: str
+    link: Link
+    thresholds: Floats
+    categories: Floats
+    note, operator = "", "-"
+
+    def value(self, x: Floats) -> Floats:
+        return self.categories[-1] - self.link.inverse(self.thresholds - x[..., None]) @ np.diff(self.categories)
+
+    def slope(self, x: Floats) -> Floats:
+        return self.link.slope(self.thresholds - x[..., None]) @ np.diff(self.categories)
+
+    def of_contrasts(self) -> BackTransform:
+        return Unchanged(f"latent {self.response}")
+
+    @classmethod
+    def of(cls, estimates: FamilyEstimates) -> MeanCategory:
+        model, spec = estimates.model, estimates.model.design.spec
+        name = f"mean {spec.response}" + " (position, from 0)" * (spec.bound_formula.response_labels is not None)
+        return cls(name, model.call.link, estimates.part("thresholds").values[0], model.response.categories)
 
 
 def response_scale(fit: Fit, type: str | None, marginal: bool = False) -> tuple[BackTransform, ResponseMean | None]:

@@ -53,8 +53,7 @@ def _stated_family(template: Fit, model: FamilyModel, dispersion: Any, pilot: Fi
     if name and dispersion is None and pilot is not None and pilot.family is not None:
         (extra,) = pilot.family.model.extras
         part = Part(extra.spec, *pilot.family.coefficients(extra))
-        X, offset = part.columns(template.design.frame, template.design.nobs)
-        extras = [(X @ part.coefficients + offset)[None]]
+        extras = [part.values(template.design.frame, template.design.nobs)[None]]
     elif name:
         if isinstance(dispersion, bool) or not isinstance(dispersion, Real) or not 0 < float(dispersion) < np.inf:
             raise InputError(f"power needs the true {name} of {model.call.text}, as a positive number in dispersion=.")

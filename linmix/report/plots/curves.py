@@ -22,6 +22,7 @@ from linmix.inference.checks.partial_residuals import Curve, CurveOptions, Curve
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.back_transforms import BackTransform
 from linmix.inference.prediction.predict import population_intervals
+from linmix.inference.prediction.response_means import MeanCategory
 from linmix.report.plots import canvas
 
 
@@ -36,11 +37,9 @@ def plot_fit(
         raise InputError(f"x must be the name of a column that the model uses, not this {type(options.x).__name__}.")
     if not isinstance(options.at, Mapping):
         raise InputError(f"at must be a dict with one value for each column that it names, not {options.at!r}.")
-    if (call := fit.problem.family) and (call.form.support == "categories" or "zero_inflation" in call.formulas):
-        raise InputError(
-            "plot_fit draws one linear predictor, which does not give the mean of an ordinal or a zero-inflated "
-            f"response. Use emmeans({options.x!r}, at=..., type='response').plot()."
-        )
+    if fit.family is not None and fit.family.parts not in ([], ["dispersion"]):
+        # A band from the fixed effects alone would leave out the error of the thresholds or the zero inflation.
+        back, tester = MeanCategory.of(fit.family) if fit.family.model.has_thresholds else back, None
     half_widths = None if tester is None else lambda new: population_intervals(tester, new, alpha)[1]
     curves = partial_residuals.curves(fit, options, half_widths)
     curves = replace(
