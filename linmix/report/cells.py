@@ -78,15 +78,17 @@ def marks(frame: pd.DataFrame) -> tuple[int, list[str]]:
 def in_one_unit(columns: Sequence[Floats], errors: Floats | None = None) -> list[list[str]]:
     """Columns with the same decimals: enough for four digits of the largest number, and three of the smallest.
 
-    With standard `errors`, the smallest of those sets the decimals. If that makes too many, each number gets
-    four digits.
+    With standard `errors`, the smallest of those sets the decimals, and a row that has none counts with its largest
+    number. If that makes too many, each number gets four digits.
 
     >>> in_one_unit([np.array([251.40510, 10.467286]), np.array([6.824597, 1e-17])])
     [['251.41', '10.47'], ['6.82', '0.00']]
     """
     sizes = np.abs(np.concatenate([np.empty(0), *columns]))
     largest = sizes[np.isfinite(sizes)].max(initial=0) or 1.0
-    guides = errors if errors is not None and (errors > 0).any() else sizes
+    guides = sizes
+    if errors is not None and (errors > 0).any():
+        guides = np.where(np.isnan(errors), np.abs(np.nan_to_num(columns, posinf=0, neginf=0)).max(0), errors)
     smallest = guides[guides > 1e-14 * largest].min(initial=largest)  # anything smaller is a rounding error
     decimals = max(int(largest < 1e6), 3 - math.floor(math.log10(largest)), 2 - math.floor(math.log10(smallest)))
     if decimals > 7 or largest >= 1e12:

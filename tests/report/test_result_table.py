@@ -167,3 +167,9 @@ def test_compare_labels_its_rows_by_what_tells_the_fits_apart():
         "distance ~ age (2)",
         "distance ~ age; variance: ~ Sex",
     ]
+
+
+def test_a_small_row_without_a_standard_error_keeps_its_digits():
+    rows = {"zero variance": [0, np.nan, 0, 4.369e-7], "SD": [0.001029, 0.000119, 0.000832, 0.001316]}
+    table = ResultTable.of(pd.DataFrame(rows, index=["estimate", "se", "lower", "upper"]).T)
+    assert float(words(table, 1)[-1]) == pytest.approx(4.369e-7, rel=2e-3)
