@@ -13,7 +13,7 @@ import pandas as pd
 from linmix.arguments import check_choice, check_flag
 from linmix.arrays import Floats, Ints
 from linmix.design.grid_averages import check_size
-from linmix.exceptions import InputError
+from linmix.exceptions import InputError, some
 from linmix.inference.prediction import contrast_sets
 from linmix.inference.prediction.back_transforms import BackTransform, back_transformed
 from linmix.inference.prediction.contrast_sets import ContrastSet
@@ -289,7 +289,10 @@ class Means(PicklesWithVersion):
             control = 0 if ref is None else rows.position(family, ref)
             return contrast_sets.against_control(rows.words(family), operator, control)
 
-        spacing = [f"The levels of {' and '.join(rows.names)} count as equally spaced."] * (which == "poly")
+        spacing = []
+        if which == "poly":
+            order = some(rows.words(rows.families[0]), 10)
+            spacing.append(f"The levels of {' and '.join(rows.names)} count as equally spaced, in the order {order}.")
         sets = [named_set(family) for family in rows.families]
         return self._contrasts(rows, sets, adjust or _DEFAULT_ADJUSTMENTS[which], spacing)
 

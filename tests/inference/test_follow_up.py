@@ -265,3 +265,11 @@ def test_the_total_sd_of_repeated_measures_pools_the_cells():
 def test_refusals(call, message):
     with pytest.raises(InputError, match=message):
         call(means_of("satterthwaite"))
+
+
+def test_trends_say_in_which_order_they_take_the_levels():
+    doses = OATS.assign(dose=OATS.nitro.map({0.0: "none", 0.2: "low", 0.4: "medium", 0.6: "high"}))
+    means = linmix.fit("yield ~ dose", doses).emmeans("dose")
+    trends = means.contrast("poly")
+    assert "in the order 'high', 'low', 'medium', 'none'." in " ".join(trends.notes)
+    assert_allclose(trends.table.estimate["linear"], means.table.estimate @ [-3, -1, 1, 3])
