@@ -360,6 +360,8 @@ class Means(PicklesWithVersion):
         ]
         if not self._rows.are_contrasts:
             notes.append("These are distances from zero. For differences, call pairs() first.")
+        if self._back.operator == "/":
+            notes.append("A row named a / b holds the difference a - b on the scale of the fit, over that SD.")
         return self._frame(standardised(self._estimates, sd, df, self.alpha), notes)
 
     def letters(self, adjust: str = "tukey", *, by: Names = None) -> pd.DataFrame:

@@ -273,3 +273,10 @@ def test_trends_say_in_which_order_they_take_the_levels():
     trends = means.contrast("poly")
     assert "in the order 'high', 'low', 'medium', 'none'." in " ".join(trends.notes)
     assert_allclose(trends.table.estimate["linear"], means.table.estimate @ [-3, -1, 1, 3])
+
+
+def test_effect_sizes_of_ratios_say_that_they_are_differences():
+    res = linmix.fit("log(yield) ~ Variety", OATS)
+    ratios, differences = (res.emmeans("Variety", type=type).pairs().effect_size() for type in ("response", "link"))
+    assert_allclose(ratios, differences)
+    assert "difference a - b" in ratios.notes[-1] and "a - b" not in " ".join(differences.notes)
