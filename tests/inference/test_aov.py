@@ -251,3 +251,12 @@ def test_error_in_fit_names_aov():
 def test_refusals(formula, message):
     with pytest.raises(InputError, match=message):
         linmix.aov(formula, load("Orthodont"))
+
+
+@pytest.mark.parametrize("errors", ["id / a * b", "id * a * b"])
+def test_a_factor_outside_the_subjects_gets_the_formula_that_tests_it(errors):
+    data = simulated(8, a=2, b=3)
+    res = linmix.aov(f"y ~ a * b + Error({errors})", data)
+    assert np.isnan(res.table.F["b"]) and "write Error(id / (a * b))." in " ".join(res.notes)
+    meant = linmix.aov("y ~ a * b + Error(id / (a * b))", data)
+    assert meant.table.den_df["b"] == 14 and "outside" not in " ".join(meant.notes)

@@ -92,7 +92,7 @@ def of_strata(
         analysis = measures.analysis(formula.errors)
         return replace(analysis, notes=(*cells.notes(), *analysis.notes)), measures
 
-    notes, response = list(subjects.notes(design)), design.response
+    notes, response = list(subjects.notes(design, formula.errors)), design.response
     if subjects.within and not subjects.unnamed and cells.fewest < cells.most:
         design, response = design.subset(cells.rows.ravel()), cells.means.ravel()
         notes += cells.notes()

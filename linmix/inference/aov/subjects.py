@@ -126,13 +126,18 @@ class Subjects:
                     f"them into one, or fit a mixed model:\n    linmix.fit({mixed()!r}, data)"
                 )
 
-    def notes(self, design: Design) -> Iterator[str]:
-        """A factor that varies within subjects may be a group in which the subjects were numbered anew."""
+    def notes(self, design: Design, errors: Sequence[Term]) -> Iterator[str]:
+        """Two ways in which Error() may not say what was meant."""
+        cells = " * ".join(self.within)
+        cells = f" / ({cells})" if len(self.within) > 1 else f" / {cells}" * bool(cells)
+        if apart := [":".join(term) for term in errors if set(term) <= set(self.within)]:
+            yield (
+                f"Error() has {apart[0]} outside {self.name}, so its stratum is the effect itself, with no error. "
+                f"For repeated measures, write Error({self.name}{cells})."
+            )
         columns = (each.columns for each in design.spec.variables.values() if each.categorical)
         factors = {name for names in columns for name in names}
         if varying := [name for name in self.unnamed if name in factors]:
-            cells = " * ".join(self.within)
-            cells = f" / ({cells})" if len(self.within) > 1 else f" / {cells}" * bool(cells)
             yield (
                 f"{' and '.join(varying)} {'vary' if len(varying) > 1 else 'varies'} within {self.name} without being "
                 f"in Error(), and so {'are' if len(varying) > 1 else 'is'} tested within {self.name}. If {self.name} "
