@@ -121,7 +121,10 @@ class AnovaResults(Report, PicklesWithVersion):
         table = self._analysis.table
         heading = [Line("Analysis of variance"), Line("Formula:", " ".join(self.formula.split())), Line(self._counts)]
         if self._analysis.varcorr is None:
-            parts = table_parts(table.drop(columns=_LEFT_OUT, errors="ignore"), table["stratum"].tolist(), _TITLES)
+            shown = table.drop(columns=_LEFT_OUT, errors="ignore")
+            if "p_gg" in shown and shown["p_gg"].isna().all():  # the stars then belong beside p
+                shown = shown.drop(columns=["mauchly_p", "epsilon_gg", "p_gg"])
+            parts = table_parts(shown, table["stratum"].tolist(), _TITLES)
             parts.append(Line("pes and ges are the partial and the generalised η²."))
         else:
             varcorr = self._analysis.varcorr.set_index("group")

@@ -260,3 +260,9 @@ def test_a_factor_outside_the_subjects_gets_the_formula_that_tests_it(errors):
     assert np.isnan(res.table.F["b"]) and "write Error(id / (a * b))." in " ".join(res.notes)
     meant = linmix.aov("y ~ a * b + Error(id / (a * b))", data)
     assert meant.table.den_df["b"] == 14 and "outside" not in " ".join(meant.notes)
+
+
+def test_the_stars_stand_beside_p_when_no_row_is_corrected():
+    res = linmix.aov("distance ~ log(age) + Error(Subject / age)", load("Orthodont"))
+    assert res.table.p_gg.isna().all()
+    assert "p_gg" not in str(res) and "<2e-16 ***" in str(res)
