@@ -692,7 +692,7 @@ class Results(PicklesWithVersion):
                 raise InputError("method='lrt' has its own χ² test, and takes none of the options of the F tests.")
             note = "Likelihood ratios by ML, referred to χ². With few groups they reject too often."
             return ResultTable.of(ratio_tests(self._fit, *self._term_spaces.restrictions(type)), [note])
-        return tables.anova(self._tester(ddf, robust, cluster), *self._term_spaces.hypotheses(type), robust)
+        return tables.anova(self._tester(ddf, robust, cluster), self._term_spaces, type, robust)
 
     def conf_int(
         self,

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.inference.fixed import linear_tests
+from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.testers import T_COLUMNS, Tester
 from linmix.report.result_table import ResultTable
 
@@ -20,8 +19,9 @@ def coefficients(tester: Tester, labels: pd.Index) -> ResultTable:
     return ResultTable.of(table, _method_notes(tester, basis.fixed[basis.kept]))
 
 
-def anova(tester: Tester, terms: Mapping[str, Floats], title: str, robust: str | None) -> ResultTable:
+def anova(tester: Tester, spaces: TermSpaces, type: int | str | None, robust: str | None) -> ResultTable:
     """The table of `Results.anova`."""
+    terms, title = spaces.hypotheses(type)
     table = linear_tests.anova(tester, terms, title)
     if robust is not None or tester.fits.problem.family:  # such an F is no ratio of mean squares
         table = table.iloc[: len(terms)].drop(columns=["sum_sq", "mean_sq"])
@@ -31,7 +31,7 @@ def anova(tester: Tester, terms: Mapping[str, Floats], title: str, robust: str |
             "The model has no fixed terms to test. ranova() tests its random terms by likelihood ratios, and "
             "linmix.aov tests random intercepts by F."
         )
-    return ResultTable.of(table, notes)
+    return ResultTable.of(table, notes + spaces.notes(type))
 
 
 def _method_notes(tester: Tester, L: Floats) -> list[str]:

@@ -94,3 +94,21 @@ def test_a_term_of_one_column_has_the_f_test_of_its_coefficient(ddf):
     table, columns = res.anova(ddf=ddf), ["den_df", "F", "p"]
     for term in ("x0", "x9", "x20"):
         assert table.loc[term, columns].tolist() == approx(res.f_test(f"{term} = 0", ddf=ddf)[columns].tolist())
+
+
+@pytest.mark.parametrize("rest", [None, "", " + (1 | Block)", " + Error(Block)"])
+def test_type_3_says_that_a_cell_is_empty(rest):
+    oats = linmix.datasets.load("Oats").query("nitro < 0.3")
+    gap, formula = oats.query("Variety != 'Victory' or nitro > 0"), "yield ~ Variety * factor(nitro)"
+
+    def table(data, type):
+        return (
+            linmix.fit(formula, data).anova(type) if rest is None else linmix.aov(formula + rest, data, type=type).table
+        )
+
+    assert "Some cells of 'Variety:factor(nitro)' are empty" in " ".join(table(gap, 3).notes)
+    assert "empty" not in " ".join(table(gap, 2).notes + table(oats, 3).notes)
+    # The test of the doses leaves out the variety that lacks one.
+    assert table(gap, 3).sum_sq["factor(nitro)"] == approx(
+        table(oats.query("Variety != 'Victory'"), 3).sum_sq["factor(nitro)"]
+    )

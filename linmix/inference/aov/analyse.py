@@ -65,13 +65,14 @@ def of_random_terms(design: Design, type: int | None) -> tuple[Analysis, MeansMo
             )
         fixed = with_term(fixed, 0, None)
     factors = dict(zip((factor.name for factor in spec.factors), design.stored.encoded.codes, strict=True))
-    return variance_components(FixedPart.of(fixed, type), factors), MixedModel(design)
+    part = FixedPart.of(fixed, type)
+    return _noted(variance_components(part, factors), part), MixedModel(design)
 
 
 @one_thread()
 def of_fixed_terms(design: Design, type: int | None) -> tuple[Analysis, MeansModel]:
     fixed = FixedPart.of(design, type)
-    return strata_table(projected_strata(fixed, {}), fixed.title), MixedModel(design)
+    return _noted(strata_table(projected_strata(fixed, {}), fixed.title), fixed), MixedModel(design)
 
 
 @one_thread()
@@ -89,7 +90,7 @@ def of_strata(
 
     if not subjects.unnamed and all(set(subjects.names) <= set(term) for term in formula.errors):
         measures = RepeatedMeasuresAnova(design, subjects.between, cells, type)
-        analysis = measures.analysis(formula.errors)
+        analysis = _noted(measures.analysis(formula.errors), measures.fixed)
         return replace(analysis, notes=(*cells.notes(), *analysis.notes)), measures
 
     notes, response = list(subjects.notes(design, formula.errors)), design.response
@@ -99,7 +100,7 @@ def of_strata(
     errors = {":".join(term): term for term in formula.errors}
     fixed = FixedPart.of(design.with_response(response), type)
     strata = projected_strata(fixed, {name: crossed(design, term)[0] for name, term in errors.items()})
-    analysis = strata_table(strata, fixed.title)
+    analysis = _noted(strata_table(strata, fixed.title), fixed)
     if any(len(set(codes.tolist())) > 2 for codes in cells.factors.values()):
         notes.append("The tests assume sphericity. That holds in a randomised split plot, but may not over time.")
     # The last stratum that has an error is the mixed model's residual.
@@ -107,6 +108,10 @@ def of_strata(
     mixed = replace(mixed, meant=stored.bound_formula.meant)
     model = MixedModel(from_model_frame(mixed, design.model_frame, None).with_response(response))
     return replace(analysis, notes=(*analysis.notes, *notes)), model
+
+
+def _noted(analysis: Analysis, fixed: FixedPart) -> Analysis:
+    return replace(analysis, notes=(*analysis.notes, *fixed.spaces.notes(fixed.type)))
 
 
 def _repeated(design: Design, errors: Sequence[Term]) -> list[Term]:

@@ -13,6 +13,7 @@ import numpy as np
 from linmix.arguments import anova_type
 from linmix.arrays import Columns, Flags, Floats, Rows, Totals
 from linmix.design import FixedTerm, ModelSpec
+from linmix.exceptions import some
 from linmix.fitting.fit import Fit
 from linmix.linalg.subspaces import complements, split_space
 
@@ -153,6 +154,20 @@ class TermSpaces:
                 else self._adjusted(term, complement, is_last=not left_out)
             )
         return hypotheses, title
+
+    def notes(self, type: int | str | None) -> list[str]:
+        """With empty cells, a hypothesis of type III is not that of equal marginal means."""
+        if anova_type(type) != 3:
+            return []
+        spec = self._fit.spec
+        is_dropped = ~np.isin(np.arange(len(spec.x_names)), self._fit.problem.span.kept)
+        crossings = (term for term in spec.terms if len(term.variables) - len(term.numeric) > 1)
+        names = [term.name for term in crossings if is_dropped[term.columns].any()]
+        note = (
+            f"Some cells of {some(names)} are empty or confounded. The type III tests of the terms within depend on "
+            "which, and need not compare marginal means."
+        )
+        return [note] * bool(names)
 
     def restrictions(self, type: int | str | None) -> tuple[dict[str, tuple[Floats, Floats]], str]:
         """Per term, the orthonormal rows L of Lγ = 0 in the model without it and in that with it; and a title.
