@@ -257,8 +257,9 @@ def test_refusals(formula, message):
 def test_a_factor_outside_the_subjects_gets_the_formula_that_tests_it(errors):
     data = simulated(8, a=2, b=3)
     res = linmix.aov(f"y ~ a * b + Error({errors})", data)
-    assert np.isnan(res.table.F["b"]) and "write Error(id / (a * b))." in " ".join(res.notes)
-    meant = linmix.aov("y ~ a * b + Error(id / (a * b))", data)
+    assert np.isnan(res.table.F["b"])
+    (advice,) = [note.split("write ")[1].rstrip(".") for note in res.notes if "outside id" in note]
+    meant = linmix.aov(f"y ~ a * b + {advice}", data)
     assert meant.table.den_df["b"] == 14 and "outside" not in " ".join(meant.notes)
 
 
