@@ -6,8 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from linmix.arrays import Floats
 from linmix.exceptions import some
 from linmix.families.forms import FAMILY_FORMS
+from linmix.fitting.family_call import FamilyCall
 from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fit import Fit
 
@@ -33,37 +35,48 @@ def family_doubts(fit: Fit) -> Iterator[str]:
             f"The estimates did not settle as nodes were added to the quadrature, up to {estimates.nodes.max()}. A "
             "variance may be infinite, as it is when the responses never vary within a group or events are very few."
         )
-    yield from _overdispersion(estimates)
+    if (ratio := overdispersion(estimates)[0]) > 1:
+        yield overdispersion_note(estimates.model.call, ratio)
 
 
 def _running_off(estimates: FamilyEstimates, part: str) -> list[str]:
     return [name for name, flags in estimates.runs_off(part).items() if flags[0]]
 
 
-def _overdispersion(estimates: FamilyEstimates) -> Iterator[str]:
-    """By Dean's (1992) score test, in which a row of large variance counts no more than a moderate one."""
+def _wider_families(call: FamilyCall) -> list[str]:
+    return [name for name, form in FAMILY_FORMS.items() if form.limit == call.name]
+
+
+def overdispersion_note(call: FamilyCall, ratio: float) -> str:
+    return (
+        f"The response is overdispersed: it varies about {ratio:.2g} times as much as {call.text} allows, so the "
+        f"standard errors and p-values are too small. Use family={_wider_families(call)[0]!r}."
+    )
+
+
+def overdispersion(estimates: FamilyEstimates) -> Floats:
+    """(B,): the ratio of a response's variance to its family's where that is clearly too large, and otherwise one.
+
+    It is by Dean's (1992) score test, in which a row of large variance counts no more than a moderate one.
+    """
     model, trials = estimates.model, estimates.model.response.trials
-    wider = [name for name, form in FAMILY_FORMS.items() if form.limit == model.call.name]
     has_trials = model.call.form.support == "successes"
-    if not wider or (has_trials and trials is None):
-        return
+    if not _wider_families(model.call) or (has_trials and trials is None):
+        return np.ones(len(estimates.shift))
     family, eta, extras, size = model.family, estimates.eta, estimates.extras, 1.0 if trials is None else trials
     mean = family.link.inverse(eta)
     variance = size * mean * (1 - mean * has_trials)
-    residual = size * (model.design.response - mean)
+    residual = estimates.outcomes.values - size * mean
     pairs = (1 - has_trials / size) * np.ones(eta.shape)  # a single trial cannot be overdispersed
     excess = residual * (residual - 1 + 2 * mean * has_trials) - variance
     excess += pairs * estimates.eta_variances * np.square(size * family.link.slope(eta))  # what the BLUPs took
     weights = (1 if model.response.weights is None else np.minimum(model.response.weights, 1)) / (variance + 1)
     if extras:  # a zero counts as far as it is not an inflated one
         odds = np.exp(np.minimum(extras[-1] + mean, 300))
-        weights = weights / (1 + odds * (model.design.response == 0))
-    total, spread = (weights * excess).sum(), np.sqrt(2 * (pairs * np.square(weights * variance)).sum())
-    if total > CLEAR_Z * spread and (ratio := 1 + total / (weights * variance).sum()) > CLEAR_RATIO:
-        yield (
-            f"The response is overdispersed: it varies about {ratio:.2g} times as much as {model.call.text} allows, "
-            f"so the standard errors and p-values are too small. Use family={wider[0]!r}."
-        )
+        weights = weights / (1 + odds * (estimates.outcomes.values == 0))
+    total, spread = (weights * excess).sum(1), np.sqrt(2 * (pairs * np.square(weights * variance)).sum(1))
+    ratio = 1 + total / (weights * variance).sum(1)
+    return np.where((total > CLEAR_Z * spread) & (ratio > CLEAR_RATIO), ratio, 1)
 
 
 def family_notes(fit: Fit) -> Iterator[str]:

@@ -17,7 +17,8 @@ from linmix.exceptions import InputError, some, warn
 from linmix.fitting.components import component_keys, component_values
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
-from linmix.fitting.refits import Reader, on_rows
+from linmix.fitting.refits import Reader, Readings, on_rows
+from linmix.inference.family_notes import overdispersion, overdispersion_note
 from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import check_ddf, choose_tester, model_tester
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
@@ -61,6 +62,10 @@ class ManyResults(PicklesWithVersion):
         doubts = list(unidentified(template))
         if places := sorted(i for part in self._parts for i in part.readings.fitted[~part.readings.converged]):
             doubts.append(f"The fits of {some(responses.names[places].tolist())} did not converge: see `status`.")
+        self._doubts = dict(sorted(item for part in self._parts for item in _family_doubts(template, part.readings)))
+        if self._doubts:
+            names = some(responses.names[list(self._doubts)].tolist())
+            doubts.append(f"The fits of {names} show overdispersion or separation: see the column `note`.")
         warn(*doubts)
 
     def __len__(self) -> int:
@@ -194,6 +199,8 @@ class ManyResults(PicklesWithVersion):
             notes[readings.fitted[~readings.converged]] = f"The fit did not converge. {note or ''}".strip()
             if len(readings.fitted):
                 blocks.append((readings.fitted, labels[which], readings.values[which]))
+        for place, doubt in self._doubts.items():
+            notes[place] = f"{notes[place] or ''} {doubt}".strip()
         refused |= self._responses.unreadable
         places, rows = np.fromiter(refused, np.intp), max(map(len, usual[which].values()), default=1)
         notes[places] = list(refused.values())
@@ -227,15 +234,28 @@ def benjamini_hochberg(p: Floats) -> Floats:
 
 
 def _estimates(template: Fit) -> tuple[list[Labels], Reader]:
-    """The default tables: the coefficients, `varcorr` and `status`."""
+    """The default tables: the coefficients, `varcorr` and `status`. After them comes any overdispersion."""
 
     def read(fits: Fits) -> list[Floats]:
         deviance, sigma = fits.deviance, fits.reported_scale**0.5 * (np.nan if fits.problem.family else 1)
         columns = -deviance / 2, fits.aic(deviance), fits.bic(deviance), sigma, fits.is_singular
         status = np.stack(columns, 1, dtype=np.float64)[:, None]
-        return [model_tester(fits).coefficients(), np.stack(component_values(fits), 2), status]
+        ratios = [] if fits.family is None else [overdispersion(fits.family)]
+        return [model_tester(fits).coefficients(), np.stack(component_values(fits), 2), status, *ratios]
 
     return [{"term": template.names}, component_keys(template.problem), {}], read
+
+
+def _family_doubts(template: Fit, readings: Readings) -> Iterator[tuple[int, str]]:
+    """The places of the generalised fits whose numbers are in doubt, each with its note."""
+    if (call := template.problem.family) is None or not readings.values:
+        return
+    coefficients, *_, ratios = readings.values
+    runs_off = np.isinf(coefficients[..., T_COLUMNS.index("se")]).any(1)
+    for i in np.flatnonzero(runs_off | (ratios > 1)):
+        notes = ["There is separation: a coefficient whose standard error is infinite has no finite estimate."]
+        notes = notes[: int(runs_off[i])] + ([overdispersion_note(call, ratios[i])] if ratios[i] > 1 else [])
+        yield int(readings.fitted[i]), " ".join(notes)
 
 
 def _t_tests(ddf: str | None, template: Fit) -> tuple[list[Labels], Reader]:

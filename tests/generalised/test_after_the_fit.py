@@ -365,6 +365,16 @@ def test_fit_many_gives_each_responses_own_fit(kind, random):
         assert_allclose(many.varcorr.query("response == @name").sdcor, own.varcorr.sdcor, atol=2e-3)
 
 
+def test_fit_many_names_the_responses_whose_fits_are_in_doubt():
+    data = simulated("poisson")
+    Y = {"sound": data.y, "wide": 3 * simulated("negative binomial").y, "split": data.y * (data.arm == "a")}
+    with pytest.warns(FitWarning, match="'wide'.*'split'"):
+        notes = linmix.fit_many("~ x + arm + (x | g)", data, Y, family="poisson").status.note
+    assert notes["sound"] is None
+    assert notes["wide"] in fit("poisson", "x + arm + (x | g)", data.assign(y=Y["wide"])).notes
+    assert "separation" in notes["split"]
+
+
 def test_a_table_shows_every_part():
     text = linmix.table(fit("poisson"), fit("inflated negative binomial"), fit("ordinal")).as_text()
     assert all(title in text for title in ("Zero inflation", "Dispersion", "Thresholds"))
