@@ -11,6 +11,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
+from linmix.fitting import gaussian_model
 from linmix.fitting import refits as batch
 from tests.conftest import load
 from tests.oracle import DenseFit
@@ -124,12 +125,16 @@ def test_many_fixed_effects_do_not_shrink_the_intervals_of_an_ml_fit(random):
 
 
 def test_failures_are_counted(monkeypatch):
-    res, settle = linmix.fit(FORMULA, SLEEP), batch.find_optima
+    res, settle = linmix.fit(FORMULA, SLEEP), gaussian_model.find_optima
 
     def refuse(*args):
         raise InputError("It cannot be.")
 
-    monkeypatch.setattr(batch, "find_optima", lambda *given: replace(settle(*given), converged=np.arange(6) % 3 > 0))
+    def some_fail(*given, **options):
+        optima = settle(*given, **options)
+        return replace(optima, converged=np.arange(6) % 3 > 0) if len(optima.phi) == 6 else optima
+
+    monkeypatch.setattr(gaussian_model, "find_optima", some_fail)
     refitted = res.bootstrap(6, seed=1)
     monkeypatch.setattr(batch, "refit", refuse)
     boot = res.bootstrap(6, seed=1)
