@@ -37,8 +37,8 @@ def number(value: float, digits: int = DIGITS) -> str:
 
 
 def rounded(value: float, decimals: int) -> str:
-    """Format one number to a fixed count of decimals."""
-    return _format(round(float(value), decimals) + 0.0, f".{decimals}f")
+    """Format one number to a fixed count of decimals. A tie goes the same way whatever its rounding error."""
+    return _format(round(round(float(value), decimals + 7), decimals) + 0.0, f".{decimals}f")
 
 
 def zapped(values: Iterable[float]) -> list[str]:

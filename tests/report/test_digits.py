@@ -33,3 +33,7 @@ def test_zero_has_no_sign():
     assert digits.rounded(-0.001, 2) == "0.00"
     assert digits.zapped([-1e-17, 2.5]) == ["0.0", "2.5"]
     assert digits.zapped([0.0, 0.0]) == ["0", "0"]
+
+
+def test_a_tie_does_not_depend_on_rounding_error():
+    assert {digits.rounded(321.75 + error, 1) for error in (-1e-11, 0, 1e-11)} == {"321.8"}
