@@ -13,12 +13,13 @@ from linmix.engine.objectives.protocols import in_batches
 from linmix.engine.responses import observed_grams
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
-from linmix.fitting.refits import CHUNK_MEMORY, Reader, Readings, chunk_width
+from linmix.fitting.refits import Reader, Readings, chunk_width
 from linmix.linalg.blocks import sum_by
 from linmix.optimize.identifiability import informs_all
 from linmix.optimize.moments import first_start
 
 MIN_BATCH = 30  # responses in a chunk, below which the model is so large that a design for each costs little more
+MAX_WORK = 4e6  # likewise, the operations of one response's XᵀX above which it is
 MIN_OBSERVED_SHARE = 1e-3  # of the sum of squares of any combination of X's columns, for X to keep its rank safely
 
 
@@ -31,7 +32,7 @@ def takes_gaps(template: Fit) -> bool:
         and not (problem.cov or template.batch.flat.count)
         and not any(map(may_read_other_rows, formula.with_offsets(formula.variables)))
         and chunk_width(problem) >= MIN_BATCH
-        and problem.design.nobs * problem.p <= CHUNK_MEMORY
+        and problem.design.nobs * problem.p**2 <= MAX_WORK
     )
 
 

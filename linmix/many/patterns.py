@@ -19,6 +19,7 @@ from linmix.inference.fixed.few_groups import is_never_corrected
 from linmix.parallel import run
 
 PATTERN_COST = 30  # of making a design, in fits of a batch
+MIN_MIXED = 4  # responses with different patterns, below which a batch is slower than a design for each
 
 Labels = dict[str, list[Any]]  # the columns that name the rows of a table
 # For a fit on some rows: the labels of each table, and what reads the tables' columns from others on those rows.
@@ -75,7 +76,7 @@ def _fit_mixed(template: Fit, tabulate: Tabulate, chunk: _Chunk) -> Iterator[Par
     """The responses whose gaps leave the design and the choice of tests as they are, in a batch for each count."""
     observed = ~np.isnan(chunk.values)
     counts, (labels, read) = observed.sum(1), tabulate(template)
-    for count in np.unique(counts[counts < observed.shape[1]]):
+    for count in np.flatnonzero(np.bincount(counts)[: observed.shape[1]] >= MIN_MIXED):
         at = np.flatnonzero(counts == count)
         if len(at := at[keeps_design(template, observed[at])]):
             at = at[is_never_corrected(template.problem, chunk.values[at], observed_levels(template, observed[at]))]
