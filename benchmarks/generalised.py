@@ -2,7 +2,7 @@
 
     uv run --all-extras python -m benchmarks.generalised --write
 
-uv fetches glmm and gpboost. glmmTMB takes part if Rscript, on the PATH or in $RSCRIPT, has it. All data are simulated.
+uv fetches glmm and gpboost. glmmTMB takes part if Rscript, on the PATH or in $RSCRIPT, has it.
 """
 
 import re
@@ -19,6 +19,7 @@ from benchmarks import pages
 from benchmarks.race import Race
 from benchmarks.timing import Job, Timing, finished, measure, version
 from benchmarks.workloads import Columns, Draw
+from linmix import datasets
 
 QUICK = 0.3  # seconds for which a quick fit is repeated
 
@@ -174,6 +175,41 @@ def race(name: str, workload: Workload, data: pd.DataFrame, peers: list[str], li
     return result
 
 
+def batches(seed: int) -> list[list[str]]:
+    """The default fits of many responses, beside a loop over glmm's Laplace fits, timed on a tenth of them."""
+    rng = np.random.default_rng(seed)
+    herds = datasets.load("cbpp").assign(period=lambda d: "p" + d.period.astype(str))
+    herds["healthy"] = herds["size"] - herds.incidence
+    g, x = np.arange(200) // 10, rng.standard_normal(200)
+    counts = rng.poisson(np.exp(1 + 0.3 * x + 0.5 * rng.standard_normal((2000, 20))[:, g]))
+    genes = pd.DataFrame(counts.T).add_prefix("y").assign(x=x, g=g)
+    formula, options = "'cbind(incidence, healthy) ~ period + (1 | herd)'", "satterthwaite=False, anova_test='Wald'"
+    cases = [
+        (
+            "1,000 bootstrap replicates of cbpp",
+            herds,
+            f"linmix.fit({formula}, data, family='binomial').bootstrap(1000, seed=1)",
+            "import numpy; Y = numpy.random.default_rng(1).binomial(data['size'], "
+            "(data.incidence + 1) / (data['size'] + 6), (100, len(data)))",
+            f"[glmm.fit(data.assign(incidence=y, healthy=data['size'] - y), {formula}, family='binomial', {options}) "
+            "for y in Y]",
+        ),
+        (
+            "`fit_many` on 2,000 count responses, with their tests",
+            genes,
+            "linmix.fit_many('~ x + (1 | g)', data[['x', 'g']], data.filter(like='y'), family='poisson').coef_table()",
+            "frames = [data[['x', 'g']].assign(y=data[f'y{i}']) for i in range(200)]",
+            f"[glmm.fit(frame, 'y ~ x + (1 | g)', family='poisson', {options}) for frame in frames]",
+        ),
+    ]
+    rows = []
+    for label, data, timed, setup, loop in cases:
+        ours = finished(measure(Job("import linmix", timed), data, repeat_for=QUICK)).seconds
+        theirs = 10 * measure(Job(f"import glmm; {setup}", loop, packages=("glmm",)), data, repeat_for=QUICK).seconds
+        rows.append([label, pages.figure(ours), pages.figure(theirs), f"{pages.figure(theirs / ours)}×"])
+    return rows
+
+
 def _seconds(timing: Timing | None, is_solved: bool = True) -> str:
     if timing is None or timing.outcome == "failed":
         return "" if timing is None else "failed"
@@ -185,7 +221,7 @@ def _seconds(timing: Timing | None, is_solved: bool = True) -> str:
 def main() -> None:
     parser = pages.options(__doc__)
     parser.add_argument("--workloads", nargs="+", choices=SMALL | LARGE, default=list(SMALL | LARGE), metavar="NAME")
-    parser.add_argument("--limit", type=float, default=12, help="seconds after which a peer is stopped (%(default)s)")
+    parser.add_argument("--limit", type=float, default=10, help="seconds after which a peer is stopped (%(default)s)")
     args = parser.parse_args()
     versions = {peer: version(make(LARGE["binary"])) for peer, make in PEERS.items()}
     peers, rows, ratios = [peer for peer in PEERS if versions[peer]], [], []
@@ -205,11 +241,14 @@ def main() -> None:
         "Seconds from a frame in memory to a fit by Laplace's approximation, with its standard errors. The ratio is "
         "the fastest peer's time over linmix's, and an empty cell is a model that the peer cannot fit. The last column "
         "is linmix's default fit, which adds quadrature. gpboost's criterion is a random estimate, so it is not "
-        "checked, and its standard errors take the variances as known. All the data are simulated.",
+        "checked, and its standard errors take the variances as known. These data are simulated.",
         pages.table(["workload", "family", "rows", "linmix", *peers, "ratio", "linmix's default"], rows, labels=2),
         f"Without survey and items, the ratios' geometric mean is {pages.figure(geometric_mean(ratios or [1]))}×. "
         f"With seven nodes glmm takes {_seconds(seven)} s on binary. With ten times the rows of a tenth of binary, "
         f"linmix takes {whole.seconds / tenth.seconds:.1f} times as long.",
+        "Many responses are fitted as one batch, here with the default quadrature. glmm's loop is by Laplace's "
+        "approximation, and its time is ten times that of a tenth of the responses.",
+        pages.table(["seconds", "linmix", "a loop over glmm", "ratio"], batches(args.seed)),
         f"{pages.measured_by('generalised', args.seed, args.scale)} Peers: "
         f"{', '.join(f'{peer} {versions[peer]}' for peer in peers)}.",
     ]
