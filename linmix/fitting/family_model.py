@@ -183,7 +183,9 @@ class FamilyModel:
 
     def _estimates(self, search: LaplaceSearch, flat: FlatDirections) -> Estimates:
         optimum, converged = search.run(self.call.quadrature)
-        objective = ProfiledLaplace(search.objective, optimum, self.basis, self.gamma_unit, search.last)
+        objective = ProfiledLaplace(
+            search.objective, optimum, self.basis, self.gamma_unit, [search.last] if search.last else []
+        )
         phi, no = optimum.x[:, : objective.size], np.zeros(len(converged), dtype=bool)
         return Estimates(objective, phi, converged, converged, no, flat, None)
 

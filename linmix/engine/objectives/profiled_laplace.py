@@ -43,6 +43,7 @@ class Curvature(NamedTuple):
     cov: Floats  # (B, P + C, P + C): that of x, with the directions that run off held still
     ridge: Floats  # (B, length of φ, L): how the locations follow φ
     excess: Floats  # (B, L, L): their covariance, less that of the working linear model
+    runaway: Floats  # (B, C, C): as in `LaplaceSolution`
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +54,7 @@ class ProfiledLaplace:
     optimum: LaplaceOptimum
     basis: WorkingBasis
     gamma_unit: float  # γ over the fixed effects' part of θ
-    known: LaplacePoint | None = None  # at the optimum of every response, if it is at hand
+    known: list[LaplacePoint] = field(default_factory=list)  # the last that was evaluated at some responses' optima
     _curvatures: dict[int, tuple[Floats, ...]] = field(default_factory=dict)  # by response, as they are needed
     reml = False
 
@@ -89,9 +90,13 @@ class ProfiledLaplace:
         return LaplaceSolution(self, x, members)
 
     def point(self, x: Floats, members: Ints) -> LaplacePoint:
-        if (known := self.known) and np.array_equal(known.members, members) and np.array_equal(known.x, x):
-            return known
-        return self.laplace.at(x, members)
+        for known in self.known:
+            if np.array_equal(known.members, members) and np.array_equal(known.x, x):
+                return known
+        point = self.laplace.at(x, members)
+        if np.array_equal(x, self.optimum.x[members]):
+            self.known[:] = [point]
+        return point
 
     def gradient(self, phi: Floats, solution: LaplaceSolution) -> Floats:
         return (self._along_ridge(solution.members) @ solution.point.gradient[..., None])[..., 0]
@@ -130,7 +135,7 @@ class ProfiledLaplace:
         moves = np.concatenate([moves, moves @ ridge], axis=2)
         cov = moves.mT @ moves
         cov[:, size:, size:] += 2 * root.mT @ root
-        return Curvature(cov, ridge, cov[:, size:, size:] - solution.working_cov)
+        return Curvature(cov, ridge, cov[:, size:, size:] - solution.working_cov, solution.runaway)
 
 
 def _holding(matrix: Floats, held: Floats) -> Floats:
@@ -207,8 +212,7 @@ class LaplaceSolution:
         """(B, C, C): the projector onto the directions of θ that run off, judged at the optimum."""
         objective, first = self.objective, self.objective.parameters.count
         if not np.array_equal(self.x, objective.optimum.x[self.members]):
-            distinct, places = np.unique(self.members, return_inverse=True)
-            return LaplaceSolution(objective, objective.optimum.x[distinct], distinct).runaway[places]
+            return objective.curvature(self.members).runaway
         hessian = self.point.quadratic_model.hessian[:, first:, first:]
         return runaway_directions(objective.laplace.rows, self.point.mode, self.point.variances, hessian)
 
