@@ -108,7 +108,7 @@ class TermSpaces:
             if model.response.trials is None:
                 return None
             rows, fixed = replace(fit.design.rows, weights=model.response.counts), fit.problem.span.fixed
-            return np.linalg.inv(fixed.T @ _coordinates([(rows, rows.X)], fixed).arrays[0])
+            return np.asarray(np.linalg.inv(fixed.T @ _coordinates([(rows, rows.X)], fixed).arrays[0]), np.float64)
         if fit.problem.weights_name is None or not (fit.spec.random or fit.problem.residual):
             return None
         fixed = fit.problem.span.fixed
