@@ -1548,7 +1548,7 @@ class Results(PicklesWithVersion):
         """
         from linmix.report.plots import effects
 
-        return effects.plot_blups(self._fit, self.blups(kind, se, alpha), group, term, kind, alpha, ax)
+        return effects.plot_blups(self._fit, group, term, kind, alpha, ax, partial(self.blups, kind, se, alpha))
 
     def plot_shrinkage(self, group: str | None = None, term: str | None = None, *, ax: Axes | None = None) -> Figure:
         """How far each level is pulled from its own mean, or own line, to its BLUP.

@@ -38,7 +38,7 @@ def cov_derivatives(res, oracle):
 def check(formula, reml=True, data=DATA, **options):
     """At a point that is no optimum, and as one member of a batch."""
     problem = linmix.Model(formula, data, **options)._problem
-    objective, members, no = problem.objective(reml), np.zeros(2, dtype=int), np.zeros(1, dtype=bool)
+    objective, members, no = problem.gaussian_model.objective(reml), np.zeros(2, dtype=int), np.zeros(1, dtype=bool)
     points = first_start(objective) + 0.15 * np.random.default_rng(1).normal(size=(2, objective.parameters.count))
     res = Results(Fit(Fits(problem, reml, points[1:], members[1:], None, no, no, FlatDirections(), None)))
     oracle = DenseFit(res, data, **options)

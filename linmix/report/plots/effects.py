@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -36,10 +36,16 @@ def _left_out(far: int, unknown: int) -> str:
 
 
 def plot_blups(
-    fit: Fit, blups: pd.DataFrame, group: str | None, term: str | None, kind: str, alpha: float, ax: Axes | None
+    fit: Fit,
+    group: str | None,
+    term: str | None,
+    kind: str,
+    alpha: float,
+    ax: Axes | None,
+    table_of_blups: Callable[[], pd.DataFrame],
 ) -> Figure:
-    """A panel per term. `blups` is the table of `Results.blups`, for the same `kind` and `alpha`."""
-    chosen = _chosen(fit.spec, "plot_blups", group, term)
+    """A panel per term. `table_of_blups` gives that of `Results.blups`, for the same `kind` and `alpha`."""
+    chosen, blups = _chosen(fit.spec, "plot_blups", group, term), table_of_blups()
     repeat = blups.groupby(["group", "term", "level"], sort=False).cumcount()  # two terms may share a column
     blocks = blups.groupby(["group", "term", repeat], sort=False)
     tables = [rows for (name, column, _), rows in blocks if column in chosen.get(str(name), ())]
