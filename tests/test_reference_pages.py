@@ -1,6 +1,5 @@
-"""docs/api.md has every public name with its arguments, and docs/limits.md has the source's figures."""
+"""The reference has every public name, and docs/limits.md has the source's figures."""
 
-import inspect
 import re
 from importlib import import_module
 from pathlib import Path
@@ -8,39 +7,23 @@ from pathlib import Path
 import pytest
 
 import linmix
-from linmix.inference.simulation.bootstrap import Bootstrap
-from linmix.report.render import Report
-from linmix.results.means import Means
 
 DOCS = Path(__file__).parent.parent / "docs"
-SPANS = re.findall(r"`([^`]+)`", (DOCS / "api.md").read_text(encoding="utf-8"))
-CLASSES = (linmix.Results, linmix.Model, linmix.ManyResults, linmix.AnovaResults, Bootstrap, Means, Report)
-PUBLIC = [(linmix, name) for name in linmix.__all__]
-PUBLIC += [(owner, name) for owner in CLASSES for name in dir(owner) if not name.startswith("_")]
 
 
-def spelled(parameter):
-    stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
-    default = re.escape(f"={parameter.default!r}".replace("'", '"'))
-    return rf"(\*, )?{re.escape(stars + parameter.name)}({default})?"
+def test_the_reference_has_every_public_name():
+    text = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("reference/*.rst"))
+    assert set(linmix.__all__) <= set(re.findall(r"^\.\. auto\w+:: (?:linmix\.)?(\w+)", text, re.MULTILINE))
 
 
-@pytest.mark.parametrize(("owner", "name"), PUBLIC, ids=[f"{owner.__name__}.{name}" for owner, name in PUBLIC])
-def test_a_public_name_is_listed_with_its_arguments(owner, name):
-    member, pattern = getattr(owner, name), name
-    if inspect.isfunction(member) or member is linmix.Model:
-        parameters = [each for each in inspect.signature(member).parameters.values() if each.name != "self"]
-        pattern += rf"\({', '.join(map(spelled, parameters))}\)"
-    assert any(re.fullmatch(pattern, span) for span in SPANS)
-
-
-def test_every_data_set_is_listed():
-    assert set(linmix.datasets.NAMES) <= set(SPANS)
+def test_every_data_set_has_its_credit():
+    text = (DOCS / "datasets.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `(\w+)` \| .+ \| .+ \|$", text, re.MULTILINE)) == set(linmix.datasets.NAMES)
 
 
 def test_the_files_that_the_docs_name_exist():
     text = "".join(page.read_text(encoding="utf-8") for page in DOCS.rglob("*.md"))
-    folders = (DOCS.parent / name for name in ("linmix", "tests", "benchmarks"))
+    folders = (DOCS.parent / name for name in ("linmix", "tests", "benchmarks", "docs"))
     sources = [path.as_posix() for folder in folders for path in folder.rglob("*.py")]
     named = set(re.findall(r"`([\w/]+\.py)`", text))
     assert named
