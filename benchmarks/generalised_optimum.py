@@ -156,7 +156,7 @@ def main() -> None:
     parser = pages.options(__doc__, simulated=False)
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--peers", type=int, default=100, help="how many of the problems R's packages fit too")
-    parser.add_argument("--first", type=int, default=100_000, help="the seed of the first problem")
+    parser.add_argument("--first", type=int, default=100_012, help="the seed of the first problem")
     args = parser.parse_args()
     warnings.simplefilter("ignore", linmix.FitWarning)
 

@@ -85,38 +85,36 @@ class LaplaceSearch:
     def is_proper(self, phi: Floats) -> Flags:
         return np.ones(len(phi), dtype=bool)
 
+    def _may_have_another(self, phi: Floats) -> Flags:
+        """Where the terms often have several optima: with few levels, or short of rank."""
+        layout, parameters = self.objective.layout, self.objective.parameters
+        doubtful = np.zeros(len(phi), dtype=bool)
+        for term, rank in zip(layout.terms, parameters.ranks(phi), strict=True):
+            structure = term.structure
+            is_short = (rank < structure.full_rank) | (layout.observed[term.factor] < FEW_LEVELS * structure.size)
+            doubtful |= structure.has_several_optima | structure.ends_with_angle | (is_short & (parameters.count > 1))
+        return doubtful
+
     def further_starts(self, phi: Floats, converged: Flags) -> tuple[Ints, Floats]:
-        """Large variances, small ones, and some in fixed random axes."""
+        """Large variances, small ones, and some in fixed random axes. A costly model gets only the first."""
         objective, layout, parameters = self.objective, self.objective.layout, self.objective.parameters
-        doubtful, is_cheap = ~converged, objective.work < CHEAP_WORK
-        if is_cheap:
-            for term, rank in zip(layout.terms, parameters.ranks(phi), strict=True):
-                size, levels = term.structure.size, layout.observed[term.factor]
-                doubtful = doubtful | term.structure.has_several_optima
-                doubtful = (
-                    doubtful | term.structure.ends_with_angle | (parameters.count > 1 and levels < FEW_LEVELS * size)
-                )
-                doubtful |= (rank < term.structure.full_rank) & (parameters.count > 1)
-        is_sparse = np.zeros(len(phi), dtype=bool)
-        if is_cheap and self._wants_laplace and layout.terms:
-            is_sparse = objective.working.ztz.diagonal[0].trace(0, 1, 2).sum(1) < FEW_EVENTS * layout.widths[0]
-        doubtful = doubtful | is_sparse
-        count, members = (
-            min(1 + parameters.count, 6) + 3 * bool(is_sparse.any()) if is_cheap else 1,
-            np.flatnonzero(doubtful),
-        )
+        doubtful, has_few_events, count = ~converged, np.zeros(len(phi), dtype=bool), 1
+        if objective.work < CHEAP_WORK:
+            if self._wants_laplace and layout.terms:
+                has_few_events = objective.working.ztz.diagonal[0].trace(0, 1, 2).sum(1) < FEW_EVENTS * layout.widths[0]
+            doubtful = doubtful | has_few_events | self._may_have_another(phi)
+            count = min(2 * parameters.count + 1, 13) + 3 * bool(has_few_events.any())
+        members = np.flatnonzero(doubtful)
         points, rng = np.tile(phi[members], (count, 1, 1)), np.random.default_rng(0)
         for structure, span in parameters if len(members) else ():
             axes = np.linalg.qr(rng.normal(size=(count, structure.size, structure.size)))[0]
-            values = 10 ** rng.uniform(-2, 1, size=(count, 1, structure.size))
+            values = 10 ** rng.uniform(-2, 1.5, size=(count, 1, structure.size))
             values[:1], values[1:2] = 4, 0.05
             points[..., span] = structure.nearest((axes * values) @ axes.mT)[:, None]
-        if is_sparse.any():
-            points[-3:, is_sparse[members]] *= 8
+        points[-3:, has_few_events[members]] *= 8
         # A descent can stick where zero inflation gives the random effects a second mode.
-        points[1::2, ~converged[members], parameters.count :] = self._start[
-            members[~converged[members]], parameters.count :
-        ]
+        stuck, coefficients = ~converged[members], slice(parameters.count, None)
+        points[1::2, stuck, coefficients] = self._start[members[stuck], coefficients]
         return members, points
 
     @one_thread()
