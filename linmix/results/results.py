@@ -31,9 +31,10 @@ from linmix.inference.notes import doubts, notes
 from linmix.inference.prediction.back_transforms import BackTransform, Unchanged
 from linmix.inference.prediction.effect_size import total_sd
 from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.intervals import predict_interval
 from linmix.inference.prediction.linear_functions import Coefficients
 from linmix.inference.prediction.model_matrix import model_matrix
-from linmix.inference.prediction.predict import Predictor, predict_interval
+from linmix.inference.prediction.predict import Predictor
 from linmix.inference.prediction.response_means import response_scale
 from linmix.inference.simulation import power
 from linmix.inference.simulation.bootstrap import Bootstrap

@@ -101,7 +101,7 @@ def _roles(
     predictors = columns_of(
         [*(spec.bound_formula.variables[name] for name in spec.variables), *spec.bound_formula.offsets]
     )
-    predictors = list(dict.fromkeys([*predictors, *further]))
+    predictors = tuple(dict.fromkeys([*predictors, *further]))
     f = default_group(spec, x) if options.group is None or options.group is False else factor_named(spec, options.group)
     groups = () if f is None else spec.factors[f].columns
     discrete = {name for variable in spec.variables.values() if variable.categorical for name in variable.columns}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from linmix.arrays import Floats
+from linmix.arrays import Flags, Floats
 from linmix.families.protocols import Outcomes
 from linmix.fitting.family_model import FamilyModel
 
@@ -38,7 +38,7 @@ def _quantile(model: FamilyModel, eta: Floats, extras: Sequence[Floats], trials:
     """(n,): the least response whose probability of not being exceeded is at least `level`, by bisection."""
     form, ones = model.call.form, np.ones(eta.shape[1])
 
-    def is_reached(values: Floats) -> Floats:
+    def is_reached(values: Floats) -> Flags:
         return _WEIGHTS @ model.family.cdf(Outcomes(values[None], trials), eta, extras) >= level
 
     if form.is_discrete:

@@ -87,7 +87,9 @@ def simulate(fit: Fit, n: int, seed: Any) -> pd.DataFrame:
     labels = fit.spec.bound_formula.response_labels
     if labels is None or fit.family is None or not fit.family.model.has_thresholds:
         return table
-    return table.apply(lambda places: pd.Categorical.from_codes(places.fillna(-1).astype(int), labels, ordered=True))
+    codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+    columns = {i: pd.Categorical.from_codes(each, labels, ordered=True) for i, each in enumerate(codes)}
+    return pd.DataFrame(columns, table.index).set_axis(table.columns, axis=1)
 
 
 def check_repeatable(problem: Problem) -> None:

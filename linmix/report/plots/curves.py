@@ -21,7 +21,7 @@ from linmix.inference.checks import partial_residuals
 from linmix.inference.checks.partial_residuals import Curve, CurveOptions, Curves
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.back_transforms import BackTransform
-from linmix.inference.prediction.predict import population_intervals
+from linmix.inference.prediction.intervals import population_intervals
 from linmix.inference.prediction.response_means import MeanCategory
 from linmix.report.plots import canvas
 
