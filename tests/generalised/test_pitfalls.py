@@ -332,3 +332,22 @@ def test_a_pickle_and_a_refit_give_the_same_fit(kind):
         assert_allclose(other.predict(simulated(kind)), res.predict(), rtol=1e-7)
     fewer = res.refit(np.where(np.arange(128) < 9, np.nan, model.y))
     assert_allclose(fewer.llf, fit(kind, "x + (1 | g) + (1 | h)", simulated(kind)[9:]).llf)
+
+
+@pytest.mark.parametrize("kind", ["binary", "gamma"])
+@pytest.mark.parametrize("random", ["", "+ (1 | g)"])
+def test_a_model_with_no_fixed_effects_is_the_fit_with_their_estimates_as_an_offset(kind, random):
+    data, res = simulated(kind), fit(kind, f"x {random}", quadrature=7)
+    data["known"] = res.params @ [np.ones(128), data.x]
+    bare = fit(kind, f"0 + offset(known) {random}", data, quadrature=7)
+    assert_allclose(bare.llf, res.llf, atol=1e-7)
+    assert "Fixed effects" in str(bare)
+
+
+def test_a_factor_of_many_levels_gives_the_fit_of_its_indicators():
+    data = simulated("poisson", 60, 20).assign(y=lambda d: d.y + 1)
+    indicators = pd.get_dummies(data.g, prefix="g", dtype=float)
+    with warnings.catch_warnings(action="ignore"):
+        wide = fit("poisson", "x + factor(g) + (1 | h)", data)
+        plain = fit("poisson", f"x + {' + '.join(indicators.columns[1:])} + (1 | h)", data.join(indicators))
+    assert_allclose(wide.coef_table().iloc[:, :2], plain.coef_table().iloc[:, :2], rtol=1e-4, atol=1e-6)

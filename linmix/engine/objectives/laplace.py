@@ -70,6 +70,8 @@ class LaplaceObjective:
     def hessian(self, x: Floats, members: Ints, model: QuadraticModel) -> Floats:
         """By differences of the gradient, along the axes of the `model`, where it is near 2I."""
         count, size = x.shape
+        if not size:
+            return model.hessian
         units = np.nan_to_num(model.units[:, None], nan=1)
         curvatures, vectors = np.linalg.eigh(np.nan_to_num(model.hessian * units * units.mT))
         lengths = np.sqrt(2 / np.maximum(curvatures, 2))[..., None]
