@@ -7,6 +7,9 @@ import re
 import shutil
 from pathlib import Path
 
+from docutils import nodes
+from docutils.utils.math.latex2mathml import tex2mathml
+
 import linmix
 
 DOCS = Path(__file__).parent
@@ -21,7 +24,9 @@ html_static_path = ["static"]
 html_css_files = ["site.css"]
 html_show_copyright = False
 html_copy_source = False
+html_math_renderer = "mathml"
 
+myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
 smartquotes_action = "D"  # Dashes only: quotation marks stay as Python needs them.
 nb_execution_mode = "off"  # The notebooks are stored with their output, and the tests run them.
@@ -66,7 +71,14 @@ def keep_first_line_whole(app, kind, name, member, options, lines):
         lines[0] = f": {lines[0]}"
 
 
+def write_mathml(writer, formula):
+    """Browsers draw MathML themselves, whereas Sphinx's default would fetch MathJax from the network."""
+    writer.body.append(tex2mathml(formula.astext(), as_block=isinstance(formula, nodes.math_block)))
+    raise nodes.SkipNode
+
+
 def setup(app):
+    app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.connect("autodoc-process-docstring", keep_first_line_whole, priority=0)
     app.connect("source-read", point_links_at_the_site)
     app.connect("source-read", add_navigation)
