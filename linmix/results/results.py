@@ -75,6 +75,8 @@ class Results(PicklesWithVersion):
         The residual standard deviation and variance.
     llf, deviance, aic, bic : float
         The log-likelihood, −2 times it, and Akaike's and Schwarz's criteria.
+    llf_error : float
+        The standard error of an `llf` that is estimated, which is zero for an exact fit.
     formula : str
         The formula, as it was typed.
     reml : bool
