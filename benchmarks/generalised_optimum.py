@@ -183,10 +183,10 @@ def main() -> None:
         "unequal groups, rare events, true zero variances, over-specified slopes and wild units. glmer fitted only "
         "binomial and Poisson ones, and an error counts as a miss.",
         pages.table(["package", "problems", "at the best", "linmix on the same problems"], rows),
-        f"linmix refused {results.refused.sum()} more, naming the cause, and no fit or summary crashed. It did not "
-        f"converge on {sum(~fits.converged)} by Laplace's approximation, nor on {sum(~fits.default_converged)} by the "
-        f"default quadrature, and said so. In {fits.false.sum()} of its converged fits by either, one of {NEIGHBOURS} "
-        "nearby points was better.",
+        f"linmix refused {results.refused.sum()} more, naming the cause, and no fit or summary crashed. Of its fits, "
+        f"{sum(~fits.converged)} by Laplace's approximation and {sum(~fits.default_converged)} by the default "
+        f"quadrature did not converge. In {fits.false.sum()} of the converged ones, one of {NEIGHBOURS} nearby points "
+        "was better.",
         f"Measured by `uv run --all-extras python -m benchmarks.generalised_optimum --count {args.count} --peers "
         f"{args.peers}`, with seeds from {args.first:,}, none of which was used to tune the search"
         + "".join(f"; {name} {version}" for name, version in versions.items() if len(shared))
