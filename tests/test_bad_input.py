@@ -245,6 +245,7 @@ SOUND = {
     "x": "x",
     "y": DATA.y,
     "n": 2,
+    "expressions": "g / Residual",
 }
 
 
@@ -255,7 +256,7 @@ def public_calls():
     for holder in holders:
         for name, _ in inspect.getmembers(type(holder), inspect.isfunction):
             if not name.startswith("_"):
-                extra = {"kind": "prediction"} if name == "predict_interval" else {}
+                extra = {"predict_interval": {"kind": "prediction"}, "blup_cov": {"group": "g"}}.get(name, {})
                 call = getattr(case(DATA, "repeated").fit if name.startswith("residual_") else holder, name)
                 yield pytest.param(call, extra, id=f"{type(holder).__name__}.{name}")
     yield pytest.param(fit, {}, id="fit")

@@ -135,7 +135,7 @@ def test_rows_that_change_after_the_fit_are_refused():
     res = linmix.fit("y ~ x + (1 | g)", dd.from_map(lambda rows: source[0].iloc[rows], PARTS, meta=DATA[:0]))
     source[0] = DATA[:-1]
     with pytest.raises(InputError, match="had 192 usable rows, and now has 191"):
-        res.anova()
+        res.r2()
 
 
 @pytest.fixture(scope="module")

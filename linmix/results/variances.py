@@ -11,6 +11,7 @@ from linmix.arguments import check_alpha, check_choice
 from linmix.arrays import Floats
 from linmix.distributions import t_quantiles
 from linmix.exceptions import warn
+from linmix.fitting.components import components
 from linmix.fitting.fit import Fit
 from linmix.inference.estimates.derived import Derived
 from linmix.inference.estimates.variance_intervals import profile_bounds, variance_estimates, wald_bounds
@@ -29,9 +30,9 @@ def varcorr_int(
     if method == "bootstrap":
         return ResultTable.of(Bootstrap(fit, n, seed, None, executor, progress).varcorr_int(alpha), notes)
     table = variance_estimates(fit)
-    bounds = wald_bounds(table, alpha)
+    n_own = len(table) - len(components(fit.problem))
+    bounds = wald_bounds(table, n_own, alpha)
     if method == "profile":
-        n_own = (table.group.eq("Residual") & table.term1.notna()).sum()
         if n_own > MAX_PROFILED:
             notes.append(f"Those of the residuals' {n_own} own parameters are Wald's. derived() profiles any of them.")
         profiled = profile_bounds(fit, alpha, 0 < n_own <= MAX_PROFILED, progress)

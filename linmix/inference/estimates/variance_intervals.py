@@ -124,9 +124,12 @@ def profile_bounds(fit: Fit, alpha: float, with_own_rows: bool, progress: bool |
 
 
 @np.errstate(invalid="ignore", divide="ignore", over="ignore")
-def wald_bounds(table: pd.DataFrame, alpha: float) -> Floats:
-    """For `variance_estimates`: symmetric on the log of an SD or a range, and on Fisher's z of a correlation."""
-    own = table.term1.where(table.group.eq("Residual") & table.term1.notna(), "").astype(str)
+def wald_bounds(table: pd.DataFrame, n_own: int, alpha: float) -> Floats:
+    """For `variance_estimates`: symmetric on the log of an SD or a range, and on Fisher's z of a correlation.
+
+    The last `n_own` rows are the residuals' own parameters.
+    """
+    own = table.term1.where(table.index >= len(table) - n_own, "").astype(str)
     is_correlation = (table.term2.notna() | own.str.contains(r"(?:^|: )rho")).to_numpy()[:, None]
     is_coefficient = own.str.startswith("log_variance[").to_numpy()[:, None]
     centre, steps = table[["estimate"]].to_numpy(), np.outer(table.se * t_quantiles(np.inf, alpha), [-1, 1])

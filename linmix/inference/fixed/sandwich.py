@@ -74,12 +74,11 @@ class Sandwich(Wald, ABC):
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
         """There is no test if any combination of the rows rests on a single cluster."""
-        rows, wald = self.orthonormal(L)[0], self.statistic(L, values)
+        rows = self.orthonormal(L)[0]
         if (np.linalg.eigvalsh(rows @ self._unseen @ rows.T) > _NEGLIGIBLE).any():
             self._warn()
-            scale = df = np.nan
-        else:
-            scale, df = self._df(rows)
+            return np.full(1, np.nan), np.full(1, np.nan), np.full(1, np.nan)
+        (scale, df), wald = self._df(rows), self.statistic(L, values)
         return wald, scale * wald, np.array([df])
 
 
