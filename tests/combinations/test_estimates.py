@@ -110,6 +110,18 @@ def test_resid(case):
         assert_close(case.aligned(case.res.resid), case.rows.y - case.fitted)
 
 
+def test_residuals(case):
+    with refused("residuals", when=case.is_dask):
+        pearson = (case.rows.y - case.fitted) / np.sqrt(case.model.R.diagonal())
+        assert_close(case.aligned(case.res.residuals("pearson")), pearson, 1e-4)
+
+
+def test_check_dispersion(case):
+    """These fits are all Gaussian, and estimate their dispersion."""
+    with refused("check_dispersion", when=True):
+        case.res.check_dispersion()
+
+
 def test_varcorr(case):
     """The oracle is built from the twin's, and `test_converged` shows those to be the optimum."""
     *rows, last = case.res.varcorr.itertuples()
