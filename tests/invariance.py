@@ -256,7 +256,8 @@ def profiles(study):
 
 def comparisons(study):
     columns = ["npar", "statistic", "df", "p"]
-    yield "compare", linmix.compare(study.fit(without=("arm:f", "f:arm")), study.res)[columns]
+    table = linmix.compare(study.fit(without=("arm:f", "f:arm")), study.res)
+    yield "compare", table[columns].reset_index(drop=True)  # its labels are the formulas, which differ
     if study.res.ranef():
         yield "ranova", study.res.ranova()[columns]
 

@@ -252,12 +252,14 @@ SOUND = {
 def public_calls():
     res = fit(FORMULA, DATA)
     boot = res.bootstrap(2, seed=1, statistic=lambda each: each.llf)
+    counts = fit("y ~ x + (1 | g)", DATA.assign(y=np.random.default_rng(0).poisson(3, len(DATA))), family="poisson")
     holders = res, res.emmeans("f"), boot, linmix.fit_many("~ x", DATA, ["y"])
     for holder in holders:
         for name, _ in inspect.getmembers(type(holder), inspect.isfunction):
             if not name.startswith("_"):
                 extra = {"predict_interval": {"kind": "prediction"}, "blup_cov": {"group": "g"}}.get(name, {})
-                call = getattr(case(DATA, "repeated").fit if name.startswith("residual_") else holder, name)
+                own = case(DATA, "repeated").fit if name.startswith("residual_") else holder
+                call = getattr(counts if name == "check_dispersion" else own, name)
                 yield pytest.param(call, extra, id=f"{type(holder).__name__}.{name}")
     yield pytest.param(fit, {}, id="fit")
     yield pytest.param(linmix.fit_many, {"formula": "~ x", "Y": ["y"]}, id="fit_many")

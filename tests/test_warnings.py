@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import linmix
-from linmix.fitting.problem import Problem
+from linmix.fitting import gaussian_model
 
 SLEEP = linmix.datasets.load("sleepstudy").assign(treated=np.arange(180) // 90)
 FORMULA = "Reaction ~ Days + (Days | Subject)"
@@ -38,8 +38,8 @@ def test_internal_fits_do_not_warn_again():
 
 
 def stop_converging(monkeypatch):
-    optimum = Problem.optimum
-    monkeypatch.setattr(Problem, "optimum", lambda *args: replace(optimum(*args), converged=np.array([False])))
+    refine = gaussian_model.refine
+    monkeypatch.setattr(gaussian_model, "refine", lambda *args: replace(refine(*args), converged=np.array([False])))
 
 
 def test_no_convergence_warns(monkeypatch):

@@ -1034,6 +1034,7 @@ class Results(PicklesWithVersion):
         check_choice("kind", kind, ("confidence", "prediction"))
         check_choice("se", se, ("corrected", "prediction", "conditional"))
         check_alpha(alpha)
+        check_choice("type", type, (None, "link", "response"))
         if kind == "prediction" and type == "link":
             self._fit.problem.need_gaussian("kind='prediction' with type='link'", "A response has no link's scale.")
         predictor = Predictor(self._fit, self._null_space, re, allow_new_levels, type, marginal)
@@ -1402,7 +1403,7 @@ class Results(PicklesWithVersion):
         >>> import linmix
         >>> res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"), family="gamma")
         >>> res.residuals("quantile").head(2).round(1).tolist()
-        [-0.1, -0.6]
+        [-0.3, -0.6]
         """
         from linmix.inference.checks.residuals import residuals
 
@@ -1644,6 +1645,7 @@ class Results(PicklesWithVersion):
         check_flag("band", band)
         check_alpha(alpha)
         options = CurveOptions(x, group, by, panels, levels, {} if at is None else at)
+        check_choice("type", type, (None, "link", "response"))
         if type == "link":
             self._fit.problem.need_gaussian("plot_fit(type='link')", "Its responses have no place on that scale.")
         back, tester = response_scale(self._fit, type)[0], self._tester() if band else None

@@ -9,7 +9,7 @@ from scipy import stats
 import linmix
 from linmix import InputError
 from linmix.fitting import conditional
-from linmix.inference.prediction import predict
+from linmix.inference.prediction import intervals
 from tests import structured
 from tests.inference.kinds import DATA, KIN, KINDS, fitted
 from tests.oracle import DenseFit
@@ -87,7 +87,7 @@ def test_chunks_change_nothing(monkeypatch):
     res, new = fitted("crossed")[0], pd.concat([MIXED] * 130)
     whole = res.predict_interval(MIXED, "prediction")
     monkeypatch.setattr(conditional, "SOLVED_AT_ONCE", 1)
-    monkeypatch.setattr(predict, "_BATCH_FLOATS", 115_000)
+    monkeypatch.setattr(intervals, "_BATCH_FLOATS", 115_000)
     assert_allclose(res.predict_interval(new, "prediction"), pd.concat([whole] * 130), rtol=1e-6)
 
 

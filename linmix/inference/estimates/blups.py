@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_list_like
+from pandas.api.types import is_hashable, is_list_like
 from scipy.linalg import block_diag
 
 from linmix.arguments import factor_named
@@ -84,7 +84,10 @@ def blup_cov(fit: Fit, group: str, levels: Any) -> pd.DataFrame:
     """Var(b̂ − b) among some levels of a factor, level by level."""
     f, layout, conditional = factor_named(fit.spec, group), fit.layout, fit.batch.conditional
     labels, effects = fit.spec.factors[f].levels.rename(group), level_effects(fit, f, "deviation")
-    wanted = labels if levels is None else pd.Index(levels if is_list_like(levels) else [levels], tupleize_cols=False)
+    given = list(levels) if is_list_like(levels) else [levels]
+    if not all(is_hashable(level) for level in given):
+        raise InputError(f"levels must be a level of {group}, or a list of them.")
+    wanted = labels if levels is None else pd.Index(given, tupleize_cols=False)
     codes, k = match(labels, wanted), len(effects.names)
     if (codes < 0).any():
         raise InputError(f"{some(wanted[codes < 0].tolist())} is not among the levels of {group}.")
