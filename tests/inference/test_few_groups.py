@@ -14,6 +14,7 @@ from tests.insides import fitted_state
 
 FORMULA = "y ~ treated + x + (x | g)"
 SIZES = (3, 5, 8, 12, 20)
+DF_AT_LARGE_VARIANCES = 3 / (1 + 2 / 3) ** 1.2  # five groups leave 3 df, and κ tends to 1 + 2/3
 
 
 def trial(sizes=SIZES, ratio=3.0, count=1):
@@ -32,7 +33,7 @@ def test_only_the_group_effect_is_corrected():
     assert table.loc["x"].tolist() == approx(plain.loc["x"].tolist())
     assert table.se["treated"] == approx(adjusted.se["treated"])
     inflation, df = (adjusted.se["treated"] / plain.se["treated"]) ** 2, adjusted.df["treated"]
-    assert table.df["treated"] == approx(max(df - min(1, (inflation - 1) * df / 2), 2), abs=0.01)
+    assert table.df["treated"] == approx(max(df / inflation**1.2, DF_AT_LARGE_VARIANCES), abs=0.01)
     assert res.bse.tolist() == approx(plain.se.tolist())
 
 
@@ -41,7 +42,7 @@ def test_no_fit_has_fewer_df_than_at_large_variances():
     many = linmix.fit_many(FORMULA[2:], data, Y)
     default, adjusted = (many.coef_table(ddf=ddf).query("term == 'treated'").df for ddf in (None, "kenward-roger"))
     assert adjusted.min() < 1.5
-    assert default.min() == approx(5 - 2 - 1, abs=0.01)
+    assert default.min() == approx(DF_AT_LARGE_VARIANCES, abs=0.01)
 
 
 @pytest.mark.parametrize(

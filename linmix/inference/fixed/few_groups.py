@@ -20,6 +20,7 @@ from linmix.pickling import PicklesWithoutCache
 
 LARGE_VARIANCE = 100.0  # over σ², of random effects on columns that have a mean square of one
 MAX_INFLATION = 1.1  # a hypothesis is corrected if its κ exceeds this even at those variances
+DF_EXPONENT = 1.2  # of κ, which divides the df; chosen by simulation
 NEGLIGIBLE_INFLATION = 1.025  # a κ estimated from counts that is safely below that
 
 _AT_LARGE_VARIANCES: WeakKeyDictionary[Problem, KenwardRoger | None] = WeakKeyDictionary()
@@ -76,9 +77,8 @@ def corrected_rows(problem: Problem, L: Floats) -> Flags:
 
 
 def _lowered_df(df: Floats, inflation: Floats) -> Floats:
-    """The df less at most one, since an estimated adjustment costs df as a covariate does. One df is always left."""
-    with np.errstate(invalid="ignore"):  # infinite df, with no inflation
-        return np.maximum(df - np.fmin(1, (inflation - 1) * df / 2), np.minimum(df, 1))
+    """An estimated adjustment costs df, as a covariate does. One df is always left."""
+    return np.maximum(df / np.fmax(inflation, 1) ** DF_EXPONENT, np.minimum(df, 1))
 
 
 def is_never_corrected(problem: Problem, responses: Floats, levels: Ints) -> Flags:
