@@ -89,7 +89,7 @@ def p_values(fits: Fits) -> list[np.ndarray]:
     rows, p = fits.problem.basis.fixed[1:3], []
     for ddf in METHODS.values():
         tester = model_tester(fits, ddf)
-        t, F = tester.coefficients()[:, 1:3], tester.f_test(rows)
+        t, F = tester.coefficients()[:, 1:3], tester.f_test(rows, fits.estimates(rows))
         p.append(np.c_[t[..., -1], F[:, -1]])
         if ddf == "satterthwaite":
             z = np.c_[t_pvalues(t[..., -2], np.inf), f_pvalues(F[:, -2], 2, np.inf)]
