@@ -182,7 +182,9 @@ class Case:
         model = self.model if self.reml else DenseFit(self.fit(reml=True), self.rows, **self.options | {"reml": True})
         adjusted = model.t_tests(L, "kenward-roger")
         own_inflation = (adjusted.se / model.t_tests(L).se) ** 2
-        lowered = [np.maximum(nu / k**1.2, np.minimum(nu, 1)) for k, nu in ((inflation, df), (own_inflation, adjusted.df))]
+        lowered = [
+            np.maximum(nu / k**1.2, np.minimum(nu, 1)) for k, nu in ((inflation, df), (own_inflation, adjusted.df))
+        ]
         table[inflation > 1.1] = adjusted.assign(estimate=table.estimate, df=np.maximum(*lowered))
         return table
 
