@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import linmix
 from linmix.covariance.forms import RESIDUAL_FORMS
-from linmix.design.functions import FUNCTIONS, RESERVED
+from linmix.design.calls.functions import FUNCTIONS, RESERVED
 from tests.awkward import study
 
 DATA = study().assign(one=1.0, row=np.arange(40))

@@ -11,7 +11,12 @@ import numpy as np
 import pandas as pd
 
 from linmix.covariance.forms import TERM_FORMS
-from linmix.design import functions
+from linmix.design.calls import functions
+from linmix.design.calls.functions import Arithmetic, ColumnSummary
+from linmix.design.calls.group_means import GroupMeans
+from linmix.design.calls.stateful import FORMULAIC_TRANSFORMS, user_function
+from linmix.design.calls.transforms import STATEFUL_TRANSFORMS, center
+from linmix.design.calls.user_functions import SeriesAttribute, UserFunction
 from linmix.design.columns import as_factor
 from linmix.design.expressions import (
     Call,
@@ -27,13 +32,8 @@ from linmix.design.expressions import (
     replace_group_means,
 )
 from linmix.design.frames import InputFrame
-from linmix.design.functions import Arithmetic, ColumnSummary
-from linmix.design.group_means import GroupMeans
 from linmix.design.levels import Cells, CodedColumn, cross
 from linmix.design.model_frame import ModelFrame, ModelFrames, read_model_frame
-from linmix.design.stateful import FORMULAIC_TRANSFORMS, user_function
-from linmix.design.transforms import STATEFUL_TRANSFORMS, center
-from linmix.design.user_functions import SeriesAttribute, UserFunction
 from linmix.exceptions import suggestion
 from linmix.formula import Bar, Formula, Node, Term, parse_formula
 

@@ -12,15 +12,12 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.design.columns import Basis, Column, all_finite, as_factor, as_numbers
-from linmix.design.factors import STATEFUL_FACTORS
-from linmix.design.functions import FACTOR_CALLS, LABEL_CALLS, Arithmetic, ColumnSummary, call_builtin, ifelse
-from linmix.design.group_means import GroupMeans
-from linmix.design.levels import Cells, CodedColumn, cross, factorise
-from linmix.design.model_frame import ModelFrame, ModelFrames
-from linmix.design.stateful import FORMULAIC_TRANSFORMS, StatefulTransform
-from linmix.design.transforms import STATEFUL_TRANSFORMS, Sample
-from linmix.design.user_functions import (
+from linmix.design.calls.factors import STATEFUL_FACTORS
+from linmix.design.calls.functions import FACTOR_CALLS, LABEL_CALLS, Arithmetic, ColumnSummary, call_builtin, ifelse
+from linmix.design.calls.group_means import GroupMeans
+from linmix.design.calls.stateful import FORMULAIC_TRANSFORMS, StatefulTransform
+from linmix.design.calls.transforms import STATEFUL_TRANSFORMS, Sample
+from linmix.design.calls.user_functions import (
     UserFunction,
     check_row_order,
     extreme_rows,
@@ -29,6 +26,9 @@ from linmix.design.user_functions import (
     to_pandas,
     trial_samples,
 )
+from linmix.design.columns import Basis, Column, all_finite, as_factor, as_numbers
+from linmix.design.levels import Cells, CodedColumn, cross, factorise
+from linmix.design.model_frame import ModelFrame, ModelFrames
 from linmix.exceptions import InputError
 from linmix.formula.parser import Node, has_carets
 

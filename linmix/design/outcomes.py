@@ -11,9 +11,9 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.design.bound_formula import BoundFormula
+from linmix.design.calls.functions import Arithmetic, cbind
 from linmix.design.columns import Column, as_factor
 from linmix.design.expressions import Call, Expression, evaluate_finite, evaluate_numbers, fit_variable
-from linmix.design.functions import Arithmetic, cbind
 from linmix.design.level_order import in_order
 from linmix.design.levels import CodedColumn, match
 from linmix.design.model_frame import ModelFrame

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from linmix import InputError
 from linmix.design import build
-from linmix.design.functions import FUNCTIONS, RESERVED
+from linmix.design.calls.functions import FUNCTIONS, RESERVED
 
 x = np.array([1.0, 2, 4, 8, 9, 12])
 DATA = pd.DataFrame({"y": x[::-1], "x": x, "f": list("ababab"), "yield": x + 1, "a.b": x + 2, "a b": x + 3, 7: x + 4})

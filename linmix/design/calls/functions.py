@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmix.design.calls.factors import dummy, factor, interaction, paste, relevel, with_contrast
+from linmix.design.calls.group_means import GroupMeans
+from linmix.design.calls.stateful import FORMULAIC_TRANSFORMS
+from linmix.design.calls.transforms import STATEFUL_TRANSFORMS
+from linmix.design.calls.user_functions import UserFunction, from_pandas, to_pandas
 from linmix.design.columns import Basis, as_factor, as_list, as_numbers, to_series
 from linmix.design.contrasts import CONTRAST_NAMES, CONTRAST_SPELLINGS, NamedContrast
-from linmix.design.factors import dummy, factor, interaction, paste, relevel, with_contrast
-from linmix.design.group_means import GroupMeans
 from linmix.design.labels import tidy
 from linmix.design.levels import CodedColumn, match
-from linmix.design.stateful import FORMULAIC_TRANSFORMS
-from linmix.design.transforms import STATEFUL_TRANSFORMS
-from linmix.design.user_functions import UserFunction, from_pandas, to_pandas
 from linmix.exceptions import InputError
 from linmix.formula.terms import LOGICALS
 

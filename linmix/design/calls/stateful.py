@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.design.transforms import Sample, Transform, whole_number
-from linmix.design.user_functions import UserFunction, from_pandas
+from linmix.design.calls.transforms import Sample, Transform, whole_number
+from linmix.design.calls.user_functions import UserFunction, from_pandas
 
 
 def user_function(function: Callable[..., Any]) -> UserFunction:

@@ -1,0 +1,1 @@
+"""What can be called inside a formula. `functions.py` lists the names, and `design/expressions.py` runs the calls."""
