@@ -49,6 +49,7 @@ class CorrelationStructure(ABC):
     low_is_independence = False  # whether the correlations vanish at `low`, so that independence is on the boundary
     low_is_attainable = False  # whether real data can have their optimum at `low`, although C is singular there
     is_rough = False  # whether the likelihood often has many peaks along its one parameter
+    reports_range = False  # whether what `reported` gives is a range, and not correlations
     count = 1  # P
     low, high = -1.0, 1.0
     stride = 1.0  # a large but sensible step in the angle whose sine gives r
@@ -188,7 +189,7 @@ class _ByDistance(CorrelationStructure):
 
     reads = "distances"
     dimensions: ClassVar[int | None] = None
-    low_is_independence = True
+    low_is_independence = reports_range = True
     low, high, stride = -25.0, 16.0, 0.15
 
     def _over_range(self, r: Any, keys: Floats) -> Any:

@@ -14,7 +14,7 @@ from linmix.exceptions import warn
 from linmix.fitting.components import components
 from linmix.fitting.fit import Fit
 from linmix.inference.estimates.derived import Derived
-from linmix.inference.estimates.variance_intervals import profile_bounds, variance_estimates, wald_bounds
+from linmix.inference.estimates.variance_intervals import profile_intervals, variance_estimates, wald_intervals
 from linmix.inference.notes import unidentified
 from linmix.inference.simulation.bootstrap import Bootstrap, function_percentiles
 from linmix.report.result_table import ResultTable, coverage_note
@@ -31,11 +31,11 @@ def varcorr_int(
         return ResultTable.of(Bootstrap(fit, n, seed, None, executor, progress).varcorr_int(alpha), notes)
     table = variance_estimates(fit)
     n_own = len(table) - len(components(fit.problem))
-    bounds = wald_bounds(table, n_own, alpha)
+    bounds = wald_intervals(fit, table, alpha)
     if method == "profile":
         if n_own > MAX_PROFILED:
             notes.append(f"Those of the residuals' {n_own} own parameters are Wald's. derived() profiles any of them.")
-        profiled = profile_bounds(fit, alpha, 0 < n_own <= MAX_PROFILED, progress)
+        profiled = profile_intervals(fit, alpha, 0 < n_own <= MAX_PROFILED, progress)
         bounds[: len(profiled)] = profiled
     return _with_bounds(table, bounds, notes)
 

@@ -130,6 +130,16 @@ def test_walds_intervals_are_symmetric_in_the_log_sd_and_in_fishers_z():
     assert_allclose(np.arctanh([r.lower, r.upper]), np.arctanh(r.estimate) + z * r.se / (1 - r.estimate**2))
 
 
+@pytest.mark.parametrize("residual", ["ar1h(age | Sex/Subject)", "sp_exp(age | Sex/Subject)"])
+def test_the_labels_of_arms_do_not_change_walds_intervals(residual):
+    renamed = GROWTH.assign(Sex=np.where(GROWTH.Sex == "Male", "rhodes", "log_variance["))
+    plain = GROWTH.assign(Sex=np.where(GROWTH.Sex == "Male", "b", "a"))
+    first, second = (linmix.fit("distance ~ age", data, residual=residual) for data in (renamed, plain))
+    table = second.varcorr_int(method="wald")
+    assert table[ENDS].notna().all(axis=None)
+    assert_allclose(first.varcorr_int(method="wald")[ENDS], table[ENDS])
+
+
 def test_least_squares_has_the_exact_interval():
     res = linmix.fit("Reaction ~ Days", SLEEP)
     precision = res.derived("1 / Residual")[ENDS].iloc[0]

@@ -60,6 +60,16 @@ class VarianceParameters:
         """(B, rows of `varcorr_int`)."""
         return np.column_stack([component_values(at)[1], *self.own_rows(at).values()])
 
+    def kinds(self, at: Variances) -> list[str]:
+        """What each of the `rows` is: "sd", "correlation", "range" or "coefficient"."""
+        kinds = ["sd" if i == j else "correlation" for _, i, j in self._components]
+        if (residual := self._residual) is not None:
+            is_range = any(each.reports_range for each in self._problem.residual_structure.structures)
+            kinds += ["sd"] * len(residual.groups) * self._by_group
+            kinds += ["range" if is_range else "correlation"] * len(residual.correlations(at))
+            kinds += ["coefficient"] * len(residual.coefficients(at))
+        return kinds
+
     def keys(self, at: Variances) -> pd.DataFrame:
         """The columns `group`, `term1` and `term2` of `varcorr_int`."""
         own = np.array([("Residual", name, np.nan) for name in self.own_rows(at)], dtype=object).reshape(-1, 3).T
@@ -112,7 +122,7 @@ def variance_estimates(fit: Fit) -> pd.DataFrame:
     return parameters.keys(at).assign(estimate=parameters.rows(at)[0], se=se)
 
 
-def profile_bounds(fit: Fit, alpha: float, with_own_rows: bool, progress: bool | None) -> Floats:
+def profile_intervals(fit: Fit, alpha: float, with_own_rows: bool, progress: bool | None) -> Floats:
     """(rows, 2): the bounds of the rows of `varcorr`, and perhaps of those after them."""
     from linmix.fitting import profile
 
@@ -124,14 +134,9 @@ def profile_bounds(fit: Fit, alpha: float, with_own_rows: bool, progress: bool |
 
 
 @np.errstate(invalid="ignore", divide="ignore", over="ignore")
-def wald_bounds(table: pd.DataFrame, n_own: int, alpha: float) -> Floats:
-    """For `variance_estimates`: symmetric on the log of an SD or a range, and on Fisher's z of a correlation.
-
-    The last `n_own` rows are the residuals' own parameters.
-    """
-    own = table.term1.where(table.index >= len(table) - n_own, "").astype(str)
-    is_correlation = (table.term2.notna() | own.str.contains(r"(?:^|: )rho")).to_numpy()[:, None]
-    is_coefficient = own.str.startswith("log_variance[").to_numpy()[:, None]
+def wald_intervals(fit: Fit, table: pd.DataFrame, alpha: float) -> Floats:
+    """For `variance_estimates`: symmetric on the log of an SD or a range, and on Fisher's z of a correlation."""
+    kinds = np.array(VarianceParameters(fit.problem).kinds(Variances.of(fit.batch)))[:, None]
     centre, steps = table[["estimate"]].to_numpy(), np.outer(table.se * t_quantiles(np.inf, alpha), [-1, 1])
-    correlation = np.tanh(np.arctanh(centre) + steps / (1 - centre**2))
-    return np.select([is_correlation, is_coefficient], [correlation, centre + steps], centre * np.exp(steps / centre))
+    correlation, positive = np.tanh(np.arctanh(centre) + steps / (1 - centre**2)), centre * np.exp(steps / centre)
+    return np.select([kinds == "correlation", kinds == "coefficient"], [correlation, centre + steps], positive)
