@@ -28,6 +28,7 @@ from linmix.fitting.known_covariance import KnownCovariance, level_covariances, 
 from linmix.fitting.likelihood import Likelihood
 from linmix.fitting.refusals import check_counts, in_users_words
 from linmix.fitting.residual_model import ResidualModel
+from linmix.fitting.residual_parameters import ResidualParameters
 from linmix.pickling import PicklesWithoutCache
 
 
@@ -109,6 +110,10 @@ class Problem(PicklesWithoutCache):
         if self.residual_model is None:
             return ResidualStructure.independent(self.design.nobs, self.design.weights)
         return self.residual_model.structure
+
+    @cached_property
+    def residual_parameters(self) -> ResidualParameters | None:
+        return None if self.residual_model is None else ResidualParameters(self.residual_model)
 
     @property
     def repeats(self) -> RepeatedMeasures | None:

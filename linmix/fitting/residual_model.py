@@ -11,6 +11,7 @@ from linmix.arrays import Floats, Ints
 from linmix.covariance.residual import ResidualStructure
 from linmix.covariance.residual_blocks import ResidualBlocks
 from linmix.design import Design
+from linmix.design.levels import as_text
 from linmix.design.repeated_measures import RepeatedMeasures
 from linmix.design.residual_options import ResidualArgument
 from linmix.exceptions import InputError
@@ -48,6 +49,12 @@ class ResidualModel:
     def by_time(self) -> bool:
         """Whether each time has a variance of its own."""
         return self.residual is not None and self.residual.call.form.heterogeneous
+
+    @cached_property
+    def arm_names(self) -> list[str]:
+        """Without a slash there is one arm, whose name is empty."""
+        cells = None if self.repeats is None else self.repeats.arm_cells
+        return [""] if cells is None else as_text(cells.labels, trim=True)
 
     @cached_property
     def arm_times(self) -> list[Ints]:

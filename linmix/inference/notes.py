@@ -10,7 +10,6 @@ from linmix.arrays import Floats
 from linmix.design import RandomTerm
 from linmix.exceptions import some
 from linmix.fitting.fit import Fit
-from linmix.fitting.variance_parameters import ResidualParameters
 from linmix.inference.family_notes import family_doubts, family_notes
 from linmix.inference.fixed.few_groups import corrected_rows
 from linmix.linalg.limits import RESIDUAL
@@ -148,8 +147,8 @@ def _listed(entries: list[str]) -> str:
 
 
 def _residual_notes(fit: Fit) -> Iterator[str]:
-    model = fit.problem.residual_model
-    if model is None:
+    model, parameters = fit.problem.residual_model, fit.problem.residual_parameters
+    if model is None or parameters is None:
         return
     if fit.batch.has_singular_residual[0] and not fit.batch.sigma_is_zero[0]:
         bound = model.structure.at_bound(fit.batch.psi).any()
@@ -169,7 +168,7 @@ def _residual_notes(fit: Fit) -> Iterator[str]:
         spec = model.variance.spec
         if len(model.kept) < len(spec.x_names) - 1:
             yield "Some columns of variance= are left out, since the others or residual= already give their variances."
-        if ResidualParameters(model).has_coefficients and (model.centres.any() or model.residual is None):
+        if parameters.has_coefficients and (model.centres.any() or model.residual is None):
             base = "mean" if model.centred else "zero"
             terms = [term for term in spec.terms if term.variables]
             places = [f"the {base if term.numeric else 'reference level'} of {term.name}" for term in terms]

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats, Ints
-from linmix.design.levels import as_text, match
-from linmix.design.repeated_measures import RepeatedMeasures
+from linmix.design.levels import match
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.residual_model import ResidualModel
-from linmix.fitting.variance_parameters import Named, ResidualParameters, Variances
+from linmix.fitting.residual_parameters import Named, ResidualParameters
+from linmix.fitting.variance_parameters import Variances
 
 MAX_ROWS = 5000  # of a matrix that is returned to the user
 MAX_SUMMARY_TIMES = 12  # times in a matrix that the summary prints
@@ -34,10 +34,6 @@ def among_rows(fit: Fit, at: Ints) -> Floats:
             i, j = (each[blocks.arms[at[first]] == arm] for each in (first, second))
             matrix[i, j] = structure.correlations(r, structure.keys(blocks.times[at[i]], blocks.times[at[j]]))[0]
     return matrix * sds * sds[:, None]
-
-
-def _arm_names(repeats: RepeatedMeasures) -> list[str]:
-    return [""] if repeats.arm_cells is None else as_text(repeats.arm_cells.labels, trim=True)
 
 
 def _time_variances(fit: Fit, model: ResidualModel, arm: int, with_formula: bool) -> Floats:
@@ -113,31 +109,29 @@ def _first(named: Named) -> pd.Series:
 
 
 def residual_params(fit: Fit) -> pd.Series:
-    parameters = ResidualParameters(_residual_model(fit, "residual_params"), by_group=False)
-    at = Variances.of(fit.batch)
+    model, at = _residual_model(fit, "residual_params"), Variances.of(fit.batch)
+    parameters = ResidualParameters(model, by_group=False)
     params = _first(parameters.sds(at) | parameters.beside_variances(at))
-    if (repeats := fit.problem.repeats) is None or repeats.arm_cells is None:
-        return params
-    by_arm = [name for arm in _arm_names(repeats) for name in params.index if name.startswith(f"{arm}: ")]
+    by_arm = [name for arm in model.arm_names for name in params.index if name.startswith(f"{arm}: ")]
     return params[list(dict.fromkeys([*by_arm, *params.index]))]
 
 
 def has_several_variances(fit: Fit) -> bool:
     """Whether the summary lists a residual variance for each of some groups, so that it shows no single one."""
-    return fit.problem.residual_model is not None and len(ResidualParameters(fit.problem.residual_model).groups) > 1
+    return (parameters := fit.problem.residual_parameters) is not None and len(parameters.groups) > 1
 
 
 def tables(fit: Fit) -> dict[str, pd.DataFrame]:
     """The summary's tables of the residual covariance, by title."""
-    model, by_title = fit.problem.residual_model, {}
-    if model is None:
+    model, parameters, by_title = fit.problem.residual_model, fit.problem.residual_parameters, {}
+    if model is None or parameters is None:
         return {}
-    parameters, at, repeats = ResidualParameters(model), Variances.of(fit.batch), model.repeats
+    at, repeats = Variances.of(fit.batch), model.repeats
     by_formula = model.variance is not None and not parameters.has_coefficients
     is_general = repeats is not None and repeats.call.form.correlation.is_general
     is_too_long = repeats is not None and is_general and len(repeats.time_cells) > MAX_SUMMARY_TIMES
     if repeats is not None and is_general and not is_too_long and not by_formula:
-        for arm, name in enumerate(_arm_names(repeats)):
+        for arm, name in enumerate(model.arm_names):
             matrix = _time_matrix(fit, model, arm, with_formula=False)
             title = f"Residual covariance within {repeats.call.groups[-1] if name else repeats.group_name}"
             by_title[f"{title}, in {name}" if name else title] = matrix.where(np.tri(len(matrix), dtype=bool))

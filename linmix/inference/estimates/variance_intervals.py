@@ -15,15 +15,15 @@ from linmix.exceptions import InputError
 from linmix.fitting.components import component_keys, component_values, components
 from linmix.fitting.fit import Fit
 from linmix.fitting.problem import Problem
-from linmix.fitting.variance_parameters import Named, ResidualParameters, Variances, sampling_covariance
+from linmix.fitting.residual_parameters import Named
+from linmix.fitting.variance_parameters import Variances, sampling_covariance
 
 
 class VarianceParameters:
     """All the variance parameters of a model, on the scale of `cov_varcorr` and on that of `varcorr_int`."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._components = problem, components(problem)
-        self._residual = None if problem.residual_model is None else ResidualParameters(problem.residual_model)
+        self._problem, self._components, self._residual = problem, components(problem), problem.residual_parameters
         # With a variance for each of several groups there is no one residual variance, and that name is not offered.
         self._by_group = self._residual is not None and len(self._residual.groups) > 1
 
