@@ -15,9 +15,10 @@ from typing import Self
 import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
-from linmix.covariance.correlations import CorrelationStructure, SineTransform
+from linmix.covariance.correlations import CorrelationStructure
 from linmix.covariance.residual_blocks import ResidualBlocks
 from linmix.covariance.residual_correlation import PrecisionPattern, diagonal_pattern
+from linmix.covariance.sine_transform import SineTransform
 from linmix.linalg.blocks import sum_by
 
 MARGIN = 1e-7  # by which a correlation stays short of a bound, where R has no inverse

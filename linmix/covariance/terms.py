@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from linmix.arrays import Floats, Ints
-from linmix.covariance.correlations import CorrelationStructure, Exchangeable, SineTransform
+from linmix.covariance.correlations import CorrelationStructure, Exchangeable
+from linmix.covariance.sine_transform import SineTransform
 
 
 class TermStructure(ABC):
