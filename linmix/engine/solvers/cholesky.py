@@ -13,8 +13,8 @@ from linmix.engine.solvers.schur import SchurComplement
 from linmix.engine.solvers.symbolic import SymbolicFactorization
 from linmix.engine.ztz import ZtZ
 from linmix.linalg.batched import sparse_times
-from linmix.linalg.blocks import invert_roots, outer_sum, product, sandwich, times
-from linmix.linalg.multifrontal import MultifrontalCholesky
+from linmix.linalg.block_diagonal import BlockDiagonalCholesky
+from linmix.linalg.blocks import outer_sum, product, sandwich, times
 
 # Variances are floored here so that T can be inverted. Cholesky's accuracy does not depend on a diagonal scaling,
 # so working in the eigenvectors of Σ keeps the derivatives exact at a singular Σ.
@@ -66,20 +66,16 @@ class BlockCholesky(ExactFactorization):
         self.logdet: Floats | float = 0.0
         if lead is not None:
             T = self._T[lead]
-            blocks = sandwich(T.mT, self._ztz.diagonal[lead], T.mT)
-            for i in range(T.shape[1]):
-                blocks[:, i, i] += 1
-            inverse_root = invert_roots(blocks)
-            self.logdet = -2 * np.log(inverse_root.diagonal(0, 1, 2).prod(2)).sum(1)
-            inverse = product(inverse_root.swapaxes(1, 2), inverse_root)
+            own = BlockDiagonalCholesky(sandwich(T.mT, self._ztz.diagonal[lead], T.mT))
+            self.logdet, inverse = own.logdet, own.inverse_blocks
             self._K = sandwich(T, inverse, T)  # (Σ⁻¹ + Aⱼ)⁻¹
             self._shrinkage = inverse if T.shape[1] == 1 else sandwich(self._T_dual[lead], inverse, T)  # (I + AⱼΣ)⁻¹
         if (schur := self._schur) is not None:
             V = np.broadcast_to(schur.given, (len(covs[0]), schur.symbolic.entries))
             if lead is not None:
-                V = schur.at(self._K, np.einsum("bkl,bilm->bkim", T, inverse_root[..., schur.symbolic.heavy]))
+                V = schur.at(self._K, np.einsum("bkl,bilm->bkim", T, own.inverse_roots[..., schur.symbolic.heavy]))
             self._scaled = _congruent(schur, V, [T.mT for T in self._T])  # TᵀVT
-            self._rest = MultifrontalCholesky(schur.symbolic.tree, self._with_precisions(schur))  # of P + TᵀVT
+            self._rest = schur.symbolic.factorize(self._with_precisions(schur))  # of P + TᵀVT
             of_precisions = sum(self._layout.widths[f] * each.logdet for f, each in self._layout.precisions.items())
             self.logdet = self.logdet + self._rest.logdet + of_precisions
 

@@ -39,7 +39,7 @@ class SchurComplement:
             rows = self.B.dense_rows(layout.places(layout.lead, symbolic.heavy).ravel())
             self._heavy = rows.reshape(self._count, -1, len(symbolic.heavy), symbolic.size)
         fronts = symbolic.tree.fronts
-        self.memory = self._heavy[0].size + sum(front.size**2 for front in fronts)
+        self.memory = self._heavy[0].size + max(symbolic.entries, sum(front.size**2 for front in fronts))
         self.work = self._heavy[0].size * symbolic.size + sum(20 * maps.members[0].nnz for _, maps in self._maps)
         self.work += sum(front.count * front.size**2 for front in fronts)
 

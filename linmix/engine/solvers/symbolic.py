@@ -16,9 +16,11 @@ from scipy import sparse
 from linmix.arrays import Floats, Ints, probe_stream
 from linmix.engine.layout import RandomLayout
 from linmix.engine.ztz import OffDiagonalBlocks
+from linmix.linalg.block_diagonal import BlockDiagonalCholesky
 from linmix.linalg.blocks import compress
 from linmix.linalg.limits import reserve, within_limit
-from linmix.linalg.ordering import FRONT_COPIES, assembly_tree, dense_assembly_tree
+from linmix.linalg.multifrontal import MultifrontalCholesky
+from linmix.linalg.ordering import FRONT_COPIES, AssemblyTree, assembly_tree, dense_assembly_tree
 
 ORDERING_COST = 4e4  # operations of dense BLAS that take as long as ordering for sparsity does, per entry
 COPYING_COST = 1000  # operations of dense BLAS that take as long as handling an entry of a heavy level's row
@@ -74,12 +76,20 @@ class SymbolicFactorization:
         for f, g in combinations_with_replacement(layout.rest, 2):
             for is_diagonal in [True, False] if f == g else [False]:
                 self._add_block(f, g, is_diagonal, links.get((f, g)), dense)
-        rows, columns = self._coordinates()
-        if dense or size**3 <= ORDERING_COST * self.entries or self.entries > DENSE_SHARE * size * size:
+        self._is_block_diagonal = len(self.blocks) == 1 and not dense  # as with two nested factors
+        if self._is_block_diagonal:
+            self.tree = AssemblyTree(np.arange(size), [])
+        elif dense or size**3 <= ORDERING_COST * self.entries or self.entries > DENSE_SHARE * size * size:
             reserve(FRONT_COPIES * size * size, layout.rest)
-            self.tree = dense_assembly_tree(rows, columns, size)
+            self.tree = dense_assembly_tree(*self._coordinates(), size)
         else:
-            self.tree = assembly_tree(rows, columns, size, layout.rest)
+            self.tree = assembly_tree(*self._coordinates(), size, layout.rest)
+
+    def factorize(self, entries: Floats) -> BlockDiagonalCholesky | MultifrontalCholesky:
+        """The Cholesky factor of the identity plus a matrix with these `entries` (B, entries)."""
+        if self._is_block_diagonal:
+            return BlockDiagonalCholesky(entries.reshape(-1, *self.blocks[0].shape).copy())
+        return MultifrontalCholesky(self.tree, entries)
 
     def _try_a_sample(self) -> None:
         """Refuse soon what is far too large: the pattern fills in no less than one pair for each link does."""
