@@ -68,6 +68,10 @@ class Problem(PicklesWithoutCache):
     def estimates_sigma(self) -> bool:
         return self.sigma is None and self.family is None
 
+    @property
+    def is_ordinal(self) -> bool:
+        return self.family is not None and self.family.form.support == "categories"
+
     def need_gaussian(self, what: str, why: str = "It rests on normal residuals.") -> None:
         """Refuse, by its name, something that a generalised model cannot give."""
         if self.family is not None:

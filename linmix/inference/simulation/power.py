@@ -38,7 +38,7 @@ def check_family(problem: Problem, sigma: float | None) -> None:
         return
     if sigma is not None:
         raise InputError(f"sigma= does not combine with {call.text}: it has no residual SD.")
-    if call.form.support == "categories" or "zero_inflation" in call.formulas:
+    if problem.is_ordinal or "zero_inflation" in call.formulas:
         raise InputError(
             "power cannot be told the thresholds of an ordinal model, or a zero inflation. Simulate such responses "
             "yourself, and test them with linmix.fit_many."

@@ -85,7 +85,7 @@ def simulate(fit: Fit, n: int, seed: Any) -> pd.DataFrame:
         values[draws.places.start : draws.places.stop, design.model_frame.places] = truth.draw(draws)
     table = pd.DataFrame(values.T, design.index.view(), pd.RangeIndex(n, name="replicate"), copy=False)
     labels = fit.spec.bound_formula.response_labels
-    if labels is None or fit.family is None or not fit.family.model.has_thresholds:
+    if labels is None or not fit.problem.is_ordinal:
         return table
     codes = np.nan_to_num(values, nan=-1).astype(np.intp)
     columns = {i: pd.Categorical.from_codes(each, labels, ordered=True) for i, each in enumerate(codes)}
