@@ -9,7 +9,6 @@ import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.design.expressions import may_read_other_rows
-from linmix.engine.objectives.protocols import in_batches
 from linmix.engine.responses import observed_grams
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
@@ -71,7 +70,4 @@ def fit_with_gaps(template: Fit, responses: Floats, read: Reader, places: Ints) 
         with np.errstate(all="ignore"):
             model = objective.quadratic_model(first_start(objective), fits.members)
         settled = settled & informs_all(model, objective.nobs)
-    if not len(members := np.flatnonzero(settled)):
-        return Readings.refusing([], None)
-    values = in_batches(objective, lambda *chosen: read(fits.at(*chosen)), estimates.phi[members], members)
-    return Readings(places[members], settled[members], list(values), {})
+    return Readings.of_settled(fits, settled, read, places)

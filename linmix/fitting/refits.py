@@ -81,6 +81,14 @@ class Readings(NamedTuple):
         return cls(np.array([place]), fit.batch.converged, list(read(fit.batch)), {})
 
     @classmethod
+    def of_settled(cls, fits: Fits, settled: Flags, read: Reader, places: Ints) -> Readings:
+        """Those of the `settled` members of a batch."""
+        if not len(members := np.flatnonzero(settled)):
+            return cls.refusing([], None)
+        values = in_batches(fits.objective, lambda *chosen: read(fits.at(*chosen)), fits.phi[members], members)
+        return cls(places[members], settled[members], list(values), {})
+
+    @classmethod
     def refusing(cls, places: Sequence[int], reason: object) -> Readings:
         return cls(np.empty(0, dtype=np.intp), np.empty(0, dtype=bool), [], dict.fromkeys(places, str(reason)))
 
@@ -106,12 +114,8 @@ def fit_batch(template: Fit, responses: Floats, read: Reader, places: Ints | Non
     problem, reml = template.problem, template.reml
     places = np.arange(len(responses)) if places is None else places
     estimates = problem.likelihood.fit_batch(reml, responses, template.batch.flat)
-    objective, settled = estimates.objective, estimates.is_settled
+    fits, settled = Fits.of(problem, reml, estimates, responses), estimates.is_settled
     parts = [
         Readings.of(int(places[i]), partial(refit, problem, reml, responses[i]), read) for i in np.flatnonzero(~settled)
     ]
-    if len(members := np.flatnonzero(settled)):
-        fits = Fits.of(problem, reml, estimates, responses)
-        values = in_batches(objective, lambda *chosen: read(fits.at(*chosen)), estimates.phi[members], members)
-        parts.append(Readings(places[members], settled[members], list(values), {}))
-    return Readings.join(parts)
+    return Readings.join([*parts, Readings.of_settled(fits, settled, read, places)])
