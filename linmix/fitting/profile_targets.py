@@ -12,7 +12,7 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.fitting.components import Component, components
 from linmix.fitting.problem import Problem
-from linmix.optimize.profile_bounds import Bounds, Derivatives
+from linmix.optimize.profile_bounds import Bounds, TargetValues
 
 UNBOUNDED = 1e12  # a variance that can grow by this factor has no upper bound
 _FULL_HESSIAN = 12  # parameters, up to which a target's whole Hessian is differenced
@@ -25,11 +25,11 @@ class CoefficientTarget:
     def __init__(self, estimates: Floats, se: Floats) -> None:
         self.count, self._estimates, self._se = len(se), estimates[:, None], se[:, None]
 
-    def __call__(self, x: Floats, targets: Ints) -> Derivatives:
+    def __call__(self, x: Floats, targets: Ints) -> TargetValues:
         t, root = x[:, -1], np.hypot(_LINEAR, x[:, -1])
         gradient, hessian = np.zeros(x.shape), np.zeros((*x.shape, x.shape[1]))
         gradient[:, -1], hessian[:, -1, -1] = 1 / root, -t / root**3
-        return Derivatives(np.arcsinh(t / _LINEAR), gradient, hessian)
+        return TargetValues(np.arcsinh(t / _LINEAR), gradient, hessian)
 
     def bounds(self, transformed: Bounds) -> Floats:
         return self._estimates + _LINEAR * np.sinh(transformed.value) * self._se
@@ -42,10 +42,10 @@ class LinearTarget(CoefficientTarget):
         super().__init__(L @ optimum, se)
         self._rows, self._optimum = L / se[:, None], optimum
 
-    def __call__(self, x: Floats, targets: Ints) -> Derivatives:
+    def __call__(self, x: Floats, targets: Ints) -> TargetValues:
         rows = self._rows[targets]
         value, slope, curvature = super().__call__(np.vecdot(x - self._optimum, rows)[:, None], targets)
-        return Derivatives(value, slope * rows, curvature * rows[:, None] * rows[:, :, None])
+        return TargetValues(value, slope * rows, curvature * rows[:, None] * rows[:, :, None])
 
 
 def component_bounds(problem: Problem, search: Callable[[list[Component], Floats], Floats]) -> Floats:
@@ -111,7 +111,7 @@ class ComponentTarget:
             jacobian[:, -1] = entries
         return entries * self._scale(x)[:, None], jacobian * self._scale(x)[:, None, None]
 
-    def __call__(self, x: Floats, targets: Ints) -> Derivatives:
+    def __call__(self, x: Floats, targets: Ints) -> TargetValues:
         problem, (entries, jacobian) = self._problem, self._entries(x, targets)
         if self._correlations:
             value, first, second = _logit_correlation(entries, self._floors[targets], self._lowest[targets])
@@ -123,7 +123,7 @@ class ComponentTarget:
             hessian[:, span, span] = term.structure.curvature(x[:, span], derivative)
         if problem.estimates_sigma:
             hessian[:, -1] = hessian[:, :, -1] = gradient
-        return Derivatives(value, gradient, hessian + jacobian @ second @ jacobian.mT)
+        return TargetValues(value, gradient, hessian + jacobian @ second @ jacobian.mT)
 
     def bounds(self, transformed: Bounds) -> Floats:
         """(rows, 2): SDs or correlations. A bound that stopped next to the boundary is put exactly on it."""
@@ -166,7 +166,7 @@ class FunctionTarget:
         axes = np.diag(self._steps)
         self._offsets = np.vstack([np.zeros(size), axes, -axes, axes[self._pairs[0]] + axes[self._pairs[1]]])
 
-    def __call__(self, x: Floats, targets: Ints) -> Derivatives:
+    def __call__(self, x: Floats, targets: Ints) -> TargetValues:
         size, (i, j) = x.shape[1], self._pairs
         values = self._functions((x[:, None] + self._offsets).reshape(-1, size)).reshape(len(x), -1, self.count)
         own = values[np.arange(len(x)), :, targets] - self._origins[targets, None]
@@ -175,7 +175,7 @@ class FunctionTarget:
         )
         hessian = np.eye(size) * (ahead + behind - 2 * here)[:, None]
         hessian[:, i, j] = hessian[:, j, i] = both - ahead[:, i] - ahead[:, j] + here
-        return Derivatives(
+        return TargetValues(
             here[:, 0], (ahead - behind) / (2 * self._steps), hessian / np.outer(self._steps, self._steps)
         )
 

@@ -19,12 +19,11 @@ from linmix.optimize.trust_region import minimise
 ROUNDS, STEPS = 20, 80
 NARROWING = 3.0  # of the penalty's margin, from one round to the next
 
-Deviance = Callable[
-    [Floats, Ints], QuadraticModel
-]  # less its minimum, at points x (B, P) that are each for one target (B,)
+# The deviance less its minimum, at points x (B, P) that are each for one target (B,).
+Deviance = Callable[[Floats, Ints], QuadraticModel]
 
 
-class Derivatives(NamedTuple):
+class TargetValues(NamedTuple):
     value: Floats  # (B,)
     gradient: Floats  # (B, P)
     hessian: Floats  # (B, P, P)
@@ -44,7 +43,7 @@ class Target(Protocol):
 
     count: int
 
-    def __call__(self, x: Floats, targets: Ints) -> Derivatives: ...
+    def __call__(self, x: Floats, targets: Ints) -> TargetValues: ...
 
     def bounds(self, transformed: Bounds) -> Floats:
         """(targets, 2): the bounds on the original scale."""
