@@ -1,4 +1,4 @@
-"""How linmix and each peer fit a formula by REML. The value of each job is the REML criterion."""
+"""How linmix and each peer fit a formula by REML, or gpboost by ML. The value of each job is the criterion."""
 
 import re
 from collections.abc import Callable
@@ -43,8 +43,24 @@ def statsmodels(formula: str) -> Job | None:
     return Job("from statsmodels.formula.api import mixedlm", timed, "-2 * res.llf", packages=("statsmodels",))
 
 
+def gpboost(formula: str, likelihood: str = "gaussian") -> Job | None:
+    """It has no correlated slopes, and only ML. Making its arrays is not timed."""
+    if "(1 +" in formula:
+        return None
+    fixed, groups = formula.split(" + (")[0], re.findall(r"\| (\w+)", formula)
+    setup = f"import formulaic, gpboost, numpy; y, X = map(numpy.array, formulaic.model_matrix({fixed!r}, data))"
+    timed = f"res = gpboost.GPModel(group_data=groups, likelihood={likelihood!r}); res.fit(y=y[:, 0], X=X)"
+    return Job(
+        f"{setup}; groups = data[{groups}].to_numpy()",
+        f"{timed}; res.get_coef(std_err=True), res.get_cov_pars()",
+        "2 * res.get_current_neg_log_likelihood()",
+        packages=("gpboost", "formulaic"),
+    )
+
+
 # Those that are usually fastest come first, since their times set the limits of the rest.
 PEERS: dict[str, Callable[[str], Job | None]] = {
+    "gpboost": gpboost,
     "glmm": glmm,
     "mixedlm": mixedlm,
     "lme-python": lme_python,

@@ -10,11 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks import pages
+from benchmarks import contenders, pages
 from benchmarks.timing import Job, Timing, finished, measure, version
 from benchmarks.workloads import Draw
-
-FORMULA = "y ~ {} + (1 | a) + (1 | b)"
 
 
 class Crossing(NamedTuple):
@@ -25,14 +23,14 @@ class Crossing(NamedTuple):
     spreads: tuple[float, float] = (0, 0)
 
     @property
-    def fixed(self) -> str:
+    def formula(self) -> str:
         """Ratings have only a mean, and the evenly spread designs a covariate."""
-        return "1" if any(self.spreads) else "x"
+        return f"y ~ {1 if any(self.spreads) else 'x'} + (1 | a) + (1 | b)"
 
     def data(self, draw: Draw) -> pd.DataFrame:
         rows = draw.count(self.rows)
         a, b = (draw.levels(rows, draw.count(m), sd) for m, sd in zip(self.levels, self.spreads, strict=True))
-        if self.fixed == "1":
+        if any(self.spreads):
             return pd.DataFrame({"y": draw.response(3.5, (a, 0.4, 1), (b, 0.5, 1), sigma=0.9), "a": a, "b": b})
         x = draw.normal(rows)
         return pd.DataFrame({"y": draw.response(x, (a, 0.7, 1), (b, 0.4, 1)), "x": x, "a": a, "b": b})
@@ -48,19 +46,8 @@ MOVIELENS = Crossing(32_000_000, (200_000, 85_000), (1, 2))
 
 
 def linmix(crossing: Crossing, reml: bool = False, wanted: str = "res.bse, res.varcorr, res.llf") -> Job:
-    timed = f"res = linmix.fit({FORMULA.format(crossing.fixed)!r}, data, reml={reml}); {wanted}"
+    timed = f"res = linmix.fit({crossing.formula!r}, data, reml={reml}); {wanted}"
     return Job("import linmix", timed, "res.deviance")
-
-
-def gpboost(crossing: Crossing) -> Job:
-    """By ML, since it has no REML. Making its arrays is not timed."""
-    columns = "one" if crossing.fixed == "1" else "one, data.x"
-    setup = f"import gpboost, numpy; one = numpy.ones(len(data)); X = numpy.c_[{columns},]"
-    setup += "; y, groups = data.y.to_numpy(), data[['a', 'b']].to_numpy()"
-    timed = (
-        "res = gpboost.GPModel(group_data=groups); res.fit(y=y, X=X); res.get_coef(std_err=True), res.get_cov_pars()"
-    )
-    return Job(setup, timed, "2 * res.get_current_neg_log_likelihood()", packages=("gpboost",))
 
 
 def _row(name: str, data: pd.DataFrame, ours: Timing, theirs: Timing) -> list[str]:
@@ -82,10 +69,11 @@ def main() -> None:
     parser = pages.options(__doc__)
     parser.add_argument("--limit", type=float, default=110, help="seconds after which gpboost is stopped (%(default)s)")
     args, rows = parser.parse_args(), []
-    peer = version(gpboost(MOVIELENS))
+    peer = version(contenders.gpboost(MOVIELENS.formula))
     for name, crossing in RACED.items():
         data = crossing.data(Draw(np.random.default_rng(args.seed), args.scale))
-        ours, theirs = finished(measure(linmix(crossing), data)), measure(gpboost(crossing), data, limit=args.limit)
+        ours = finished(measure(linmix(crossing), data))
+        theirs = measure(contenders.gpboost(crossing.formula), data, limit=args.limit)
         rows.append(_row(name, data, ours, theirs))
         print(*rows[-1], theirs.error, sep="  ", flush=True)
     data = MOVIELENS.data(Draw(np.random.default_rng(args.seed), args.scale))

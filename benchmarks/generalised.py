@@ -5,9 +5,7 @@
 uv fetches glmm and gpboost. glmmTMB takes part if Rscript, on the PATH or in $RSCRIPT, has it.
 """
 
-import re
 from collections.abc import Callable
-from dataclasses import replace
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -15,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from benchmarks import pages
+from benchmarks import contenders, pages
 from benchmarks.race import Race
 from benchmarks.timing import Job, Timing, finished, measure, version
 from benchmarks.workloads import Columns, Draw
@@ -136,19 +134,7 @@ def glmm(workload: Workload, nodes: int = 1) -> Job:
 
 
 def gpboost(workload: Workload) -> Job | None:
-    """It has no correlated slopes. Making its arrays is not timed."""
-    if "(1 +" in workload.formula:
-        return None
-    fixed, groups = workload.formula.split(" + (")[0], re.findall(r"\| (\w+)", workload.formula)
-    setup = f"import formulaic, gpboost, numpy; y, X = map(numpy.array, formulaic.model_matrix({fixed!r}, data))"
-    likelihood = "bernoulli_logit" if workload.family == "binomial" else workload.family
-    timed = f"res = gpboost.GPModel(group_data=groups, likelihood={likelihood!r}); res.fit(y=y[:, 0], X=X)"
-    return Job(
-        f"{setup}; groups = data[{groups}].to_numpy()",
-        f"{timed}; res.get_coef(std_err=True), res.get_cov_pars()",
-        "2 * res.get_current_neg_log_likelihood()",
-        packages=("gpboost", "formulaic"),
-    )
+    return contenders.gpboost(workload.formula, "bernoulli_logit" if workload.family == "binomial" else workload.family)
 
 
 def glmm_tmb(workload: Workload) -> Job:
@@ -168,8 +154,6 @@ def race(name: str, workload: Workload, data: pd.DataFrame, peers: list[str], li
         if job := PEERS[peer](workload):
             best = min((seconds for who, seconds in result.solved.items() if who != "linmix"), default=limit)
             timing = measure(job, data, limit=min(max(best, 3), limit), repeat_for=QUICK)
-            if peer == "gpboost" and timing.outcome == "done":  # its criterion is a random estimate, and is not judged
-                timing = replace(timing, value=ours.value)
             result.timings[peer] = timing
             print(name, peer, timing.outcome, timing.error or f"{timing.seconds:.3g} s", flush=True)
     return result

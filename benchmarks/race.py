@@ -7,6 +7,10 @@ from benchmarks.timing import Timing
 
 TOLERANCE = 0.01
 """A fit whose criterion is further than this above the best one has not solved the problem."""
+ITERATIVE = {"crossed": 0.1, "ratings": 0.1}
+"""The tolerance on the workloads where linmix's criterion is an estimate."""
+UNJUDGED = "gpboost"
+"""Its criterion is a rough random estimate, and never REML's, so any fit that it finishes counts."""
 
 
 @dataclass(frozen=True)
@@ -19,12 +23,15 @@ class Race:
 
     @property
     def criterion(self) -> float:
-        return min((timing.value for timing in self.timings.values() if math.isfinite(timing.value)), default=math.nan)
+        values = (timing.value for name, timing in self.timings.items() if name != UNJUDGED)
+        return min(filter(math.isfinite, values), default=math.nan)
 
     @property
     def solved(self) -> dict[str, float]:
         """The seconds of each contender that reached the optimum."""
-        return {name: t.seconds for name, t in self.timings.items() if t.value <= self.criterion + TOLERANCE}
+        done = {name: t for name, t in self.timings.items() if t.outcome == "done"}
+        most = self.criterion + ITERATIVE.get(self.label, TOLERANCE)
+        return {name: t.seconds for name, t in done.items() if name == UNJUDGED or t.value <= most}
 
     @property
     def rival(self) -> str | None:

@@ -29,7 +29,9 @@ def tables(races: Sequence[Race], conditions: str) -> str:
         "Seconds from a frame in memory to a REML fit, which for linmix and lme4 includes asking for the standard "
         "errors and variance components. Each contender has a process of its own. A quick fit is repeated and its "
         "best time counts. The fastest is bold, and an empty cell was not run. A fit whose criterion is more than "
-        f"{TOLERANCE} above the best has the wrong optimum. The ratio is the fastest peer's time over linmix's.",
+        f"{TOLERANCE} above the best has the wrong optimum, or 0.1 on crossed and ratings, which linmix solves "
+        "iteratively. gpboost has no REML, so its fit is by ML and is not checked. "
+        "The ratio is the fastest peer's time over linmix's.",
         table(["workload", "rows", *names, "ratio", "criterion"], times),
         "The data of sleepstudy, exam, insteval and star are real unless marked; all the rest are simulated.",
         f"The geometric mean of the ratios is {'; '.join(means)}.",
