@@ -40,8 +40,8 @@ def fit_many(
     executor : concurrent.futures.Executor or distributed.Client, optional
         Where chunks of responses are fitted. By default, in this process.
     **options
-        The other options of `fit`, such as `family`, `weights` and `contrasts`. Binomial responses are 0/1, or
-        proportions with their trials as `weights`. Ordinal ones are whole numbers.
+        The other options of `fit`, such as `family`, `weights` and `contrasts`. Responses are as in `fit`,
+        except that successes out of trials are proportions, with the trials as `weights`.
 
     Returns
     -------
@@ -70,8 +70,10 @@ def fit_many(
         raise response.error("The responses of fit_many are the columns of Y. Start the formula at the ~.")
     predictors = without_responses(data, set(map(str, Y)), formula) if lists_names(Y) else data
     problem = Model(formula, predictors, **options)._problem
-    responses = read_responses(problem.design, data, Y)
-    if problem.family is not None and problem.family.form.support == "categories":
+    family = problem.family
+    takes_labels = family is not None and family.form.support in ("successes", "categories")
+    responses = read_responses(problem.design, data, Y, family.read_response if family and takes_labels else None)
+    if family is not None and family.form.support == "categories":
         problem = with_usual_categories(problem, responses.values)
     return ManyResults(fit_to_noise(problem, chosen_reml(problem, reml)), responses, executor, progress)
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from linmix.design.bound_formula import columns_of
 from linmix.design.design import Design, InMemoryData, from_model_frame
 from linmix.design.expressions import Call, DataColumn, check_rowwise, evaluate_numbers, fit_group_means
@@ -17,15 +19,20 @@ from linmix.design.variables import evaluate
 from linmix.formula import Node
 
 
-def with_named_response(design: Design, name: str) -> Design:
-    """The design of a formula without a response, as if its response were a column called `name`."""
+def with_named_response(design: Design, name: str, labels: pd.Index | None = None) -> Design:
+    """The design of a formula without a response, as if its response were a column called `name`.
+
+    With `labels`, the response holds positions among them.
+    """
     stored = design.stored
     typed = name if name.isidentifier() else f"`{name}`"
     text = f"{typed} {design.spec.formula.strip()}"
     node = Node("name", name, source=text, stop=len(typed))
     column = f"{name} (response)" if name in stored.model_frame.columns else name
     formula = replace(stored.bound_formula.formula, text=text, response=node)
-    bound_formula = replace(stored.bound_formula, formula=formula, response=DataColumn(node, (column,)))
+    bound_formula = replace(
+        stored.bound_formula, formula=formula, response=DataColumn(node, (column,)), response_labels=labels
+    )
     columns = {**stored.model_frame.columns, column: design.response}
     return from_model_frame(bound_formula, replace(stored.model_frame, columns=columns), stored.contrasts)
 

@@ -19,8 +19,9 @@ from linmix.design.bound_formula import columns_of
 from linmix.design.columns import Column, as_list, read_column, to_series, value_kind
 from linmix.design.derived import with_group_means_as_columns
 from linmix.design.design import Design
-from linmix.design.expressions import coerced_columns
+from linmix.design.expressions import Expression, coerced_columns, evaluate_numbers
 from linmix.design.levels import CodedColumn, cell_codes, enclosing_levels, match
+from linmix.design.model_frame import ModelFrame
 from linmix.design.predictor_summary import CovariateSummary, PredictorSummary
 from linmix.exceptions import InputError, some, suggestion
 
@@ -90,6 +91,15 @@ def _covariate_axis(name: str, covariate: CovariateSummary, wanted: pd.Series | 
     return Axis(wanted)
 
 
+def _summarise(
+    columns: Sequence[str], coerced: set[str], trials: Expression | None, model_frame: ModelFrame
+) -> PredictorSummary:
+    if trials is not None:
+        weights = evaluate_numbers(trials, model_frame) * (1 if model_frame.weights is None else model_frame.weights)
+        model_frame = replace(model_frame, weights=weights)
+    return PredictorSummary.of(columns, coerced, model_frame)
+
+
 def look_up(points: Points, others: Points, names: Sequence[str], sizes: tuple[int, int]) -> tuple[Ints, Ints]:
     """Common codes for the combinations of `names` in two sets of cells, whose `sizes` are given."""
     both = cell_codes((np.concatenate([points[name], others[name]]) for name in names), sum(sizes))
@@ -108,23 +118,36 @@ class ReferenceGrid:
     at
         Per predictor, the values to use.
     proportional
-        Whether cells are weighted by their share of the data, and not equally.
+        Whether cells are weighted by their share of the data, and not equally. Each trial counts as a row.
+    further
+        The designs of other formulas that the means depend on, such as a zero inflation's. Their columns join the grid.
     """
 
     def __init__(
-        self, design: Design, names: list[Any], by: list[Any], at: Mapping[str, Any], proportional: bool
+        self,
+        design: Design,
+        names: list[Any],
+        by: list[Any],
+        at: Mapping[str, Any],
+        proportional: bool,
+        further: Sequence[Design] = (),
     ) -> None:
         design = with_group_means_as_columns(design)
         self.design, self.proportional = design, proportional
-        bound_formula = design.spec.bound_formula
-        self._variables = {name: bound_formula.variables[name] for name in bound_formula.formula.fixed.variables}
-        self.columns = columns_of(bound_formula.with_offsets(self._variables))
+        self._specs = [each.spec for each in (design, *further)]
+        formulas = [spec.bound_formula for spec in self._specs]
+        self._variables = {name: each.variables[name] for each in formulas for name in each.formula.fixed.variables}
+        self.columns = columns_of(
+            [*self._variables.values(), *(offset for each in formulas for offset in each.offsets)]
+        )
         named = [self.column_named(name) for name in names + by]
         if len(set(named)) < len(named):
             raise InputError(f"Name each predictor once, not {some(names + by, 10)}.")
         wanted = {self.column_named(name): _listed(name, values) for name, values in at.items()}
         coerced = set(coerced_columns(self._variables.values()))
-        self.summary = summary = design.fold_model_frames(partial(PredictorSummary.of, self.columns, coerced))
+        self.summary = summary = design.fold_model_frames(
+            partial(_summarise, self.columns, coerced, formulas[0].trials)
+        )
         self.axes: dict[str, Axis] = {}
         levels: Points = {}
         for name in self.columns:
@@ -152,8 +175,9 @@ class ReferenceGrid:
                 return name
             if name in self._variables and len(wrapped := coerced_columns([self._variables[name]])) == 1:
                 return wrapped[0]
-            if name in (quoted := self.design.spec.bound_formula.bare_columns(self._variables)):
-                return quoted[name]
+            for formula in (spec.bound_formula for spec in self._specs):
+                if name in (quoted := formula.bare_columns(formula.formula.fixed.variables)):
+                    return quoted[name]
             alike = [each for each in self.columns if "(" in each and each.replace(" ", "") == name.replace(" ", "")]
             if len(alike) == 1:
                 return alike[0]
@@ -166,7 +190,7 @@ class ReferenceGrid:
     def _ordered(self, name: str, coded: CodedColumn) -> CodedColumn:
         """A column's levels in the order that the model has them in, as after `relevel`."""
         for label, expression in self._variables.items():
-            levels = self.design.spec.variables[label].levels
+            levels = next(spec.variables[label].levels for spec in self._specs if label in spec.variables)
             is_its_factor = name in (label, *coerced_columns([expression]))
             if is_its_factor and levels is not None and len(levels) == len(coded.levels):
                 order = match(coded.levels, levels)
@@ -176,7 +200,7 @@ class ReferenceGrid:
 
     def _nesting(self, codes: Points) -> dict[str, list[str]]:
         """Per column, all the factors that it is nested in."""
-        terms = [set(columns_of(self._variables[v] for v in term.variables)) for term in self.design.spec.terms]
+        terms = [set(columns_of(self._variables[v] for v in t.variables)) for spec in self._specs for t in spec.terms]
         within = set()
         for inner, outer in permutations(codes, 2):
             by_formula = all(outer in term for term in terms if inner in term)

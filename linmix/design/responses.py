@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.design.columns import read_numbers
-from linmix.design.design import Design
+from linmix.design.design import Design, build
 from linmix.design.frames import InputFrame, is_partitioned
+from linmix.design.outcomes import ResponseReader
 from linmix.exceptions import InputError, some
 
 
@@ -46,11 +47,15 @@ class Responses:
 
     names: pd.Index  # (B,)
     values: Floats  # (B, n), on a design's rows, with NaN where one is missing
-    unreadable: dict[int, str]  # by a response's position, why it cannot be read as numbers
+    unreadable: dict[int, str]  # by a response's position, why it cannot be read
+    labels: dict[int, pd.Index] = field(default_factory=dict)  # likewise, those whose positions its values are
 
 
-def read_responses(design: Design, data: Any, Y: Any) -> Responses:
-    """Read Y: a frame or a matrix with a row for each of `data`, or some names of its columns."""
+def read_responses(design: Design, data: Any, Y: Any, read_labels: ResponseReader | None = None) -> Responses:
+    """Read Y: a frame or a matrix with a row for each of `data`, or some names of its columns.
+
+    With `read_labels`, a response that is not numbers is read as `fit` reads it under a family that takes labels.
+    """
     frame = InputFrame(data)
     source, keys = _as_frame(frame, Y)
     names = pd.Index(keys, tupleize_cols=False, name="response")
@@ -69,13 +74,21 @@ def read_responses(design: Design, data: Any, Y: Any) -> Responses:
     if has_own_index and all(dtype.kind in "iuf" for dtype in set(source.data.dtypes)):
         whole = source.data.to_numpy(np.float64, na_value=np.nan)
         return Responses(names, whole.T.take(rows, axis=1), {})
-    values, unreadable = np.full((len(names), len(rows)), np.nan), {}
+    values, unreadable, labels = np.full((len(names), len(rows)), np.nan), {}, {}
     for i, key in enumerate(keys):
         try:
-            values[i] = read_numbers(source[str(key)], key)[rows]
+            column = source[str(key)]
+            if read_labels is None or column.dtype.kind in "iuf":
+                values[i] = read_numbers(column, key)[rows]
+                continue
+            name = str(key).replace("`", "'")
+            own = build(f"`{name}` ~ 1", column.iloc[rows].to_frame(name), read_response=read_labels)
+            values[i, own.model_frame.places] = own.response
+            if own.spec.bound_formula.response_labels is not None:
+                labels[i] = own.spec.bound_formula.response_labels
         except InputError as error:
             unreadable[i] = str(error)
-    return Responses(names, values, unreadable)
+    return Responses(names, values, unreadable, labels)
 
 
 def lists_names(Y: Any) -> bool:

@@ -136,6 +136,13 @@ class FamilyEstimates:
         return slice(first + span.start, first + span.stop)
 
     @property
+    def runaway_extras(self) -> Floats:
+        """(length of x, C): columns that span the directions which run off, without their part in the fixed effects."""
+        directions = self._by_all(self.solution.runaway[0]).T
+        directions[self.fixed_span] = 0
+        return directions
+
+    @property
     def shift_gradient(self) -> Floats:
         return self._by_all(self._intercept)
 

@@ -52,6 +52,14 @@ class FamilyResponse:
         trials = trials if expression is None else evaluate_numbers(expression, self.design.model_frame)
         return None if trials is None or trials.max() < 1.5 else np.round(trials)
 
+    def is_tally(self, outcomes: Outcomes) -> Flags:
+        """(B,): where rows are 0 or 1 and their trials are `weights`, which then count like rows, as in a table.
+
+        The likelihood is that of trials, but such a row says nothing about how much its successes vary.
+        """
+        values, trials = outcomes
+        return ((values == 0) | (values == trials)).all(1) & self._weights_are_trials
+
     @property
     def weights(self) -> Floats | None:
         """(n,): what multiplies each row's log-likelihood."""
@@ -144,11 +152,16 @@ class FamilyResponse:
                 f"{name} has {len(self.categories):,} categories, and the limit is {MAX_CATEGORIES}. Merge some, or "
                 "fit it as a number."
             )
-        if call.form.support == "successes" and call.form.dispersion and self.trials is None:
+        if call.form.support == "successes" and call.form.dispersion and self.has_single_trials:
             raise InputError(
                 f"{call.text} needs rows of several trials, as in cbind(successes, failures): a single trial cannot "
                 "be overdispersed. Use family='binomial'."
             )
+
+    @property
+    def has_single_trials(self) -> bool:
+        """Whether no row of the design's own response is a sum of several trials."""
+        return self.trials is None or bool(self.is_tally(self.outcomes(self.design.response[None]))[0])
 
     @property
     def is_one_draw(self) -> bool:

@@ -76,7 +76,8 @@ def overdispersion(estimates: FamilyEstimates) -> Floats:
         weights = weights / (1 + odds * (estimates.outcomes.values == 0))
     total, spread = (weights * excess).sum(1), np.sqrt(2 * (pairs * np.square(weights * variance)).sum(1))
     ratio = 1 + total / (weights * variance).sum(1)
-    return np.where((total > CLEAR_Z * spread) & (ratio > CLEAR_RATIO), ratio, 1)
+    is_clear = (total > CLEAR_Z * spread) & (ratio > CLEAR_RATIO)
+    return np.where(is_clear & ~model.response.is_tally(estimates.outcomes), ratio, 1)
 
 
 def family_notes(fit: Fit) -> Iterator[str]:

@@ -84,7 +84,7 @@ class ManyResults(PicklesWithVersion):
         y = responses.values[place]
         observed = ~np.isnan(y)
         problem = on_rows(problem, observed)
-        design = with_named_response(problem.design.with_response(y[observed]), str(name))
+        design = with_named_response(problem.design.with_response(y[observed]), str(name), responses.labels.get(place))
         return with_warnings(Fit.of(replace(problem, design=design), self._template.reml, self._progress))
 
     def coef_table(self, *, executor: Any = None, ddf: str | None = None, **robust: Any) -> pd.DataFrame:

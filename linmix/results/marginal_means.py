@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,7 +44,9 @@ def _read_formula(text: str) -> tuple[list[str], list[str]]:
     return [re.sub("^`(.*)`$", r"\1", n) for n in names if n != "1"], [re.sub("^`(.*)`$", r"\1", n) for n in by]
 
 
-def reference_grid(design: Design, names: Any, by: Any, at: Any, weights: str) -> ReferenceGrid:
+def reference_grid(
+    design: Design, names: Any, by: Any, at: Any, weights: str, further: Sequence[Design] = ()
+) -> ReferenceGrid:
     """The grid that the arguments of `emmeans` describe."""
     check_choice("weights", weights, ("equal", "proportional"))
     if not isinstance(at, Mapping | None):
@@ -54,7 +56,13 @@ def reference_grid(design: Design, names: Any, by: Any, at: Any, weights: str) -
     if isinstance(names, str) and "~" in names and names not in columns:
         names, within = _read_formula(names)
     names, by = ([] if given is None else as_list(given) for given in (names, by))
-    return ReferenceGrid(design, names, within + by, at or {}, weights == "proportional")
+    return ReferenceGrid(design, names, within + by, at or {}, weights == "proportional", further)
+
+
+def further_designs(fit: Fit, type: str) -> list[Design]:
+    """That of a zero inflation, on which the means depend on the response's scale."""
+    designs = {} if fit.problem.family is None or type == "link" else fit.problem.family.designs
+    return [design for part, design in designs.items() if part == "zero_inflation"]
 
 
 def _grid_notes(grid: ReferenceGrid) -> Iterator[str]:

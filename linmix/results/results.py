@@ -43,7 +43,7 @@ from linmix.pickling import PicklesWithVersion
 from linmix.report.result_table import ResultTable, coverage_note
 from linmix.report.summary import Summary
 from linmix.results import tables, variances
-from linmix.results.marginal_means import fitted_means, marginal_means, reference_grid
+from linmix.results.marginal_means import fitted_means, further_designs, marginal_means, reference_grid
 from linmix.results.means import Means
 from linmix.results.summary import summarise
 
@@ -1095,7 +1095,7 @@ class Results(PicklesWithVersion):
         {'CBT': 85.57, 'Cont': 81.48, 'FT': 90.14}
         """
         check_choice("type", type, ("link", "response"))
-        grid = reference_grid(self._fit.design, names, by, at, weights)
+        grid = reference_grid(self._fit.design, names, by, at, weights, further_designs(self._fit, type))
         return fitted_means(
             self._fit, grid, self._null_space, self._tester(ddf, robust, cluster), type, marginal, alpha
         )

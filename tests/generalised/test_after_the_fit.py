@@ -378,3 +378,37 @@ def test_fit_many_names_the_responses_whose_fits_are_in_doubt():
 def test_a_table_shows_every_part():
     text = linmix.table(fit("poisson"), fit("inflated negative binomial"), fit("ordinal")).as_text()
     assert all(title in text for title in ("Zero inflation", "Dispersion", "Thresholds"))
+
+
+@pytest.mark.parametrize("weights", ["equal", "proportional"])
+def test_the_columns_of_a_zero_inflation_are_in_the_grid_of_means(weights):
+    """One level has no extra zeros, so its logit is minus infinity, which must not hide those of the other."""
+    data = simulated("poisson", 30).assign(side=lambda rows: np.where(rows.h > 1, "full", "half"))
+    data["y"] = np.where(data.side == "full", data.y + 1, data.y * (np.arange(len(data)) % 2))
+    res = linmix.fit("y ~ arm + (1 | g)", data, family="poisson", zero_inflation="~ side + u")
+    cells = res.emmeans(["side", "arm"], at={"u": 0.5}, type="response")
+    predicted = res.predict(cells.table.index.to_frame().assign(u=0.5), re=False)
+    assert_allclose(cells.table.estimate, predicted, rtol=1e-9)
+    shares = data.side.value_counts(normalize=True).sort_index() if weights == "proportional" else [0.5, 0.5]
+    means = res.emmeans("arm", at={"u": 0.5}, weights=weights, type="response")
+    by_hand = cells.contrast({"mean": list(shares)}, by="arm").table
+    assert_allclose(means.table[["estimate", "se"]], by_hand[["estimate", "se"]], rtol=1e-6)
+    assert "Averaged over side" in means.notes[0] and "u = 0.5" in means.notes[1]
+
+
+@pytest.mark.parametrize("kind", ["binary", "ordinal"])
+def test_fit_many_reads_labels_as_fit_does(kind):
+    data, words = simulated(kind), ["no", "yes"] if kind == "binary" else ["none", "mild", "marked", "dire"]
+    labelled = pd.Categorical.from_codes(data.y.mask(data.index == 3, -1), words, ordered=True)
+    data = data.assign(first=labelled, second=labelled[::-1].astype(object if kind == "binary" else labelled.dtype))
+    many = linmix.fit_many(
+        "~ x + (1 | g)",
+        data.assign(third=["low", "mid", "high", "top"] * 32),
+        ["first", "second", "third"],
+        **KINDS[kind],
+    )
+    for name in ("first", "second"):
+        res = linmix.fit(f"{name} ~ x + (1 | g)", data, **KINDS[kind])
+        assert_allclose(many.coef_table().query("response == @name").estimate, res.params, atol=1e-5)
+        assert str(many[name]) == str(res)
+    assert ("two labels" if kind == "binary" else "order") in many.status.note["third"]

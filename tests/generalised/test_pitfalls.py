@@ -351,3 +351,40 @@ def test_a_factor_of_many_levels_gives_the_fit_of_its_indicators():
         wide = fit("poisson", "x + factor(g) + (1 | h)", data)
         plain = fit("poisson", f"x + {' + '.join(indicators.columns[1:])} + (1 | h)", data.join(indicators))
     assert_allclose(wide.coef_table().iloc[:, :2], plain.coef_table().iloc[:, :2], rtol=1e-4, atol=1e-6)
+
+
+def one_row_for_each_trial(summed):
+    rows = summed.loc[summed.index.repeat(summed.n)]
+    return rows.assign(y=1 * (rows.groupby(level=0).cumcount() < rows.y)).reset_index(drop=True)
+
+
+def test_a_table_of_frequencies_is_not_overdispersed():
+    """Its rows are all successes or all failures only because they were tallied so."""
+    rows = one_row_for_each_trial(simulated("trials"))
+    tallied = rows.groupby(["arm", "g", "y"]).size().reset_index(name="count")
+    res = linmix.fit("y ~ arm + (1 | g)", tallied, family="binomial", weights="count")
+    assert_allclose(res.coef_table(), linmix.fit(res.formula, rows, family="binomial").coef_table(), rtol=1e-3)
+    assert res.notes == []
+    assert res.residuals("quantile", seed=0).abs().max() < 3.5
+    with pytest.raises(InputError, match="no dispersion to check"):
+        res.check_dispersion()
+    with pytest.raises(InputError, match="several trials"):
+        linmix.fit(res.formula, tallied, family="beta_binomial", weights="count")
+
+
+def test_proportional_weights_count_trials():
+    summed = simulated("trials").assign(side=lambda rows: np.where(rows.n > 8, "many", "few"))
+    fits = (
+        linmix.fit("cbind(y, n - y) ~ x + arm * side + (x | g)", summed, family="binomial"),
+        linmix.fit("y ~ x + arm * side + (x | g)", one_row_for_each_trial(summed), family="binomial"),
+    )
+    assert_allclose(*(each.emmeans("arm", at={"x": 0}, weights="proportional").table for each in fits), rtol=1e-3)
+
+
+def test_a_mean_whose_zeros_are_all_extra_has_no_finite_interval():
+    data = simulated("inflated poisson").assign(y=lambda rows: rows.y * (rows.h > 0))
+    res = linmix.fit("y ~ x + (1 | g)", data, family="poisson", zero_inflation="~ I(h > 0)")
+    assert (np.isinf(res.predict_interval().upper) == (data.h == 0)).all()
+    means = res.emmeans("h", at={"h": [0, 1, 2]}, type="response")
+    assert np.isinf(means.table.se).tolist() == [True, False, False]
+    assert means.joint_test().p.isna().all()

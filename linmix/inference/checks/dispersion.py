@@ -40,7 +40,7 @@ def check_dispersion(fit: Fit, n: int, seed: Any, executor: Any, progress: bool 
             "own. See plot_diagnostics() and variance=."
         )
     response = fit.family.model.response
-    if response.call.form.support in ("successes", "categories") and response.trials is None:
+    if response.call.form.support in ("successes", "categories") and response.has_single_trials:
         raise InputError(
             "A single yes/no or ordinal response cannot vary more or less than its probabilities say, so there is no "
             "dispersion to check. See plot_diagnostics(), or sum the rows into cbind(successes, failures)."

@@ -10,6 +10,7 @@ import scipy
 from linmix.arguments import random_generator
 from linmix.arrays import Floats
 from linmix.exceptions import InputError
+from linmix.families.protocols import Outcomes
 from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fit import Fit
 
@@ -34,6 +35,8 @@ def residuals(fit: Fit, kind: str, seed: Any) -> Floats:
 def _quantile_residuals(estimates: FamilyEstimates, rng: np.random.Generator) -> Floats:
     """Dunn and Smyth's (1996). A discrete response gets a uniform place within the step of its distribution."""
     family, y = estimates.model.family, estimates.outcomes
+    if y.trials is not None and estimates.model.response.has_single_trials:
+        y = Outcomes(y.values / y.trials)
     with np.errstate(all="ignore"):
         places = family.cdf(y, estimates.eta, estimates.extras)[0]
         if estimates.model.call.form.is_discrete:

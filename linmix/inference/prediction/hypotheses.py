@@ -56,8 +56,8 @@ class Hypothesis:
         return self.null - self.direction * (self.margin or 0)
 
     def statistics(self, estimate: Floats, se: Floats) -> tuple[Floats, Floats]:
-        """t, and the same signed so that large values speak against the null. Without a standard error, NaN."""
-        se = np.where(se > 0, se, np.nan)
+        """t, and the same signed so that large values speak against the null. Without a finite standard error, NaN."""
+        se = np.where((se > 0) & (se < np.inf), se, np.nan)
         if self.is_equivalence:
             t = (np.abs(estimate - self.null) - (self.margin or 0)) / se
             return t, -t

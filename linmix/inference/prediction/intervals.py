@@ -20,7 +20,7 @@ from linmix.fitting.fits import Fits
 from linmix.inference.estimates.kackar_harville import corrected_variances
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.back_transforms import back_transformed
-from linmix.inference.prediction.linearised import other_gradients, variance_slopes
+from linmix.inference.prediction.linearised import other_gradients, runs_off, variance_slopes
 from linmix.inference.prediction.new_responses import predictive_columns
 from linmix.inference.prediction.predict import Predictor, check_slopes, part_columns
 from linmix.inference.prediction.residual_variance import ResidualVariance, new_weights
@@ -126,8 +126,7 @@ def predict_interval(
     else:
         ses, half_widths = population_intervals(tester(), rows, alpha)
     if fit.family is not None and se != "conditional":
-        runs_off = _runs_off(fit, rows)
-        ses, half_widths = np.where(runs_off, np.inf, [ses, half_widths])
+        ses, half_widths = np.where(_runs_off(fit, rows), np.inf, [ses, half_widths])
     if fit.family is None or predictor.mean is None:
         estimate = predictor.values(rows)
     else:
@@ -169,8 +168,10 @@ def _linearised(
         counted = np.zeros(of_modes.shape)
         counted[:, span] = of_modes[:, span] + rows.X @ fit.basis.fixed * family.model.gamma_unit
         of_modes[:, span] = 0
-        rest = other_gradients(family, mean, own, slopes, [X[at] for X in matrices]) + by_eta * of_modes
-        variances[:, at] += np.vecdot(rest @ family.cov, rest + 2 * by_eta * counted)
+        direct = other_gradients(family, mean, own, slopes, [X[at] for X in matrices])
+        rest = direct + by_eta * of_modes
+        added = np.vecdot(rest @ family.cov, rest + 2 * by_eta * counted)
+        variances[:, at] += np.where(runs_off(direct, family.runaway_extras), np.inf, added)
     shape = values.shape[mean.categories is None :]
     return values.reshape(shape), np.sqrt(np.maximum(variances, 0)).reshape(shape)
 

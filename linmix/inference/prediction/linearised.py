@@ -10,18 +10,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
+from scipy import sparse
 
 from linmix.arrays import Flags, Floats
 from linmix.design.grid_averages import averages, random_averages
-from linmix.design.reference_grid import ReferenceGrid, look_up
-from linmix.exceptions import InputError
+from linmix.design.reference_grid import Points, ReferenceGrid, look_up
 from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fit import Fit
 from linmix.inference.fixed.testers import Method
 from linmix.inference.prediction.estimable import Gaps
 from linmix.inference.prediction.linear_functions import Coefficients, LinearFunctions
-from linmix.inference.prediction.response_means import ResponseMean, omitted_variances
+from linmix.inference.prediction.response_means import Part, ResponseMean, omitted_variances
 from linmix.linalg.roots import symmetric_root
+
+RUNAWAY_SLOPE = 0.01  # of a mean on its link's scale; where a zero inflation vanishes, the search leaves far less
 
 
 def other_gradients(
@@ -50,12 +53,21 @@ def variance_slopes(
     return slopes + np.zeros((len(estimates.cov), 1))
 
 
+def runs_off(gradients: Floats, runaway: Floats) -> Flags:
+    """Which means move with a parameter that runs off, as one does whose zeros are all taken to be extra.
+
+    A mean does not move with a zero inflation of nothing, or with a dispersion.
+    """
+    return np.linalg.norm(gradients @ runaway, axis=-1) > RUNAWAY_SLOPE
+
+
 @dataclass(frozen=True)
 class AllParameters:
     """A `Method` for rows over γ and then the other parameters. `fixed` gives the df, from their part on γ."""
 
     fixed: Method
     root: Floats  # (parameters, r): its rows' inner products are the covariances
+    runaway: Floats  # (parameters after γ, r): as `FamilyEstimates.runaway_extras`
     p: int
 
     def describe(self, L: Floats) -> str:
@@ -66,10 +78,13 @@ class AllParameters:
 
     def t_test(self, L: Floats) -> tuple[Floats, Floats]:
         se, df = self.fixed.t_test(L[:, : self.p])
-        return np.where(np.isinf(se), np.inf, np.linalg.norm(L @ self.root, axis=1)), df
+        return np.where(
+            np.isinf(se) | runs_off(L[:, self.p :], self.runaway), np.inf, np.linalg.norm(L @ self.root, axis=1)
+        ), df
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
         F = np.vecdot(values, values @ np.linalg.pinv(self.cov(L)[0], hermitian=True)) / len(L)
+        F = np.where(runs_off(L[:, self.p :], self.runaway).any(), np.nan, F)
         _, lengths, rows = np.linalg.svd(L[:, : self.p], full_matrices=False)
         if not len(rows := rows[lengths > 1e-8]):
             return F, F, np.full(len(F), np.inf)
@@ -78,19 +93,33 @@ class AllParameters:
         return F, F, df
 
 
-def _part_on_grid(estimates: FamilyEstimates, grid: ReferenceGrid) -> tuple[Floats, Floats]:
-    """The zero inflation's model matrix and offset for each row of the grid, averaged as the fixed effects' are."""
+def _inflation_on_grid(estimates: FamilyEstimates, part: Part, grid: ReferenceGrid) -> tuple[Floats, Floats]:
+    """For each row of the grid, a row of the zero inflation's model matrix and an offset, as a tangent of its logit.
+
+    What is averaged over cells is log(1 − π), which adds to η. The logit itself is −∞ in a cell with no extra zeros.
+    """
     design = estimates.model.call.designs["zero_inflation"]
-    shared = [name for name in design.spec.bound_formula.columns() if name in grid.axes]
-    named, at = [name for name in shared if name in grid.targets], {name: grid.axes[name].values for name in shared}
-    own = ReferenceGrid(design, named, [], at, grid.proportional)
-    if len(own.targets) > len(named):
-        raise InputError(f"In zero_inflation=, a factor is nested in {own.targets[-1]}. Name that in the means too.")
-    keys, wanted = look_up(own.rows, grid.rows, named, (own.size, grid.size))
-    places = np.full(max(keys.max(), wanted.max()) + 1, own.size)
-    places[keys] = np.arange(own.size)
-    X, offset = averages(own)
-    return np.vstack([X, np.full(X.shape[1], np.nan)])[places[wanted]], np.r_[offset, np.nan][places[wanted]]
+    columns = [name for name in ReferenceGrid(design, [], [], {}, False).columns if name in grid.axes]
+    every = ReferenceGrid(design, columns, [], {name: grid.axes[name].values for name in columns}, False)
+    (points, weights), (X, offset) = grid.cells(columns), averages(every)
+    own = _matches(every.rows, points, columns, (every.size, len(weights)))
+    targets = [name for name in grid.targets if name in points]
+    logits = X @ part.coefficients + offset
+    values = own.T @ np.c_[np.ones(len(X)), np.logaddexp(0, logits), scipy.special.expit(logits)[:, None] * X]
+    sums = _matches(grid.rows, points, targets, (grid.size, len(weights))) @ (weights[:, None] * values)
+    with np.errstate(invalid="ignore"):  # a row of the grid may have no cell
+        loss, slopes = np.maximum(sums[:, 1] / sums[:, 0], 1e-300), sums[:, 2:] / sums[:, :1]
+    share = -np.expm1(-loss)
+    rows = slopes / share[:, None]
+    return rows, np.log(share) + loss - rows @ part.coefficients
+
+
+def _matches(points: Points, others: Points, names: Sequence[str], sizes: tuple[int, int]) -> sparse.csr_array:
+    """An indicator of the pairs of cells, one from each set, that agree on `names`."""
+    codes = look_up(points, others, names, sizes)
+    count = max(each.max(initial=0) for each in codes) + 1
+    first, second = (sparse.eye_array(count, format="csr")[each] for each in codes)
+    return sparse.csr_array(first @ second.T)
 
 
 def linearised_means(
@@ -102,7 +131,8 @@ def linearised_means(
     Z = random_averages(grid) if marginal else [np.zeros((len(term.names), 1)) for term in fit.spec.random]
     omitted = [marginal] * len(fit.spec.factors)
     matrices = [
-        part.columns(None, grid.size) if part.spec is None else _part_on_grid(estimates, grid) for part in mean.parts
+        part.columns(None, grid.size) if part.spec is None else _inflation_on_grid(estimates, part, grid)
+        for part in mean.parts
     ]
     eta = np.where(linear.estimable, linear.X @ coefficients.values + linear.offset, np.nan)
     arguments = mean.arguments(eta, omitted_variances(fit.layout, fit.covs, Z, omitted), matrices)
@@ -127,5 +157,10 @@ def _all_parameters(fit: Fit, estimates: FamilyEstimates, coefficients: Coeffici
     size, span, unit = len(estimates.cov), estimates.fixed_span, estimates.model.gamma_unit
     order, units = np.r_[span, np.delete(np.arange(size), span)], np.r_[np.full(fit.p, unit), np.ones(size - fit.p)]
     working = np.vstack([np.pad(coefficients.working, ((0, 0), (0, size - fit.p))), np.eye(size)[:, order] / units])
-    method = AllParameters(coefficients.method, symmetric_root(estimates.cov)[order] * units[:, None], fit.p)
+    method = AllParameters(
+        coefficients.method,
+        symmetric_root(estimates.cov)[order] * units[:, None],
+        estimates.runaway_extras[order[fit.p :]],
+        fit.p,
+    )
     return Coefficients(np.r_[coefficients.values, np.zeros(size)], fit.basis.kept, fit.names, working, method)
