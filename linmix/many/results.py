@@ -23,6 +23,7 @@ from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import check_ddf, choose_tester, model_tester
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
 from linmix.inference.notes import unidentified
+from linmix.inference.prediction.multiplicity import benjamini_hochberg
 from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
 from linmix.pickling import PicklesWithVersion
 from linmix.report.result_table import ResultTable
@@ -224,13 +225,6 @@ def _with_q(table: pd.DataFrame) -> pd.DataFrame:
         q[rows] = benjamini_hochberg(p[rows])
     table.insert(len(table.columns) - 1, "q", q)
     return table
-
-
-def benjamini_hochberg(p: Floats) -> Floats:
-    """As `scipy.stats.false_discovery_control`, whose import takes longer than thousands of fits."""
-    falling, q = p.argsort()[::-1], np.empty(len(p))
-    q[falling] = np.minimum.accumulate(p[falling] * len(p) / np.arange(len(p), 0, -1))
-    return q
 
 
 def _estimates(template: Fit) -> tuple[list[Labels], Reader]:
