@@ -13,6 +13,10 @@ class InputError(ValueError):
     """A formula, data or an argument that linmix refuses. The message names the cause."""
 
 
+class NoSuchAttributeError(InputError, AttributeError):
+    """What only other kinds of result have. As an `AttributeError`, it lets `hasattr` and tab completion work."""
+
+
 class FitWarning(UserWarning):
     """A result was returned, but some of its numbers are in doubt. A fit keeps these sentences among its `notes`.
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from linmix.arguments import check_choice
-from linmix.exceptions import InputError
+from linmix.exceptions import NoSuchAttributeError
 from linmix.fitting.fit import Fit
 from linmix.inference.aov.analyse import MeansModel
 from linmix.inference.aov.table import Analysis
@@ -22,9 +22,7 @@ from linmix.report.document import Line, Section
 from linmix.report.render import Report
 from linmix.report.result_table import ResultTable, table_parts
 from linmix.results.marginal_means import marginal_means, reference_grid
-from linmix.results.means import Means
-
-Names = str | Sequence[str] | None
+from linmix.results.means import Means, Names
 
 _LEFT_OUT = [
     "mean_sq",
@@ -71,9 +69,7 @@ class AnovaResults(Report, PicklesWithVersion):
 
     def _of_random_terms(self, name: str, table: pd.DataFrame | None) -> pd.DataFrame:
         if table is None:
-            raise _OnlyRandomTermsError(
-                f"{name} needs random terms such as (1 | group), and {self.formula!r} has none."
-            )
+            raise NoSuchAttributeError(f"{name} needs random terms such as (1 | group), and {self.formula!r} has none.")
         return table.copy()
 
     def emmeans(
@@ -132,7 +128,3 @@ class AnovaResults(Report, PicklesWithVersion):
             parts = table_parts(shown.assign(variance=varcorr["vcov"], sd=varcorr["sdcor"]))
         sections = [Section("", heading), Section("", parts)]
         return sections + [Section("Notes", [Line(f"- {note}") for note in self.notes])] * bool(self.notes)
-
-
-class _OnlyRandomTermsError(InputError, AttributeError):
-    """An `AttributeError` too, so that `hasattr` and tab completion work."""

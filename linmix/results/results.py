@@ -5,7 +5,7 @@ What few calls use is imported in those calls, which keeps `import linmix` quick
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -14,10 +14,9 @@ import pandas as pd
 
 from linmix.arguments import anova_type, check_alpha, check_choice, check_flag, need_rows
 from linmix.design.grid_averages import Trend
-from linmix.design.reference_grid import ReferenceGrid
 from linmix.design.responses import read_response
 from linmix.distributions import t_quantiles
-from linmix.exceptions import InputError, warn
+from linmix.exceptions import InputError, NoSuchAttributeError, warn
 from linmix.fitting import components
 from linmix.fitting.fit import Fit
 from linmix.fitting.refits import on_rows, refit
@@ -28,7 +27,7 @@ from linmix.inference.fixed.anova_types import TermSpaces
 from linmix.inference.fixed.choice import choose_tester
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.notes import doubts, notes
-from linmix.inference.prediction.back_transforms import BackTransform, Unchanged
+from linmix.inference.prediction.back_transforms import Unchanged
 from linmix.inference.prediction.effect_size import total_sd
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.intervals import predict_interval
@@ -44,18 +43,12 @@ from linmix.report.result_table import ResultTable, coverage_note
 from linmix.report.summary import Summary
 from linmix.results import tables, variances
 from linmix.results.marginal_means import fitted_means, further_designs, marginal_means, reference_grid
-from linmix.results.means import Means
+from linmix.results.means import Means, Names
 from linmix.results.summary import summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-Names = str | Sequence[str] | None
-
-
-class _NoSuchAttributeError(InputError, AttributeError):
-    """An `AttributeError` too, so that `hasattr` and tab completion work on every kind of fit."""
 
 
 class Results(PicklesWithVersion):
@@ -201,7 +194,7 @@ class Results(PicklesWithVersion):
     def scale(self) -> float:
         """The residual variance σ²."""
         if (family := self._fit.problem.family) is not None:
-            raise _NoSuchAttributeError(f"A fit with {family.text} has no residual variance. See coef_table(part=).")
+            raise NoSuchAttributeError(f"A fit with {family.text} has no residual variance. See coef_table(part=).")
         return float(self._fit.batch.reported_scale[0])
 
     @property
@@ -223,20 +216,16 @@ class Results(PicklesWithVersion):
     def fittedvalues(self) -> Any:
         """`predict()`: the mean of each row given its BLUPs, on the input's index, with NaN where a row was dropped."""
         need_rows(self._fit.design, "fittedvalues")
-        return (
-            self.predict()
-            if self._fit.family
-            else self._fit.design.align(self._fit.design.response - self._fit.residuals)
-        )
+        design = self._fit.design
+        return self.predict() if self._fit.family else design.align(design.response - self._fit.residuals)
 
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`, not weighted. A binomial response counts as a proportion."""
-        design, family = self._fit.design, self._fit.family
-        need_rows(design, "resid")
-        if family is not None and family.model.has_thresholds:
-            raise _NoSuchAttributeError("The categories of an ordinal response have no differences, and so no resid.")
-        return design.align(self._fit.residuals.copy() if family is None else design.response - family.means[0])
+        need_rows(self._fit.design, "resid")
+        if self._fit.problem.is_ordinal:
+            raise NoSuchAttributeError("The categories of an ordinal response have no differences, and so no resid.")
+        return self.residuals()
 
     @property
     def varcorr(self) -> pd.DataFrame:
@@ -1034,10 +1023,9 @@ class Results(PicklesWithVersion):
         check_choice("kind", kind, ("confidence", "prediction"))
         check_choice("se", se, ("corrected", "prediction", "conditional"))
         check_alpha(alpha)
-        check_choice("type", type, (None, "link", "response"))
+        predictor = Predictor(self._fit, self._null_space, re, allow_new_levels, type, marginal)
         if kind == "prediction" and type == "link":
             self._fit.problem.need_gaussian("kind='prediction' with type='link'", "A response has no link's scale.")
-        predictor = Predictor(self._fit, self._null_space, re, allow_new_levels, type, marginal)
         return predict_interval(self._fit, predictor, new, kind, se, weights, alpha, self._tester)
 
     def emmeans(
@@ -1150,13 +1138,8 @@ class Results(PicklesWithVersion):
         grid = reference_grid(self._fit.design, names, by, at, weights)
         trend = Trend.of(grid, var)
         scale = Unchanged(f"slope of {response_scale(self._fit, 'link')[0].response} on {trend.name}")
-        return self._means(grid, trend, scale, self._tester(ddf, robust, cluster), alpha)
-
-    def _means(
-        self, grid: ReferenceGrid, trend: Trend | None, back: BackTransform, tester: Tester, alpha: float
-    ) -> Means:
-        coefficients, unit = Coefficients.of(tester), partial(total_sd, self._fit)
-        return marginal_means(grid, trend, self._null_space, coefficients, back, unit, alpha)
+        coefficients, unit = Coefficients.of(self._tester(ddf, robust, cluster)), partial(total_sd, self._fit)
+        return marginal_means(grid, trend, self._null_space, coefficients, scale, unit, alpha)
 
     # Simulation
 
@@ -1213,9 +1196,7 @@ class Results(PicklesWithVersion):
         {'Intercept': 0.2514, 'Days': 0.0105}
         """
         need_rows(self._fit.design, "refit")
-        response = read_response(
-            self._fit.design, y, self._fit.family is not None and self._fit.family.model.has_thresholds
-        )
+        response = read_response(self._fit.design, y, self._fit.problem.is_ordinal)
         observed = ~np.isnan(response)
         return with_warnings(refit(on_rows(self._fit.problem, observed), self._fit.reml, response[observed], progress))
 
@@ -1645,11 +1626,10 @@ class Results(PicklesWithVersion):
         check_flag("band", band)
         check_alpha(alpha)
         options = CurveOptions(x, group, by, panels, levels, {} if at is None else at)
-        check_choice("type", type, (None, "link", "response"))
+        back = response_scale(self._fit, type)[0]
         if type == "link":
             self._fit.problem.need_gaussian("plot_fit(type='link')", "Its responses have no place on that scale.")
-        back, tester = response_scale(self._fit, type)[0], self._tester() if band else None
-        return curves.plot_fit(self._fit, options, back, tester, alpha, ax)
+        return curves.plot_fit(self._fit, options, back, self._tester() if band else None, alpha, ax)
 
     def summary(self, ddf: str | None = None, robust: str | None = None, cluster: Any = None) -> Summary:
         """The fit as lmer or lm prints it.
@@ -1695,7 +1675,7 @@ class Results(PicklesWithVersion):
 
     def _plain(self, wanted: str) -> Fit:
         if not self._fit.problem.least_squares:
-            raise _NoSuchAttributeError(f"Only a least-squares fit has {wanted}. See r2() and anova().")
+            raise NoSuchAttributeError(f"Only a least-squares fit has {wanted}. See r2() and anova().")
         return self._fit
 
     @cached_property

@@ -8,7 +8,6 @@ from typing import Protocol
 
 import numpy as np
 
-from linmix.arguments import check_choice
 from linmix.arrays import Floats
 from linmix.design import ModelSpec
 from linmix.exceptions import InputError
@@ -213,7 +212,6 @@ def _shifted(node: Node) -> tuple[str, float]:
 
 def back_transform(spec: ModelSpec, type: str | None) -> BackTransform:
     """The way to the scale that the user's `type` names. Only "response" leaves that of the formula's left side."""
-    check_choice("type", type, (None, "link", "response"))
     scale, node = str(spec.response), spec.bound_formula.formula.response
     if type != "response" or node is None:
         return Unchanged(scale)
