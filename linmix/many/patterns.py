@@ -26,7 +26,7 @@ Labels = dict[str, list[Any]]  # the columns that name the rows of a table
 Tabulate = Callable[[Fit], tuple[list[Labels], Reader]]
 
 
-class Part(NamedTuple):
+class PatternFits(NamedTuple):
     """Some responses with one pattern."""
 
     readings: Readings
@@ -46,7 +46,7 @@ class _Chunk:
 
 def fit_patterns(
     template: Fit, responses: Responses, tabulate: Tabulate, executor: Any, progress: bool | None, mix: bool = False
-) -> list[Part]:
+) -> list[PatternFits]:
     """Fit every response. `template` is a fit on all the rows.
 
     With `mix`, one batch may hold different patterns. That is for tables that read no more of the design than the
@@ -65,14 +65,14 @@ def fit_patterns(
     return [part for parts in done for part in parts]
 
 
-def _fit_chunk(template: Fit, tabulate: Tabulate, mix: bool, chunk: _Chunk) -> list[Part]:
+def _fit_chunk(template: Fit, tabulate: Tabulate, mix: bool, chunk: _Chunk) -> list[PatternFits]:
     parts = list(_fit_mixed(template, tabulate, chunk)) if mix else []
     left = np.flatnonzero(~np.isin(chunk.places, [i for part in parts for i in part.readings.fitted]))
     groups = np.split(left, np.flatnonzero(np.diff(chunk.patterns[left])) + 1)
     return parts + [_fit_pattern(template, tabulate, chunk.places[at], chunk.values[at]) for at in groups if len(at)]
 
 
-def _fit_mixed(template: Fit, tabulate: Tabulate, chunk: _Chunk) -> Iterator[Part]:
+def _fit_mixed(template: Fit, tabulate: Tabulate, chunk: _Chunk) -> Iterator[PatternFits]:
     """The responses whose gaps leave the design and the choice of tests as they are, in a batch for each count."""
     observed = ~np.isnan(chunk.values)
     counts, (labels, read) = observed.sum(1), tabulate(template)
@@ -81,10 +81,10 @@ def _fit_mixed(template: Fit, tabulate: Tabulate, chunk: _Chunk) -> Iterator[Par
         if len(at := at[keeps_design(template, observed[at])]):
             at = at[is_never_corrected(template.problem, chunk.values[at], observed_levels(template, observed[at]))]
         if len(at):
-            yield Part(fit_with_gaps(template, chunk.values[at], read, chunk.places[at]), labels, None)
+            yield PatternFits(fit_with_gaps(template, chunk.values[at], read, chunk.places[at]), labels, None)
 
 
-def _fit_pattern(whole: Fit, tabulate: Tabulate, places: Ints, values: Floats) -> Part:
+def _fit_pattern(whole: Fit, tabulate: Tabulate, places: Ints, values: Floats) -> PatternFits:
     template, observed = whole, ~np.isnan(values[0])
     alone = len(places) == 1 and not observed.all()
     if not observed.all():
@@ -93,12 +93,12 @@ def _fit_pattern(whole: Fit, tabulate: Tabulate, places: Ints, values: Floats) -
             problem = on_rows(whole.problem, observed)
             template = refit(problem, whole.reml, values[0]) if alone else fit_to_noise(problem, whole.reml)
         except InputError as error:
-            return Part(Readings.refusing(places.tolist(), error), [], None)
+            return PatternFits(Readings.refusing(places.tolist(), error), [], None)
     labels, read = tabulate(template)
     readings = (
         Readings.of(int(places[0]), lambda: template, read) if alone else fit_batch(template, values, read, places)
     )
-    return Part(readings, labels, " ".join(_differences(whole, template)) or None)
+    return PatternFits(readings, labels, " ".join(_differences(whole, template)) or None)
 
 
 def _differences(whole: Fit, part: Fit) -> Iterator[str]:

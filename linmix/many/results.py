@@ -24,7 +24,7 @@ from linmix.inference.fixed.choice import check_ddf, choose_tester, model_tester
 from linmix.inference.fixed.testers import F_COLUMNS, T_COLUMNS
 from linmix.inference.notes import unidentified
 from linmix.inference.prediction.multiplicity import benjamini_hochberg
-from linmix.many.patterns import Labels, Part, Tabulate, fit_patterns
+from linmix.many.patterns import Labels, PatternFits, Tabulate, fit_patterns
 from linmix.pickling import PicklesWithVersion
 from linmix.report.result_table import ResultTable
 from linmix.results.results import Results, with_warnings
@@ -189,7 +189,7 @@ class ManyResults(PicklesWithVersion):
         parts = fit_patterns(self._template, self._responses, tabulate, executor, self._progress)
         return _with_q(self._table(parts, labels, 0, columns))
 
-    def _table(self, parts: list[Part], usual: list[Labels], which: int, columns: Sequence[str]) -> pd.DataFrame:
+    def _table(self, parts: list[PatternFits], usual: list[Labels], which: int, columns: Sequence[str]) -> pd.DataFrame:
         """Stack one table of every response. Those that were refused get the `usual` rows, with no numbers."""
         notes = np.full(len(self), None, dtype=object)
         blocks: list[tuple[Any, Labels, Floats]] = []  # places (B,), labels, values (B, rows, columns)
