@@ -40,9 +40,6 @@ class FamilyDraws:
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, int], predictors: Callable[[], Floats]) -> Floats:
         values = self.family.draw(rng, predictors() + self.shift, self.extras, self.response.trials)
-        if not self.response.call.form.is_discrete:  # rounding must not put a draw on the edge of the support
-            is_proportion = self.response.call.form.support == "unit interval"
-            values = values.clip(np.finfo(float).tiny, 1 - np.finfo(float).epsneg if is_proportion else None)
         return self.response.responses(values)
 
 
