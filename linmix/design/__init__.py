@@ -15,16 +15,5 @@ from linmix.design.design import Design, build
 from linmix.design.frames import is_partitioned
 from linmix.design.model_matrix import FixedTerm
 from linmix.design.model_spec import GroupingFactor, ModelSpec, NewRows, RandomTerm
-from linmix.formula import StructureCall
 
-__all__ = [
-    "Design",
-    "FixedTerm",
-    "GroupingFactor",
-    "ModelSpec",
-    "NewRows",
-    "RandomTerm",
-    "StructureCall",
-    "build",
-    "is_partitioned",
-]
+__all__ = ["Design", "FixedTerm", "GroupingFactor", "ModelSpec", "NewRows", "RandomTerm", "build", "is_partitioned"]

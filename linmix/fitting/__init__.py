@@ -7,7 +7,3 @@ modules. `fit`, `fits`, `refits` and `gaps` fit it. The rest read a fit where th
 (`components`, `variance_parameters`), their sampling errors (`parameter_covariance`, `covariance_derivatives`), those
 of the random effects (`conditional`), and the `profile`.
 """
-
-from linmix.engine.basis import WorkingBasis
-
-__all__ = ["WorkingBasis"]
