@@ -45,7 +45,7 @@ class LevelCovariance(Protocol):
 
     @property
     def rank(self) -> int:
-        """r."""
+        """r, the number of columns of L."""
 
     @property
     def variances(self) -> Floats:

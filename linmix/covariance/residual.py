@@ -178,11 +178,11 @@ class ResidualCovariance:
         return self.correlation.precision * self._pair_scales
 
     def times(self, vectors: Floats) -> Floats:
-        """R x."""
+        """R times the vectors."""
         return self._times_sds(self.correlation.times(self._times_sds(vectors)))
 
     def solve(self, vectors: Floats) -> Floats:
-        """R⁻¹x."""
+        """R⁻¹ times the vectors."""
         return self._over_sds(self.correlation.solve(self._over_sds(vectors)))
 
     def whiten(self, vectors: Floats) -> Floats:

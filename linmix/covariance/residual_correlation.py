@@ -30,16 +30,16 @@ class ResidualCorrelation(Protocol):
         """(B, pairs): the entries of C⁻¹."""
 
     def times(self, vectors: Floats) -> Floats:
-        """C x."""
+        """C times the vectors."""
 
     def solve(self, vectors: Floats) -> Floats:
-        """C⁻¹x."""
+        """C⁻¹ times the vectors."""
 
     def whiten(self, vectors: Floats) -> Floats:
-        """L⁻¹x."""
+        """L⁻¹ times the vectors, which makes correlated residuals independent."""
 
     def unwhiten(self, vectors: Floats) -> Floats:
-        """L x."""
+        """L times the vectors, which gives independent ones the correlations C."""
 
     def pair_products(self, vectors: Floats) -> Floats:
         """(B, pairs): the entries of Σ xxᵀ, summed over the c vectors."""

@@ -63,7 +63,7 @@ class ResidualParameters:
 
     @cached_property
     def _time_labels(self) -> list[TimeLabels]:
-        """Per arm."""
+        """Per arm, the labels of the times that it has."""
         repeats = self._model.repeats
         assert repeats is not None
         times = (as_text(repeats.time_cells.labels[used], trim=True) for used in self._model.arm_times)

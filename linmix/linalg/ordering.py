@@ -14,10 +14,8 @@ from linmix.linalg.limits import reserve
 
 # Supernodes are grown to about this many pivots: fewer cost Python's time, more cost arithmetic on zeros.
 PIVOTS = 64
-ENTRY_COST, FRONT_COST = (
-    50,
-    2e5,
-)  # the time to move one entry, and Python's time per front, in floating-point operations
+# The time to move one entry, and Python's time per front, in floating-point operations.
+ENTRY_COST, FRONT_COST = 50, 2e5
 BAND_WORK = 8  # a band order is kept if its operations are at most this times the sum of each edge's lesser degree
 FRONT_COPIES = 4  # how many copies of a front the factor and its inverse hold at once
 

@@ -24,13 +24,7 @@ from linmix.report.result_table import ResultTable, table_parts
 from linmix.results.marginal_means import marginal_means, reference_grid
 from linmix.results.means import Means, Names
 
-_LEFT_OUT = [
-    "mean_sq",
-    "error_sum_sq",
-    "mauchly_w",
-    "epsilon_hf",
-    "p_hf",
-]  # in print, to fit the page
+_LEFT_OUT = ["mean_sq", "error_sum_sq", "mauchly_w", "epsilon_hf", "p_hf"]  # in print, to fit the page
 _TITLES = {"partial_eta_sq": "pes", "generalized_eta_sq": "ges", "epsilon_gg": "eps_gg"}
 
 

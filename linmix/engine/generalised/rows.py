@@ -60,7 +60,7 @@ class FamilyRows:
 
     @cached_property
     def count(self) -> int:
-        """C."""
+        """C, the number of coefficients in θ."""
         return sum(len(each.columns) for each in self.predictors)
 
     @property
