@@ -5,18 +5,16 @@ uv run python -m benchmarks.calibration --write
 The study "pbkrtest" needs R, and runs only when it is named.
 """
 
-import tempfile
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import linmix
 from benchmarks import pages
-from benchmarks.rscript import run_r
+from benchmarks.rscript import run_r_on
 from linmix.distributions import f_pvalues, t_pvalues, t_quantiles
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
@@ -137,16 +135,14 @@ def beside_pbkrtest(cell: Cell, seed: int, count: int) -> list[float]:
     """Kenward-Roger's tests of `treated` and of both, here and in R: who rejects, and how often only one does."""
     data, responses, _ = cell.draw(seed, count)
     singular, p = read_all("y ~ treated + x + (x | g)", data, responses, p_values)
-    with tempfile.TemporaryDirectory() as folder:
-        data.join(pd.DataFrame(responses.T).add_prefix("y")).to_csv(path := Path(folder, "studies.csv"))
-        printed = run_r(PBKRTEST, str(path))
+    printed = run_r_on(PBKRTEST, data.join(pd.DataFrame(responses.T).add_prefix("y")))
     ours, theirs = p[:, [0, 2], 2] < ALPHA, np.array(printed.split(), dtype=float).reshape(count, 2) < ALPHA
     return [singular.mean(), *np.stack([ours, theirs, ours != theirs], axis=2).mean(0).ravel()]
 
 
 def intervals(fits: Fits) -> list[np.ndarray]:
     """Whether each fit is singular; then for deviations and totals, the BLUPs and the half-widths of three kinds."""
-    found, z = [fits.is_singular], t_quantiles(np.inf, ALPHA)
+    readings, z = [fits.is_singular], t_quantiles(np.inf, ALPHA)
     for kind in ("deviation", "total"):
         targets = [blups.level_effects(Fit(fits), 0, kind)]
         read = partial(blups.predictions, targets=targets)
@@ -155,15 +151,15 @@ def intervals(fits: Fits) -> list[np.ndarray]:
             estimate[:, : fits.problem.layout.levels[0]] += fits.solution.level[:, None]
         variance, df = corrected_variances(fits, read)
         halves = [z * np.sqrt(each) for each in (blups.conditional_variances(fits, targets), prediction)]
-        found += [estimate, np.stack([*halves, t_quantiles(df, ALPHA) * np.sqrt(variance)], axis=1)]
-    return found
+        readings += [estimate, np.stack([*halves, t_quantiles(df, ALPHA) * np.sqrt(variance)], axis=1)]
+    return readings
 
 
 def coverages(cell: Cell, seed: int, count: int) -> list[float]:
     data, responses, effects = cell.draw(seed, count)
-    singular, *found = read_all("y ~ x + (x | g)" if cell.slopes else "y ~ (1 | g)", data, responses, intervals)
+    singular, *readings = read_all("y ~ x + (x | g)" if cell.slopes else "y ~ (1 | g)", data, responses, intervals)
     row = [singular.mean()]
-    for estimate, halves in zip(found[::2], found[1::2], strict=True):
+    for estimate, halves in zip(readings[::2], readings[1::2], strict=True):
         row += list((np.abs(estimate - effects)[:, None] <= halves).mean((0, 2)))
     return row
 

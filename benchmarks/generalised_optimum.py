@@ -4,10 +4,8 @@ uv run --all-extras python -m benchmarks.generalised_optimum --write
 """
 
 import io
-import tempfile
 import warnings
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,7 +14,7 @@ from tqdm import tqdm
 
 import linmix
 from benchmarks import pages
-from benchmarks.rscript import r_version, run_r
+from benchmarks.rscript import r_version, run_r_on
 from linmix.optimize.trust_region import minimise
 
 STARTS, NEIGHBOURS = 6, 10
@@ -143,12 +141,9 @@ def examine(problem: Problem, seed: int) -> dict[str, object]:
 
 def with_peers(problems: dict[int, Problem]) -> pd.DataFrame:
     """glmmTMB's and glmer's criteria, with NaN where one stops with an error or is not run."""
-    with tempfile.TemporaryDirectory() as folder:
-        rows, models = Path(folder) / "rows.csv", Path(folder) / "models.csv"
-        pd.concat(each.data.assign(seed=seed) for seed, each in problems.items()).to_csv(rows, index=False)
-        listed = [(seed, p.formula, p.kind, KINDS[p.kind][0], p.kind in GLMER_KINDS) for seed, p in problems.items()]
-        pd.DataFrame(listed, columns=["seed", "formula", "kind", "family", "glmer"]).to_csv(models, index=False)
-        printed = run_r(PEERS, str(rows), str(models))
+    rows = pd.concat(each.data.assign(seed=seed) for seed, each in problems.items())
+    listed = [(seed, p.formula, p.kind, KINDS[p.kind][0], p.kind in GLMER_KINDS) for seed, p in problems.items()]
+    printed = run_r_on(PEERS, rows, pd.DataFrame(listed, columns=["seed", "formula", "kind", "family", "glmer"]))
     return pd.read_csv(io.StringIO(printed), sep=r"\s+", names=["glmmTMB", "glmer"], index_col=0)
 
 

@@ -4,8 +4,6 @@ uv run --all-extras python -m benchmarks.optimum --write
 """
 
 import io
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,7 @@ from tqdm import tqdm
 
 import linmix
 from benchmarks import awkward, pages
-from benchmarks.rscript import r_version, run_r
+from benchmarks.rscript import r_version, run_r_on
 from linmix.optimize.trust_region import minimise
 
 STARTS = 30
@@ -46,7 +44,7 @@ def examine(problem: awkward.Problem, seed: int) -> dict[str, object]:
         axes = np.linalg.qr(rng.normal(size=(STARTS, k, k)))[0]
         covs.append(term.structure.nearest((axes * 10 ** rng.uniform(-3, 3, size=(STARTS, 1, k))) @ axes.mT))
     points, members = np.hstack(covs), np.zeros(STARTS, dtype=np.intp)
-    found = minimise(objective.quadratic_model, points, objective.quadratic_model(points, members), members, 1e-6)
+    minima = minimise(objective.quadratic_model, points, objective.quadratic_model(points, members), members, 1e-6)
     phi = res._fit.batch.phi
     near = phi + objective.quadratic_model(phi, members[:1]).units * 10 ** rng.uniform(
         -4, -2, (STARTS, 1)
@@ -57,18 +55,15 @@ def examine(problem: awkward.Problem, seed: int) -> dict[str, object]:
         "converged": res.converged,
         "false": res.converged and objective.at(near).value.min() < res.deviance - 1e-6,
         "linmix": res.deviance,
-        "starts": found.value[found.converged].min(initial=np.inf),
+        "starts": minima.value[minima.converged].min(initial=np.inf),
     }
 
 
 def with_lme4(problems: dict[int, awkward.Problem]) -> pd.Series:
     """lmer's criterion for each problem, or NaN where it stops with an error."""
-    with tempfile.TemporaryDirectory() as folder:
-        rows, models = Path(folder) / "rows.csv", Path(folder) / "models.csv"
-        pd.concat(problem.data.assign(seed=seed) for seed, problem in problems.items()).to_csv(rows, index=False)
-        listed = [(seed, problem.formula, problem.reml) for seed, problem in problems.items()]
-        pd.DataFrame(listed, columns=["seed", "formula", "reml"]).to_csv(models, index=False)
-        printed = run_r(LME4, str(rows), str(models))
+    rows = pd.concat(problem.data.assign(seed=seed) for seed, problem in problems.items())
+    listed = [(seed, problem.formula, problem.reml) for seed, problem in problems.items()]
+    printed = run_r_on(LME4, rows, pd.DataFrame(listed, columns=["seed", "formula", "reml"]))
     return pd.read_csv(io.StringIO(printed), sep=r"\s+", header=None, index_col=0)[1]
 
 
@@ -79,25 +74,27 @@ def main() -> None:
     args = parser.parse_args()
 
     problems = {seed: awkward.draw(seed) for seed in range(args.first, args.first + args.count)}
-    found = pd.DataFrame([examine(problems[seed], seed) for seed in tqdm(problems, disable=None)], index=list(problems))
+    results = pd.DataFrame(
+        [examine(problems[seed], seed) for seed in tqdm(problems, disable=None)], index=list(problems)
+    )
     lme4 = r_version("lme4")
-    found["lme4"] = with_lme4(problems) if lme4 else np.nan
-    best = found[["linmix", "starts", "lme4"]].min(axis=1)
-    found["ours"], found["theirs"] = found.linmix < best + NEAR, found.lme4 < best + NEAR
-    print(found[~found.ours | ~found.converged | found.false].to_string())
+    results["lme4"] = with_lme4(problems) if lme4 else np.nan
+    best = results[["linmix", "starts", "lme4"]].min(axis=1)
+    results["ours"], results["theirs"] = results.linmix < best + NEAR, results.lme4 < best + NEAR
+    print(results[~results.ours | ~results.converged | results.false].to_string())
 
     def row(label: str, part: pd.DataFrame) -> list[str]:
         rates = [f"{part.ours.mean():.2%}", f"{part.theirs.mean():.2%}" if lme4 else ""]
         return [label, f"{len(part):,}", *rates, str(part.lme4.isna().sum()) if lme4 else ""]
 
-    rows = [row(f"`{awkward.FORMULAS[kind]}`", part) for kind, part in found.groupby("kind", sort=False)]
+    rows = [row(f"`{awkward.FORMULAS[kind]}`", part) for kind, part in results.groupby("kind", sort=False)]
     paragraphs = [
         f"The share of default fits within {NEAR} of the best known criterion: the lowest that linmix's default, "
         f"{STARTS} random starts or lme4 reached. The problems are simulated, with 3 to 100 unequal groups, "
         "outlying groups, true zero variances, over-specified slopes and wild units; 70% are fitted by REML.",
-        pages.table(["model", "problems", "linmix", "lme4", "lme4's errors"], [*rows, row("all", found)]),
-        f"linmix refused {found.refused.sum()}. It did not converge on {sum(~found.converged & ~found.refused)}. "
-        f"In {found.false.sum()} of its converged fits, one of {STARTS} nearby points had a lower criterion.",
+        pages.table(["model", "problems", "linmix", "lme4", "lme4's errors"], [*rows, row("all", results)]),
+        f"linmix refused {results.refused.sum()}. It did not converge on {sum(~results.converged & ~results.refused)}. "
+        f"In {results.false.sum()} of its converged fits, one of {STARTS} nearby points had a lower criterion.",
         f"Measured by `uv run --all-extras python -m benchmarks.optimum`, with seeds from {args.first:,}, none of "
         "which was used to choose the rule for starts" + (f", and lme4 {lme4}." if lme4 else "."),
     ]
