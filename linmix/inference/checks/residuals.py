@@ -19,11 +19,10 @@ SMALLEST_TAIL = 1e-15  # of a distribution function, below which one near 1 has 
 
 def residuals(fit: Fit, kind: str, seed: Any) -> Floats:
     """(n,): those of `Results.residuals`."""
-    rng, family = random_generator(seed), fit.family
-    if family is None:
+    if (family := fit.family) is None:
         return fit.residuals / (1 if kind == "response" else np.sqrt(fit.residual_variances))
     if kind == "quantile":
-        return _quantile_residuals(family, rng)
+        return _quantile_residuals(family, random_generator(seed))
     if family.model.has_thresholds:
         raise InputError(
             f"The categories of an ordinal response have no differences, and so no {kind} residuals. "
