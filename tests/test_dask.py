@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 
 import linmix
 from linmix import InputError
-from linmix.fitting import refits as batch
+from linmix.fitting import refits
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -168,7 +168,7 @@ def many_fits(executor):
 
 
 def test_a_seed_gives_the_same_with_any_executor(client, monkeypatch):
-    monkeypatch.setattr(batch, "CHUNK_FITS", 10)
+    monkeypatch.setattr(refits, "CHUNK_FITS", 10)
     expected = many_fits(None)
     with ThreadPoolExecutor(3) as threads, ProcessPoolExecutor(1, get_context("spawn")) as processes:
         for executor in (threads, processes, client):

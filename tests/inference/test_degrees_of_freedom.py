@@ -8,8 +8,7 @@ from pytest import approx
 from scipy import stats
 
 import linmix
-from linmix.fitting import covariance_derivatives as expansion
-from linmix.fitting import parameter_covariance as sensitivity
+from linmix.fitting import covariance_derivatives, parameter_covariance
 from linmix.inference.fixed.kenward_roger import scaled_f
 from tests.inference.studies import MODELS, dense, each_model, fitted, study
 from tests.oracle import DenseFit
@@ -37,8 +36,8 @@ def test_kenward_roger_uses_the_expected_information(name):
 @each_method
 def test_the_cheaper_differences_of_large_models_agree(name, ddf, monkeypatch):
     expected = fitted(name).coef_table(ddf)
-    monkeypatch.setattr(sensitivity, "CENTRAL_WORK", 0)
-    monkeypatch.setattr(expansion, "CENTRAL_WORK", 0)
+    monkeypatch.setattr(parameter_covariance, "CENTRAL_WORK", 0)
+    monkeypatch.setattr(covariance_derivatives, "CENTRAL_WORK", 0)
     assert_frame_equal(
         linmix.fit(MODELS[name][0], study(), **MODELS[name][1]).coef_table(ddf).drop(columns="p"),
         expected.drop(columns="p"),

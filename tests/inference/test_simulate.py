@@ -11,8 +11,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.fitting import gaussian_model
-from linmix.fitting import refits as batch
+from linmix.fitting import gaussian_model, refits
 from tests.conftest import load
 from tests.oracle import DenseFit
 
@@ -84,7 +83,7 @@ def test_responses_line_up_with_the_input_and_refit_takes_them_back():
 
 @pytest.mark.parametrize(("formula", "options"), KINDS + STRUCTURED)
 def test_replicates_are_the_fits_to_the_simulated_responses(formula, options, monkeypatch):
-    monkeypatch.setattr(batch, "CHUNK_FITS", 4)
+    monkeypatch.setattr(refits, "CHUNK_FITS", 4)
     res = linmix.fit(formula, SMALL, **options)
     boot = res.bootstrap(10, seed=2, statistic=lambda fit: {"llf": fit.llf, "first": fit.fittedvalues[0]})
     for i, y in res.simulate(10, seed=2).items():
@@ -136,7 +135,7 @@ def test_failures_are_counted(monkeypatch):
 
     monkeypatch.setattr(gaussian_model, "find_optima", some_fail)
     refitted = res.bootstrap(6, seed=1)
-    monkeypatch.setattr(batch, "refit", refuse)
+    monkeypatch.setattr(refits, "refit", refuse)
     boot = res.bootstrap(6, seed=1)
     assert boot.failures.to_dict() == {0: "It cannot be.", 3: "It cannot be."}
     assert_frame_equal(boot.params, refitted.params.loc[[1, 2, 4, 5]])

@@ -12,7 +12,7 @@ from scipy import stats
 
 import linmix
 from linmix import InputError
-from linmix.fitting import refits as batch
+from linmix.fitting import refits
 
 rng = np.random.default_rng(7)
 N = 72
@@ -93,7 +93,7 @@ def test_a_long_batch_has_singular_fits_and_equals_separate_ones():
 
 def test_chunks_change_nothing(monkeypatch):
     whole = linmix.fit_many("~ x + (1 | g)", DATA, Y).coef_table()
-    monkeypatch.setattr(batch, "CHUNK_FITS", 2)
+    monkeypatch.setattr(refits, "CHUNK_FITS", 2)
     assert_frame_equal(linmix.fit_many("~ x + (1 | g)", DATA, Y).coef_table(), whole, rtol=1e-6)
 
 
