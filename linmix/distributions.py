@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
 from linmix.arrays import Floats
 
@@ -18,6 +19,11 @@ def t_pvalues(t: Floats, df: Floats) -> Floats:
 def t_quantiles(df: Floats | float, alpha: float) -> Floats:
     """The half-widths of 1 − α intervals, in standard errors."""
     return -scipy.special.stdtrit(df, alpha / 2)
+
+
+def t_bounds(estimate: ArrayLike, se: ArrayLike, df: ArrayLike, alpha: float) -> Floats:
+    """(c, 2): the lower and upper bounds of 1 − α intervals."""
+    return np.asarray(estimate)[:, None] + np.outer(t_quantiles(np.asarray(df), alpha) * np.asarray(se), [-1, 1])
 
 
 def f_pvalues(F: Floats | float, num_df: int, den_df: Floats | float) -> Floats:

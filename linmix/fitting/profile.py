@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from linmix.arrays import Floats
-from linmix.distributions import t_quantiles
+from linmix.distributions import t_bounds
 from linmix.engine.objectives.gaussian import GaussianObjective
 from linmix.engine.pls import PLSSolution
 from linmix.exceptions import InputError, warn
@@ -50,8 +50,7 @@ class _BetterOptimumError(Exception):
 def coefficient_intervals(fit: Fit, alpha: float, progress: bool | None) -> Floats:
     """(p, 2): the bounds of the coefficients that were kept."""
     if not (fit.p and (fit.problem.parameters.count or fit.family)):  # least squares, where σ may be known
-        half = t_quantiles(fit.batch.scale_df, alpha) * np.linalg.norm(fit.params_root, axis=1)
-        return fit.params[:, None] + np.outer(half, [-1, 1])
+        return t_bounds(fit.params, np.linalg.norm(fit.params_root, axis=1), fit.batch.scale_df, alpha)
     return _intervals(lambda profile: profile.of_coefficients(), fit, alpha, progress)
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 from linmix.arguments import anova_type, check_alpha, check_choice, check_flag, need_rows
 from linmix.design.grid_averages import Trend
 from linmix.design.responses import read_response
-from linmix.distributions import t_quantiles
+from linmix.distributions import t_bounds
 from linmix.exceptions import InputError, NoSuchAttributeError, warn
 from linmix.fitting import components
 from linmix.fitting.fit import Fit
@@ -736,8 +736,7 @@ class Results(PicklesWithVersion):
         check_choice("method", method, ("wald", "profile", "bootstrap"))
         if method == "wald":
             tests = self.coef_table(ddf, robust, cluster)
-            half = t_quantiles(tests["df"].to_numpy(), alpha) * tests["se"].to_numpy()
-            bounds = tests[["estimate"]].to_numpy() + np.outer(half, [-1, 1])
+            bounds = t_bounds(tests["estimate"], tests["se"], tests["df"], alpha)
         elif ddf is not None or robust is not None or cluster is not None:
             raise InputError(f"ddf=, robust= and cluster= are for method='wald', and do not combine with {method!r}.")
         elif method == "profile":

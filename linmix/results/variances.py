@@ -9,7 +9,7 @@ import pandas as pd
 
 from linmix.arguments import check_alpha, check_choice
 from linmix.arrays import Floats
-from linmix.distributions import t_quantiles
+from linmix.distributions import t_bounds
 from linmix.exceptions import warn
 from linmix.fitting.components import components
 from linmix.fitting.fit import Fit
@@ -53,7 +53,7 @@ def derived(
     elif method == "bootstrap":
         bounds = function_percentiles(fit, functions, alpha, n, seed, executor, progress)
     else:
-        bounds = table[["estimate"]].to_numpy() + np.outer(table.se * t_quantiles(np.inf, alpha), [-1, 1])
+        bounds = t_bounds(table["estimate"], table["se"], np.inf, alpha)
     return _with_bounds(table, bounds, notes)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Floats
-from linmix.distributions import t_quantiles
+from linmix.distributions import t_bounds
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.inference.fixed.restrictions import Restrictions, independent, restrictions
@@ -20,8 +20,8 @@ def t_test(fit: Fit, tester: Tester, hypothesis: Any, alpha: float) -> pd.DataFr
     """The test and the interval of each row of the hypothesis."""
     stated, L, estimate = _working_rows(fit, "t_test", hypothesis)
     tests = pd.DataFrame(tester.t_tests(L, estimate, stated.null)[0], index=stated.labels, columns=T_COLUMNS)
-    half = t_quantiles(tests["df"].to_numpy(), alpha) * tests["se"].to_numpy()
-    return tests.assign(lower=estimate - half, upper=estimate + half)
+    lower, upper = t_bounds(estimate, tests["se"], tests["df"], alpha).T
+    return tests.assign(lower=lower, upper=upper)
 
 
 def f_test(fit: Fit, tester: Tester, hypothesis: Any) -> pd.Series:
