@@ -118,6 +118,7 @@ def table_parts(
 
     `titles` gives some columns other headings.
     """
+    by_name = by_name and not frame.index.equals(frame.columns)  # a matrix is labelled by the user's names
     columns = format_labels(frame) + format_columns(frame, by_name)
     if not columns:
         return [Line("The table is empty.")]

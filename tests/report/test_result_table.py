@@ -173,3 +173,10 @@ def test_a_small_row_without_a_standard_error_keeps_its_digits():
     rows = {"zero variance": [0, np.nan, 0, 4.369e-7], "SD": [0.001029, 0.000119, 0.000832, 0.001316]}
     table = ResultTable.of(pd.DataFrame(rows, index=["estimate", "se", "lower", "upper"]).T)
     assert float(words(table, 1)[-1]) == pytest.approx(4.369e-7, rel=2e-3)
+
+
+def test_a_level_named_p_gets_no_stars_in_a_covariance_matrix():
+    data = load("PlantGrowth").assign(g=np.repeat(list("pqr"), 10), weight=lambda d: d.weight / 100)
+    table = linmix.fit("weight ~ 1 + (1 | g)", data).blup_cov("g")
+    assert table["p"].between(0, 0.001).all()
+    assert "*" not in str(table)
