@@ -106,7 +106,7 @@ def read_categories(bound_formula: BoundFormula, table: ModelFrame) -> Reading:
     response = bound_formula.response
     if response is None or (factor := _as_labels(response, table)) is None:
         return bound_formula, table
-    factor = in_order(response.node.label, factor, "family='ordinal'")
+    factor = in_order(response.node.label, factor, "family='ordinal'", is_scale=True)
     return _labelled(
         bound_formula, response, factor.levels if factor.declared is None else factor.declared.categories
     ), table

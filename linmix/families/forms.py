@@ -21,6 +21,7 @@ class FamilyForm(NamedTuple):
     links: Sequence[Link]  # the default first
     dispersion: str | None = None  # the name of the parameter whose logarithm `dispersion=` models
     limit: str | None = None  # the family that it becomes as that parameter grows without bound
+    is_exponential: bool = False  # whether its score is the residual times ∂μ/∂η over the variance, as in a GLM
 
     @property
     def is_discrete(self) -> bool:
@@ -28,11 +29,11 @@ class FamilyForm(NamedTuple):
 
 
 FAMILY_FORMS = {
-    "binomial": FamilyForm(Binomial, "successes", PROBABILITY_LINKS),
+    "binomial": FamilyForm(Binomial, "successes", PROBABILITY_LINKS, is_exponential=True),
     "beta_binomial": FamilyForm(BetaBinomial, "successes", PROBABILITY_LINKS, "precision φ", "binomial"),
-    "poisson": FamilyForm(Poisson, "counts", [Log()]),
-    "negative_binomial": FamilyForm(NegativeBinomial, "counts", [Log()], "θ", "poisson"),
-    "gamma": FamilyForm(Gamma, "positive", [Log()], "shape"),
+    "poisson": FamilyForm(Poisson, "counts", [Log()], is_exponential=True),
+    "negative_binomial": FamilyForm(NegativeBinomial, "counts", [Log()], "θ", "poisson", is_exponential=True),
+    "gamma": FamilyForm(Gamma, "positive", [Log()], "shape", is_exponential=True),
     "beta": FamilyForm(Beta, "unit interval", PROBABILITY_LINKS, "precision φ"),
     "ordinal": FamilyForm(Ordinal, "categories", PROBABILITY_LINKS),
 }

@@ -18,11 +18,13 @@ from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fit import Fit
 from linmix.fitting.profile_targets import ComponentTarget, FunctionTarget, LinearTarget, component_bounds
 from linmix.fitting.variance_parameters import Variances
-from linmix.optimize.laplace_search import NODES
+from linmix.optimize.laplace_search import FEW_LEVELS, NODES
 from linmix.optimize.profile_bounds import Bounds, Target, profile_bounds
+from linmix.optimize.starts import CHEAP_WORK
 
 SETTLED_RISE = 0.01  # the change in a bound's rise of −2 log L, with more nodes, below which there are enough
 TOLERANCE = 1e-6  # as a share of the cutoff
+RANDOM_STARTS = 5  # for each bound of a small model with few levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,21 +92,38 @@ class FamilyProfile:
     def _search(self, target: Target) -> Bounds:
         """A large variance may need more nodes than the estimate did, so they are added until the bounds stand."""
         nodes, limit = int(self.estimates.nodes.max(initial=1)), max(node_limits(self.fit.layout), default=1)
-        bounds = self._bounds(target, nodes)
+        if len(starts := self._random_starts(target.count)) and nodes > 1:
+            starts = self._bounds(target, 1, starts).x.reshape(2 * target.count, -1)  # without the cost of quadrature
+        bounds = self._bounds(target, nodes, starts)
         for more in (each for each in NODES if nodes < each <= limit and self.estimates.model.call.quadrature is None):
             points = bounds.x.reshape(2 * target.count, -1)
-            if np.abs(self._rises(points, more) - self._rises(points, nodes)).max() < SETTLED_RISE:
+            change = np.abs(self._rises(points, more) - self._rises(points, nodes)).max()
+            if change < SETTLED_RISE or not bounds.converged.all():
                 break
             nodes = more
-            bounds = self._bounds(target, nodes)
+            bounds = self._bounds(target, nodes, starts)
+        if not bounds.converged.all():
+            raise InputError(
+                "The profile could not be followed to its end, as when the data say next to nothing about some "
+                "parameter. Simplify the model, or use method='bootstrap'."
+            )
         return bounds
+
+    def _random_starts(self, count: int) -> Floats:
+        """(starts · 2 `count`, P + C). With few levels the region may have several locally extreme points."""
+        layout, size, rng = self.fit.layout, self.fit.problem.parameters.count, np.random.default_rng(0)
+        has_few_levels = any(m < FEW_LEVELS * k for k, m in zip(layout.widths, layout.observed, strict=True))
+        is_wanted = has_few_levels and size > 1 and self._objective(1).work < CHEAP_WORK
+        starts = self.interior.repeat(2 * count * RANDOM_STARTS * is_wanted, 0)
+        starts[:, :size] = np.exp(rng.uniform(-2, 1, (len(starts), 1))) * rng.standard_normal((len(starts), size))
+        return starts
 
     def _rises(self, points: Floats, nodes: int) -> Floats:
         objective, x = self._objective(nodes), np.vstack([self.estimates.solution.x, points])
         (values,) = in_batches(objective, lambda *at: [objective.at(*at).value], x, np.zeros(len(x), dtype=np.intp))
         return values[1:] - values[0]
 
-    def _bounds(self, target: Target, nodes: int) -> Bounds:
+    def _bounds(self, target: Target, nodes: int, starts: Floats) -> Bounds:
         objective = self._objective(nodes)
         minimum = objective.at(self.estimates.solution.x, np.arange(1)).value[0]
 
@@ -113,10 +132,4 @@ class FamilyProfile:
             return model._replace(value=model.value - minimum)
 
         centres = self.interior.repeat(2 * target.count, 0)
-        bounds = profile_bounds(deviance, target, centres, centres[:0], self.cutoff, TOLERANCE, self.tick)
-        if not bounds.converged.all():
-            raise InputError(
-                "The profile could not be followed to its end, as when the data say next to nothing about some "
-                "parameter. Simplify the model, or use method='bootstrap'."
-            )
-        return bounds
+        return profile_bounds(deviance, target, centres, starts, self.cutoff, TOLERANCE, self.tick)

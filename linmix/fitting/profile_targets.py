@@ -60,7 +60,8 @@ def component_bounds(problem: Problem, search: Callable[[list[Component], Floats
 
     def is_free(t: int, i: int) -> bool:
         """A variable without variance has any correlation, unless a structure ties it to the others'."""
-        return problem.layout.terms[t].structure.invariance == "basis" and bounds[Component(t, i, i)][0] == 0
+        is_untied = problem.layout.terms[t].structure.invariance == "basis" or bool(problem.spec.random[t].rank)
+        return is_untied and bounds[Component(t, i, i)][0] == 0
 
     profile([row for row in rows if row.i == row.j and (row.term >= 0 or sigma is None)])
     profile([row for row in rows if row.i != row.j and not (is_free(row.term, row.i) or is_free(row.term, row.j))])

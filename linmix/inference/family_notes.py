@@ -14,6 +14,7 @@ from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fit import Fit
 
 CLEAR_Z = 4.0  # of the score test, beyond which overdispersion is named
+HUGE_SD = 10.0  # which puts most levels' probabilities at 0 or 1, where too few nodes can make a false optimum
 CLEAR_RATIO = 1.1  # of the variance to the family's, below which it does little harm
 
 
@@ -35,8 +36,25 @@ def family_doubts(fit: Fit) -> Iterator[str]:
             f"The estimates did not settle as nodes were added to the quadrature, up to {estimates.nodes.max()}. A "
             "variance may be infinite, as it is when the responses never vary within a group or events are very few."
         )
+    elif terms := _huge_terms(fit, estimates):
+        yield (
+            f"The random effects of {some(terms)} have an SD of over {HUGE_SD:g} on the scale of the link. It may be "
+            "infinite, as it is when the responses never vary within a group or events are very few."
+        )
     if (ratio := overdispersion(estimates)[0]) > 1:
         yield overdispersion_note(estimates.model.call, ratio)
+
+
+def _huge_terms(fit: Fit, estimates: FamilyEstimates) -> list[str]:
+    """The random terms with huge effects on an average row, unless adding nodes has confirmed their size."""
+    model = estimates.model
+    parts = zip(fit.spec.random, fit.roots, fit.design.rows.Z, strict=True)
+    return [
+        term.text
+        for term, root, z in parts
+        if (model.call.quadrature is not None or term.factor in model.laplace_factors)
+        and np.square(root.T @ z).sum(0).mean() * fit.layout.level_covs[term.factor].variances.mean() > HUGE_SD**2
+    ]
 
 
 def _running_off(estimates: FamilyEstimates, part: str) -> list[str]:

@@ -412,3 +412,18 @@ def test_fit_many_reads_labels_as_fit_does(kind):
         assert_allclose(many.coef_table().query("response == @name").estimate, res.params, atol=1e-5)
         assert str(many[name]) == str(res)
     assert ("two labels" if kind == "binary" else "order") in many.status.note["third"]
+
+
+def test_with_few_levels_a_bound_is_the_furthest_of_several():
+    """The search from the estimates alone stops at a local extreme, 0.681."""
+    data = simulated("gamma", 6, 8, 102)
+    res = linmix.fit("y ~ x + (x | g) + (1 | h)", data, quadrature=1, **KINDS["gamma"])
+    assert res.varcorr_int().upper[0] > 0.72
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", "poisson"), ("log(y + 1)", "gaussian")])
+def test_a_loading_that_may_be_zero_leaves_the_sign_of_its_correlations_open(response, family):
+    ends = linmix.fit(
+        f"{response} ~ x + rr(x + u | g, d = 1)", simulated("poisson", 30, 8, 3), family=family
+    ).varcorr_int()
+    assert ends.lower[2] == 0 and ends.loc[[4, 5], ["lower", "upper"]].to_numpy().tolist() == [[-1, 1]] * 2

@@ -79,9 +79,10 @@ def test_groups_of_only_zeros_or_only_ones_have_finite_blups():
     assert np.isfinite(blups[["se", "lower", "upper"]]).all(axis=None)
 
 
-def test_responses_that_never_vary_within_a_group_are_in_doubt():
-    with pytest.warns(FitWarning, match="variance may be infinite"):
-        fit("binary", "(1 | g)", simulated("binary").assign(y=lambda d: d.g % 2))
+@pytest.mark.parametrize("quadrature", [None, 1])
+def test_responses_that_never_vary_within_a_group_are_in_doubt(quadrature):
+    with pytest.warns(FitWarning, match="may be infinite"):
+        fit("binary", "(1 | g)", simulated("binary").assign(y=lambda d: d.g % 2), quadrature=quadrature)
 
 
 @pytest.mark.parametrize("groups", [10, 400])
@@ -253,8 +254,11 @@ def test_ordinal_categories_have_their_order_and_probabilities():
     below = special.expit(cuts.to_numpy() - res.predict(data, type="link").to_numpy()[:, None])
     assert res.predict(data).columns.tolist() == names.tolist()
     assert_allclose(res.predict(data).cumsum(axis=1).iloc[:, :-1], below)
-    with pytest.raises(InputError, match="needs the order of 'y'"):
-        fit("ordinal", data=data.assign(y=names[data.y]))
+    for words in (names, [*"LMHH"], ["low", "low", "high", "high"]):
+        for dtype in (object, "category"):
+            with pytest.raises(InputError, match="needs the order of 'y'"):
+                fit("ordinal", data=data.assign(y=pd.Series(np.array(words)[data.y], dtype=dtype)))
+    assert_allclose(res.llf, fit("ordinal", data=data.assign(y="grade " + (4 * data.y).astype(str))).llf)
     with pytest.raises(InputError, match="thresholds take the place of the intercept"):
         fit("ordinal", "0 + arm")
 
