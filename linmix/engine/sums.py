@@ -86,10 +86,43 @@ class _OffDiagonalSum:
         return _gather([with_partner, *self._others]) if self._others else with_partner
 
 
+class _LevelSums:
+    """Adds up, for each level of a factor, the products of its k columns with each other and with those of W.
+
+    A column that W has too, such as the intercept, is summed only once.
+    """
+
+    def __init__(self, cross: Floats, W: Floats, Z: Floats) -> None:
+        self._cross, self._own = cross, np.zeros((len(Z), *cross.shape[1:]))  # (c, k, m) and (k, k, m)
+        # By column of W, the factor's column that has been the same in every row so far.
+        self._same = dict(zip(*np.nonzero(W[:, :1] == Z[:, 0]), strict=True))
+
+    def add(self, codes: Ints, W: Floats, Z: Floats, weighted_Z: Floats) -> None:
+        self._part_with([j for j, r in self._same.items() if not np.array_equal(W[j], Z[r])])
+        for r, column in enumerate(weighted_Z):
+            multiplier = None if column[0] == 1 and (column == 1).all() else column
+            add_at(self._own[r, r:], codes, Z[r:], multiplier)
+            for j in range(len(W)):
+                if j not in self._same:
+                    add_at(self._cross[j, r], codes, W[j], multiplier)
+
+    def _part_with(self, columns: list[int]) -> None:
+        """Give these columns of W their own sums."""
+        for j in columns:
+            r = self._same.pop(j)
+            self._cross[j, :r], self._cross[j, r:] = self._own[:r, r], self._own[r, r:]
+
+    def finish(self) -> Floats:
+        """Complete the products with W, and return the levels' own, (1, k, k, m)."""
+        self._part_with(list(self._same))
+        for r in range(1, len(self._own)):
+            self._own[r, :r] = self._own[:r, r]
+        return self._own[None]
+
+
 def accumulate(chunks: Iterable[tuple[Rows, Floats]], layout: RandomLayout) -> RowSums:
     """The sums for W = [X, extra], from chunks of rows, each with its extra columns (e, n). `Rows.y` is not read."""
     n, log_weights, buffer, widths = 0, 0.0, np.empty((0, 0)), layout.widths
-    diagonal = [np.zeros((k, k, m)) for k, m in zip(widths, layout.levels, strict=True)]
     pairs = combinations(layout.order, 2)
     between = {(f, g): _OffDiagonalSum(layout.levels[f], (widths[f], widths[g])) for f, g in pairs}
     for rows, extra in chunks:
@@ -101,37 +134,31 @@ def accumulate(chunks: Iterable[tuple[Rows, Floats]], layout: RandomLayout) -> R
             buffer = np.ones((d, len(rows.y)))
         dense = buffer[:, : len(rows.y)]
         np.concatenate([X.dense, extra], out=dense[:-1])
+        Z = RandomMatrix.of(layout, len(rows.y), rows.codes, rows.Z).columns
         if not n:
             size = d + (0 if X.wide is None else X.wide.shape[1])
             reserve(6 * size * (size + layout.size), [])
             gram, cross = np.zeros((size, size)), np.zeros((size, layout.size))
+            within = [_LevelSums(layout.part(cross[: d - 1], f), dense[:-1], z) for f, z in enumerate(Z)]
         n += len(rows.y)
-        Z = RandomMatrix.of(layout, len(rows.y), rows.codes, rows.Z).columns
         weighted_Z, weighted = [rows.weigh(z) for z in Z], rows.weigh(dense)
         log_weights += 0.0 if rows.weights is None else float(np.log(rows.weights).sum())
         gram[:d, :d] += weighted @ dense.T
-        for f, (codes, z) in enumerate(zip(rows.codes, weighted_Z, strict=True)):
-            totals = layout.part(cross, f)
-            for r, column in enumerate(z):
-                multiplier = None if column[0] == 1 and (column == 1).all() else column
-                add_at(totals[: d - 1, r], codes, dense[:-1], multiplier)
-                add_at(diagonal[f][r, r:], codes, Z[f][r:], multiplier)
+        for f, sums in enumerate(within):
+            sums.add(rows.codes[f], dense[:-1], Z[f], weighted_Z[f])
         for (f, g), blocks in between.items():
             blocks.add(rows.codes[f], rows.codes[g], weighted_Z[f][:, None] * Z[g])
         if X.wide is not None:
             _add_wide(X.wide, rows, weighted, weighted_Z, layout, gram[d:], cross[d:])
     if not n:
         return RowSums(0, 0.0, buffer, buffer, ZtZ([], {}))
-    for own in diagonal:
-        for r in range(1, len(own)):
-            own[r, :r] = own[:r, r]
+    ztz = ZtZ([sums.finish() for sums in within], {pair: blocks.total() for pair, blocks in between.items()})
     if X.coding is not None:
         gram[:d, d:] = gram[d:, :d].T
         held = len(X.dense)
         order = np.r_[:held, d:size, held:d]
         coding = sparse.block_diag([X.coding, sparse.eye_array(d - held)], format="csr")[np.argsort(order)].T
         gram, cross = coding @ (coding @ gram).T, coding @ cross
-    ztz = ZtZ([own[None] for own in diagonal], {pair: blocks.total() for pair, blocks in between.items()})
     return RowSums(n, log_weights, gram, cross[:-1], ztz)
 
 

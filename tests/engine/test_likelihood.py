@@ -82,6 +82,18 @@ def test_estimates_are_those_of_the_dense_model_at_its_optimum(drawn):
         assert fit.batch.objective.at(phi).value[0] >= res.deviance - 1e-9
 
 
+def test_columns_that_are_equal_only_in_the_first_chunks_are_kept_apart(monkeypatch):
+    rng = np.random.default_rng(4)
+    g, x = rng.integers(12, size=200), np.r_[np.ones(30), rng.normal(size=170)]
+    data = pd.DataFrame({"g": g, "x": x, "z": np.r_[x[:60], rng.normal(size=140)], "w": rng.uniform(1, 2, 200)})
+    data["y"] = rng.normal(size=12)[g] + rng.normal(size=12)[g] * x + rng.normal(size=200)
+    monkeypatch.setattr("linmix.design.model_spec.CHUNK_ROWS", 25)
+    res = linmix.fit("y ~ x + z + (x | g)", data, weights="w")
+    shuffled = linmix.fit("y ~ x + z + (x | g)", data[::-1], weights="w")
+    assert res.deviance == pytest.approx(shuffled.deviance, abs=1e-8)
+    np.testing.assert_allclose(res.params, shuffled.params, rtol=1e-6)
+
+
 def test_rows_in_many_chunks_give_the_same_fit(load, monkeypatch):
     data = load("Penicillin").assign(x=np.arange(144.0) + 1e9, w=np.linspace(1, 2, 144))
     formula = "diameter ~ x + plate + (x | sample)"
