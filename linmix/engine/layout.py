@@ -92,6 +92,8 @@ class RandomLayout:
 
     def join(self, blocks: Sequence[Floats]) -> list[Floats]:
         """From a matrix per term, (B, k, k), to a block-diagonal one per factor."""
+        if len(blocks) == 1:
+            return list(blocks)
         joined = [np.zeros((len(blocks[0]), k, k)) for k in self.widths]
         for term, columns, block in zip(self.terms, self.columns, blocks, strict=True):
             joined[term.factor][:, columns, columns] = block

@@ -6,7 +6,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from linmix.arrays import Floats
 from linmix.covariance.forms import TERM_FORMS
@@ -67,7 +66,7 @@ def component_values(at: Fits | Variances) -> tuple[Floats, Floats]:
     return vcov, np.where([i == j for _, i, j in rows], sds, correlation)
 
 
-def varcorr(fit: Fit) -> pd.DataFrame:
-    """The table of `Results.varcorr`."""
+def varcorr(fit: Fit) -> dict[str, Any]:
+    """The columns of `Results.varcorr`."""
     vcov, sdcor = component_values(fit.batch)
-    return pd.DataFrame({**component_keys(fit.problem), "vcov": vcov[0], "sdcor": sdcor[0]})
+    return {**component_keys(fit.problem), "vcov": vcov[0], "sdcor": sdcor[0]}

@@ -10,7 +10,7 @@ lowers the counts, and that same call restores them, in its own thread. Calls th
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, wraps
 from threading import get_ident
 from typing import Any, ParamSpec, TypeVar
@@ -89,13 +89,16 @@ def one_thread() -> Callable[[Callable[Arguments, Result]], Callable[Arguments, 
     return decorate
 
 
-@contextmanager
-def threads_for(operations: float) -> Iterator[None]:
+def threads_for(operations: float) -> AbstractContextManager[None]:
     """Within a function under `one_thread`, use the user's own thread counts if the work is large."""
     limit = _active.get("limit")
     if operations < WORTH_THREADS or limit is None or limit.thread != get_ident():
-        yield
-        return
+        return nullcontext()
+    return _without(limit)
+
+
+@contextmanager
+def _without(limit: _Limit) -> Iterator[None]:
     try:
         limit.set_counts(single=False)
         yield

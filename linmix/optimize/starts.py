@@ -38,14 +38,16 @@ def may_have_another(objective: GaussianObjective, phi: Floats, rss: Floats) -> 
     if doubtful.all() or (layout.related and columns >= df):  # an animal model leaves no mean square within levels
         return doubtful
 
-    def evaluate(phi: Floats, members: Ints) -> list[Floats]:
-        solution = objective.at(phi, members)
+    def evaluate(points: Floats, members: Ints) -> list[Floats]:
+        huge = [points[:, :1, None] * np.eye(term.size) for term in parameters.terms]
+        solution = objective.at_covariances(huge, points[:, 1:], members)
         return [solution.rss, solution.logdet] if is_cheap else [solution.rss]
 
     # The share is the rank of Z, which is how fast logdet grows. A costly model makes do with the number of columns.
-    count, huge = len(phi), [np.multiply.outer([1e4, 1e5], np.eye(term.size)) for term in parameters.terms]
+    count = len(phi)
     members = np.arange(count + is_cheap) % count
-    points = _with_covs(parameters, phi, huge).reshape(2 * count, -1)[: len(members)]
+    points = np.full((len(members), 1 + parameters.count - parameters.residual_span.start), 1e4)  # a variance, and ψ
+    points[count:, 0], points[:, 1:] = 1e5, phi[members, parameters.residual_span]
     within, *logdets = in_batches(objective, evaluate, points, members)
     share = min((logdets[0][-1] - logdets[0][0]) / np.log(10) if is_cheap else columns, df - 0.5)
     return doubtful | (rss - within[:count] > EXCESS * share * (objective.known_scale or within[:count] / (df - share)))

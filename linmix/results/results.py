@@ -230,7 +230,7 @@ class Results(PicklesWithVersion):
     @property
     def varcorr(self) -> pd.DataFrame:
         """A row per variance and covariance: `group`, `term1`, `term2`, `vcov`, and `sdcor` (SD or correlation)."""
-        return ResultTable.of(components.varcorr(self._fit))
+        return ResultTable(components.varcorr(self._fit), copy=False)
 
     def marginal_cov(self, level: Any, group: str | None = None) -> pd.DataFrame:
         """The covariance matrix of the response among the rows of one level.
