@@ -147,9 +147,14 @@ class FamilyEstimates:
         return self._by_all(self._intercept)
 
     @property
+    def threshold_gradients(self) -> Floats:
+        """(thresholds, length of x), for an ordinal fit."""
+        return self._by_all(self._combinations("thresholds")[1])
+
+    @property
     def mean_threshold(self) -> tuple[float, Floats]:
         """That of an ordinal fit, and its gradient."""
-        gradient = self._by_all(self._combinations("thresholds")[1].mean(0))
+        gradient = self.threshold_gradients.mean(0)
         return float(gradient @ self.solution.x[0]), gradient
 
     @property

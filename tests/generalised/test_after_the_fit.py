@@ -427,3 +427,16 @@ def test_a_loading_that_may_be_zero_leaves_the_sign_of_its_correlations_open(res
         f"{response} ~ x + rr(x + u | g, d = 1)", simulated("poisson", 30, 8, 3), family=family
     ).varcorr_int()
     assert ends.lower[2] == 0 and ends.loc[[4, 5], ["lower", "upper"]].to_numpy().tolist() == [[-1, 1]] * 2
+
+
+@pytest.mark.parametrize("kind", ["inflated negative binomial", "ordinal"])
+def test_a_band_allows_for_the_error_of_the_zero_inflation_or_the_thresholds(kind):
+    """A narrow band is as wide as the delta method's interval of the mean."""
+    options = KINDS[kind] | ({} if kind == "ordinal" else {"zero_inflation": "~ arm"})
+    res = linmix.fit("y ~ arm + (1 | g)", simulated(kind, 30), **options)
+    ax = res.plot_fit("arm", group=False, alpha=0.99).axes[0]
+    widths = [np.ptp(ends[:, 1]) for ends in ax.collections[-1].get_segments()]
+    means = res.emmeans("arm", type="response")
+    values = np.kron(np.arange(4), np.eye(2)) if kind == "ordinal" else np.eye(2)
+    se = np.sqrt(np.diag(values @ means.cov() @ values.T))
+    assert_allclose(widths, 2 * stats.t.ppf(0.505, means.table.df.iloc[:2]) * se, rtol=1e-3)

@@ -134,12 +134,12 @@ def _roles(
     return f, _Axis(frame[x], x in discrete), colours, panels, held
 
 
-def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Floats] | None) -> Curves:
+def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows, pd.DataFrame], Floats] | None) -> Curves:
     """Lines for the levels of a grouping factor and for the population, at fixed values of the other columns.
 
     The points are partial residuals: each is moved by what the model says that those values would do to it. A level's
     line has the effects of the factors that it is nested in, and those of any other factor stay in the points.
-    `half_widths` gives those of the population's intervals at some rows, if its lines are to have bands.
+    `half_widths` gives those of the population's intervals at some rows and their data, if its lines are to have bands.
     """
     design = with_group_means_as_columns(fit.design)
     spec, frame, x, codes = design.spec, design.frame, options.x, fit.design.rows.codes
@@ -150,9 +150,13 @@ def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Flo
     chosen, shown, level = _choose_levels(fit, f, options.levels)
     null = NullSpace(fit)
 
-    def moved(rows: Ints, columns: Mapping[str, Any], factors: Sequence[int]) -> NewRows:
+    def changed(rows: Ints, columns: Mapping[str, Any]) -> pd.DataFrame:
         """Some rows with other values in `columns` and in those that are held."""
-        data = frame.iloc[rows].assign(**columns, **held)
+        return frame.iloc[rows].assign(**columns, **held)
+
+    def moved(rows: Ints, columns: Mapping[str, Any], factors: Sequence[int]) -> NewRows:
+        """The same, ready to be predicted with the effects of some `factors`."""
+        data = changed(rows, columns)
         new = spec.apply(data, factors=factors, allow_new_levels=True)
         # A row stays in its own levels, even if a column that defines them is held.
         kept = rows[new.model_frame.places]
@@ -197,7 +201,8 @@ def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows], Flo
         fitted = predict(new)
         bands: Sequence[Floats | None] = [None] * len(spans)
         if with_bands and half_widths is not None:
-            bands = np.split(fitted + np.outer([-1, 1], new.align(half_widths(new))), ends, axis=1)
+            halves = new.align(half_widths(new, changed(firsts, columns)))
+            bands = np.split(fitted + np.outer([-1, 1], halves), ends, axis=1)
         parts = zip(spans, grids, np.split(fitted, ends), bands, strict=True)
         return [Curve(places, part, band, *span[1:]) for span, (places, _), part, band in parts]
 

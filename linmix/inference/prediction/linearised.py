@@ -140,7 +140,7 @@ def linearised_means(
     slopes = variance_slopes(fit, estimates, Z, omitted)
     others = other_gradients(estimates, mean, derivatives, slopes, [X for X, _ in matrices])
     X = np.concatenate([derivatives[0][..., None] * linear.X, others], axis=2).reshape(len(values), -1)
-    joint = _all_parameters(fit, estimates, coefficients)
+    joint = all_parameters(fit, estimates, coefficients)
     return LinearFunctions(joint, X, values - X @ joint.values, Gaps(*np.zeros((2, len(X), 0))))
 
 
@@ -148,10 +148,10 @@ def latent_means(fit: Fit, estimates: FamilyEstimates, linear: LinearFunctions) 
     """An ordinal fit's linear predictors less its mean threshold, which no choice of a reference level changes."""
     value, gradient = estimates.mean_threshold
     X = np.hstack([linear.X, np.tile(-gradient, (len(linear.X), 1))])
-    return LinearFunctions(_all_parameters(fit, estimates, linear.coefficients), X, linear.offset - value, linear.gaps)
+    return LinearFunctions(all_parameters(fit, estimates, linear.coefficients), X, linear.offset - value, linear.gaps)
 
 
-def _all_parameters(fit: Fit, estimates: FamilyEstimates, coefficients: Coefficients) -> Coefficients:
+def all_parameters(fit: Fit, estimates: FamilyEstimates, coefficients: Coefficients) -> Coefficients:
     """β, and then the errors of x, whose estimates are zero."""
     # The tests know the fixed effects as γ, and after them the rest of x.
     size, span, unit = len(estimates.cov), estimates.fixed_span, estimates.model.gamma_unit

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,10 @@ from linmix.arrays import Flags, Floats
 from linmix.design.levels import describe_point
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
-from linmix.inference.checks import partial_residuals
+from linmix.inference.checks import bands, partial_residuals
 from linmix.inference.checks.partial_residuals import Curve, CurveOptions, Curves
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.back_transforms import BackTransform
-from linmix.inference.prediction.intervals import population_intervals
 from linmix.inference.prediction.response_means import MeanCategory
 from linmix.report.plots import canvas
 
@@ -37,10 +37,9 @@ def plot_fit(
         raise InputError(f"x must be the name of a column that the model uses, not this {type(options.x).__name__}.")
     if not isinstance(options.at, Mapping):
         raise InputError(f"at must be a dict with one value for each column that it names, not {options.at!r}.")
-    if fit.family is not None and fit.family.parts not in ([], ["dispersion"]):
-        # A band from the fixed effects alone would leave out the error of the thresholds or the zero inflation.
-        back, tester = MeanCategory.of(fit.family) if fit.family.model.has_thresholds else back, None
-    half_widths = None if tester is None else lambda new: population_intervals(tester, new, alpha)[1]
+    if fit.family is not None and fit.family.model.has_thresholds:
+        back = MeanCategory.of(fit.family)
+    half_widths = None if tester is None else partial(bands.half_widths, fit, tester, alpha)
     curves = partial_residuals.curves(fit, options, half_widths)
     curves = replace(
         curves, y=curves.y if fit.family else back.value(curves.y), lines=[line.through(back) for line in curves.lines]
