@@ -20,6 +20,7 @@ from linmix.exceptions import InputError, NoSuchAttributeError, warn
 from linmix.fitting import components
 from linmix.fitting.fit import Fit
 from linmix.fitting.refits import on_rows, refit
+from linmix.fitting.working_fit import working_fit
 from linmix.inference.estimates import blups, family_parts, groups, least_squares, r2_icc, residual_covariance
 from linmix.inference.estimates.variance_intervals import cov_varcorr, need_variances
 from linmix.inference.fixed import linear_tests
@@ -1431,7 +1432,8 @@ class Results(PicklesWithVersion):
         """`hat`, `student_resid` and `cooks_d` for each row, or for each level. The variances stay as estimated.
 
         For rows they are R's `hatvalues`, `rstudent` and `cooks.distance`, on the input's index. Cook's distance is
-        per fixed effect, and NaN in a model that has none.
+        per fixed effect, and NaN in a model that has none. A generalised fit has those of its matching weighted
+        linear model, in which `student_resid` is the standardised Pearson residual.
 
         Parameters
         ----------
@@ -1459,9 +1461,8 @@ class Results(PicklesWithVersion):
         """
         from linmix.inference.checks import level_influence, row_influence
 
-        self._fit.problem.need_gaussian("influence")
         need_rows(self._fit.design, "influence")
-        fit = self._fit
+        fit = working_fit(self._fit, "influence")
         return ResultTable.of(row_influence.of_rows(fit) if groups is None else level_influence.of_levels(fit, groups))
 
     # Figures and reports

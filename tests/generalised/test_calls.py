@@ -65,7 +65,7 @@ CALLS = {  # by the name of a public call: a use of it, and the kinds of fit tha
     "f_test": (lambda res, _: res.f_test("x = 0").drop("den_df"), set()),
     "group_sizes": (lambda res, _: res.group_sizes(), set()),
     "icc": (lambda res, _: res.icc(), GLM),
-    "influence": (lambda res, _: res.influence(), CHOSEN),
+    "influence": (lambda res, _: res.influence().drop(3), ORDINAL | INFLATED | {"beta-binomial"}),
     "marginal_cov": (lambda res, _: res.marginal_cov(0), CHOSEN),
     "model_matrix": (lambda res, data: res.model_matrix(data) @ res.params, set()),
     "plot_blups": (lambda res, _: res.plot_blups(), GLM),
