@@ -7,20 +7,21 @@ For one-sided tests, P(max z > w) = Φ(−w) r(w) in the same way. `sides` is 2 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 
 import numpy as np
 import scipy
 from numpy.polynomial import Chebyshev
+from numpy.typing import NDArray
 
 from linmix.arrays import Floats
 from linmix.distributions import smoothly, t_quantiles
 from linmix.exceptions import InputError
 
 MAX_SIMULATED = 300  # contrasts in a family whose correlations have no simple form
-_POINTS = 2**15
-_STRATA = 512
+_POINTS, _MULTIPLIER = 16381, 2531  # a Korobov lattice: a prime, and a multiplier that spreads the points evenly
+_BLOCK = 8  # statistics whose values at all the points stay in the processor's cache
 _LIMITS = {2: (0, 12), 1: (-5, 12)}  # of w, by sides. r hardly changes further out, where chances are near 0 or 1.
 _TABLE_SIZE = 8193
 _STEP = 0.07
@@ -68,44 +69,67 @@ def _loadings(correlation: Floats) -> Floats | None:
     return signed if np.abs(misfit).max() < 1e-7 and loadings.max() < 0.9995 else None
 
 
-def _sampled_ratio(w: Floats, correlation: Floats, sides: int) -> Floats:
-    """r for any correlations: the sum over j of the mean of 1 / (how many pass w), given that the j-th does.
+@lru_cache(maxsize=8)
+def _normal_points(dimension: int) -> NDArray[np.float32]:
+    """(dimension, points): a fixed lattice as standard normal deviates, so that every call gives the same result."""
+    steps = np.arange(_POINTS)
+    quantiles = scipy.special.ndtri((steps + 0.5) / _POINTS).astype(np.float32)
+    shifts = np.random.default_rng(0).integers(_POINTS, size=dimension)
+    return np.array([quantiles[(pow(_MULTIPLIER, i, _POINTS) * steps + s) % _POINTS] for i, s in enumerate(shifts)])
 
-    The points are a fixed Sobol sequence, so the result is the same in every call.
+
+def _thresholds(correlation: Floats, sides: int) -> Iterator[NDArray[np.float32]]:
+    """For each statistic j, at each point: the value above which it is the largest of the family.
+
+    Given zⱼ = x, another is ρx + e, where e does not depend on x. That is below x if x > e / (1 − ρ), and above −x if
+    x > −e / (1 + ρ). Of statistics that are copies of each other, only the first counts.
     """
-    from scipy.stats import qmc
-
-    m = len(correlation)
+    is_copy = (np.abs(correlation) if sides == 2 else correlation) > 1 - 1e-9
+    distinct = ~np.tril(is_copy, -1).any(1)
+    correlation = correlation[np.ix_(distinct, distinct)]
     values, vectors = np.linalg.eigh(correlation)
-    root = (vectors * np.sqrt(np.maximum(values, 0)))[:, ::-1]
-    points = qmc.Sobol(m + 1, scramble=False).random_base2(int(np.ceil(np.log2(_POINTS / m))))
-    # The statistic that passes w stands at the middles of some strata of its tail, so it takes few normal quantiles.
-    strata = min(len(points), _STRATA)
-    points = points[points[:, 0].argsort(), 1:]
-    own = -scipy.special.ndtri(np.outer(scipy.special.ndtr(-w), (np.arange(strata) + 0.5) / strata))
-    own, limits = own.astype(np.float32).repeat(len(points) // strata, axis=1), w[:, None].astype(np.float32)
-    ratio, z, passes = np.zeros(len(w)), np.empty_like(own), np.empty(own.shape, dtype=bool)
-    for j, shift in enumerate(np.random.default_rng(0).random((m, m))):
-        others = root @ scipy.special.ndtri(np.modf(points + shift)[0]).T
-        others = (others - np.outer(correlation[j], others[j])).astype(np.float32)
-        passing = np.ones(own.shape, dtype=np.uint8 if m < 256 else np.uint16)
-        for i in np.delete(np.arange(m), j):
-            np.multiply(own, np.float32(correlation[j, i]), out=z)
-            z += others[i]
-            passing += np.greater_equal(np.abs(z, out=z) if sides == 2 else z, limits, out=passes).view(np.uint8)
-        ratio += np.divide(1, passing, out=z, dtype=np.float32).mean(1)
-    return ratio
+    root = (vectors * np.sqrt(np.maximum(values, 0)))[:, values > 1e-12][:, ::-1]
+    z = root.astype(np.float32) @ _normal_points(root.shape[1])
+    for j, row in enumerate(correlation):
+        threshold, others = np.full(_POINTS, -np.inf, dtype=np.float32), np.delete(np.arange(len(z)), j)
+        for start in range(0, len(others), _BLOCK):
+            block = others[start : start + _BLOCK]
+            e, rho = z[block], row[block, None]
+            e -= rho.astype(np.float32) * z[j]
+            for sign in (1, -1)[:sides]:
+                np.maximum(threshold, (e * (1 / (sign - rho)).astype(np.float32)).max(0), out=threshold)
+        yield threshold
+
+
+def _sampled_logs(w: Floats, correlation: Floats, sides: int) -> Floats:
+    """log r for any correlations. The largest statistic has the density φ(x) Σⱼ P(the j-th threshold is below x)."""
+    counts, step = np.zeros(len(w) + 1), np.float32(w[1] - w[0])
+    for threshold in _thresholds(correlation, sides):
+        nearest = ((threshold - np.float32(w[0])) / step + 0.5).clip(0, len(w))
+        counts += np.bincount(nearest.astype(np.intp), minlength=len(counts))
+    single = sides * scipy.special.ndtr(-w)
+    between = -np.diff(single, append=0) * counts[:-1].cumsum() / _POINTS
+    tail = between[::-1].cumsum()[::-1]
+    # The whole distribution must add up to one. Its excess is an error that the large chances share, and not the small.
+    return np.log(tail / (1 + (1 - 1 / tail[0]) * tail) / single)
+
+
+def _interpolated_logs(w: Floats, ratio: Callable[[Floats], Floats]) -> Floats:
+    """log r from its values at a few w."""
+    v = np.arcsinh((w - 2) / 2)  # crowds the nodes about w = 2, where r bends most
+    return Chebyshev.interpolate(lambda v: np.log(ratio(2 + 2 * np.sinh(v))), 80, domain=v[[0, -1]])(v)
 
 
 class MaxT:
-    """The distribution of the largest of `size` statistics, |t| or one-sided t, that share one estimate of σ."""
+    """The distribution of the largest of `size` statistics, |t| or one-sided t, that share one estimate of σ.
 
-    def __init__(self, ratio: Callable[[Floats], Floats], size: int, sides: int = 2, degree: int = 80) -> None:
+    `logs` gives log r at equally spaced w.
+    """
+
+    def __init__(self, logs: Callable[[Floats], Floats], size: int, sides: int = 2) -> None:
         self.size, self.sides = size, sides
         self._w = w = np.linspace(*_LIMITS[sides], _TABLE_SIZE)
-        v = np.arcsinh((w - 2) / 2)  # crowds the nodes about w = 2, where r bends most
-        series = Chebyshev.interpolate(lambda v: np.log(ratio(2 + 2 * np.sinh(v))), degree, domain=v[[0, -1]])
-        self._logs = series(v).clip(0, np.log(size))
+        self._logs = logs(w).clip(0, np.log(size))
         self._median = w[(self._tail_known_sigma(w) > 0.5).sum()]
 
     def _tail_known_sigma(self, w: Floats) -> Floats:
@@ -159,21 +183,18 @@ class MaxT:
 @lru_cache(maxsize=64)
 def of_pairs(k: int) -> MaxT:
     """All differences of k independent and equally precise means: the studentized range over √2."""
-    return MaxT(partial(_range_ratio, k=k), k * (k - 1) // 2)
+    return MaxT(partial(_interpolated_logs, ratio=partial(_range_ratio, k=k)), k * (k - 1) // 2)
 
 
 def of_correlated(correlation: Floats, sides: int = 2) -> MaxT:
     """Two or more statistics with these correlations: the multivariate t."""
     size, loadings = len(correlation), _loadings(correlation)
     if loadings is not None:
-        return MaxT(
-            partial(_product_ratio, loadings=np.abs(loadings) if sides == 2 else loadings, sides=sides), size, sides
-        )
+        ratio = partial(_product_ratio, loadings=np.abs(loadings) if sides == 2 else loadings, sides=sides)
+        return MaxT(partial(_interpolated_logs, ratio=ratio), size, sides)
     if size > MAX_SIMULATED:
         raise InputError(
             f"The multivariate t takes at most {MAX_SIMULATED} contrasts in a family, unless they are of independent "
             f"means against a control, and this family has {size:,}. Use adjust='holm'."
         )
-    return MaxT(
-        partial(_sampled_ratio, correlation=correlation, sides=sides), size, sides, degree=32 if sides == 2 else 44
-    )
+    return MaxT(partial(_sampled_logs, correlation=correlation, sides=sides), size, sides)
