@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.linalg import lapack, qr
+from scipy.linalg import lapack
 
 from linmix.arrays import Flags, Floats, Ints
 
@@ -20,11 +20,11 @@ def split_space(space: Floats, vectors: Floats) -> tuple[Floats, Floats]:
     """
     if not (len(space) and len(vectors)):
         return space[:0], space
-    (reflectors, factors), triangle, _ = qr((vectors @ space.T).T, overwrite_a=True, mode="raw", pivoting=True)
-    rank = np.count_nonzero(np.abs(triangle.diagonal()) > 1)
+    workspace = LAPACK_BLOCK * (max(space.shape[1], len(vectors)) + LAPACK_BLOCK + 1)
+    reflectors, _, factors, *_ = lapack.dgeqp3((vectors @ space.T).T, workspace, overwrite_a=True)
+    rank = np.count_nonzero(np.abs(reflectors.diagonal()) > 1)
     if rank in (0, len(space)):
         return space[:rank], space[rank:]
-    workspace = LAPACK_BLOCK * (space.shape[1] + LAPACK_BLOCK + 1)
     rotated = lapack.dormqr("R", "N", reflectors[:, :rank], factors[:rank], space.T, workspace)[0].T
     return rotated[:rank], rotated[rank:]
 
@@ -35,7 +35,8 @@ def complements(space: Floats, sets: Flags, vectors_of: Callable[[Ints], Floats]
     What all the sets have in common is taken out once, and then each half of them is treated in the same way. So
     leaving out each of p columns in turn costs a few QR decompositions of them all, and not p.
     """
-    if not len(sets):
+    if not (len(sets) and len(space)):
+        yield from [space] * len(sets)
         return
     common = sets.all(0)
     space = split_space(space, vectors_of(np.flatnonzero(common)))[1]

@@ -267,3 +267,37 @@ def test_the_stars_stand_beside_p_when_no_row_is_corrected():
     res = linmix.aov("distance ~ log(age) + Error(Subject / age)", load("Orthodont"))
     assert res.table.p_gg.isna().all()
     assert "p_gg" not in str(res) and "<2e-16 ***" in str(res)
+
+
+@pytest.mark.parametrize("type", [1, 2, 3])
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "(x + site) * a + Error(id / a)",
+        "site * (x + I(2 * x) + stamp) + a * poly(z, 2) + Error(id / a)",
+        "x * a + site * dose + Error(id)",
+        "x + dose * z + site * a + (1 | id)",
+    ],
+)
+def test_combining_rows_by_their_covariates_changes_nothing(terms, type, monkeypatch):
+    rng, data = np.random.default_rng(0), simulated(60, a=3).astype({"a": str})
+    ids = pd.factorize(data["id"])[0]
+    x, z, stamp = rng.normal(size=(3, 60))[:, ids]
+    site = np.where(ids < 2, "tiny", np.where(ids % 2, "north", "south"))
+    data = data.assign(x=x, z=z.round(), stamp=1e6 + stamp, site=site, dose=rng.normal(size=len(ids)), y=data.y + x)
+    data = data.sample(frac=1, random_state=0)
+    kept = linmix.aov(f"y ~ {terms}", data, type=type)
+    monkeypatch.setattr("linmix.inference.aov.patterns.MIN_ROWS", 0)
+    combined = linmix.aov(f"y ~ {terms}", data, type=type)
+    pd.testing.assert_frame_equal(combined.table, kept.table, rtol=1e-6)
+    pd.testing.assert_frame_equal(combined.emmeans("a").pairs().table, kept.emmeans("a").pairs().table, rtol=1e-6)
+
+
+@pytest.mark.parametrize("origin", [1e4, 1e6])
+@pytest.mark.parametrize("error", ["Error(id / a)", "Error(id)", "(1 | id)"])
+def test_the_origin_of_a_covariate_takes_no_df_from_another_stratum(error, origin):
+    data = simulated(60, a=3).astype({"a": str})
+    x, z = np.random.default_rng(0).normal(size=(2, 60))[:, data["id"]]
+    formula = f"y ~ group * x + a * z + {error}"
+    near, far = (linmix.aov(formula, data.assign(x=x + each, z=z), type=1).table for each in (0, origin))
+    pd.testing.assert_frame_equal(far, near, rtol=1e-6)

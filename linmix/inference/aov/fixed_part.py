@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -16,7 +16,8 @@ from linmix.design.levels import cell_codes
 from linmix.design.model_spec import EncodedVariables
 from linmix.fitting.fit import Fit
 from linmix.fitting.problem import Problem
-from linmix.inference.aov.indicators import IndicatorSpan, indicator_matrix
+from linmix.inference.aov.indicators import IndicatorSpan
+from linmix.inference.aov.patterns import Patterns, linear_covariates
 from linmix.inference.estimates.least_squares import about_mean
 from linmix.inference.fixed.anova_types import TermSpaces
 
@@ -26,41 +27,53 @@ _NEGLIGIBLE = 1e-11  # the share of a column's sum of squares below which a subs
 class FixedPart:
     """The least-squares fit of the fixed terms alone, and the `type` of their sums of squares.
 
-    It is fitted to the mean response in each of the `patterns` (n,), within which the rows of X are the same.
+    It is fitted to the mean response in each of the `patterns`.
 
     Attributes
     ----------
+    values
+        Those of the model's variables, in all the rows.
     patterns
-        (n, m): their indicators.
+        (n, m): their `matrix`.
     Q
         (m, p): `patterns @ Q` is an orthonormal basis of X.
     gamma, residuals
         The coefficients (p,) of that basis, without the response's mean, and the residuals (n,).
     """
 
-    def __init__(self, design: Design, patterns: Ints, type: int | None) -> None:
-        stored, sizes = design.stored, np.bincount(patterns).astype(np.float64)
-        examples = np.empty(len(sizes), dtype=np.intp)
-        examples[patterns] = np.arange(len(patterns))
+    def __init__(self, design: Design, patterns: Patterns, type: int | None) -> None:
+        stored, sizes, examples = design.stored, patterns.sizes, patterns.examples
+        self.values, self.patterns = stored.encoded.values, patterns.matrix
         y = design.response if design.offset is None else design.response - design.offset
-        deviations = y - y[examples][patterns]  # a large level would cost the sums their digits
-        shifts = np.bincount(patterns, deviations) / sizes
-        values = {name: each[..., examples] for name, each in stored.encoded.values.items()}
+        deviations = y - self.patterns @ y[examples]  # a large level would cost the sums their digits
+        shifts = deviations @ self.patterns / sizes
+        values = {**{name: each[..., examples] for name, each in self.values.items()}, **patterns.covariates}
         encoded = EncodedVariables(len(sizes), values, (), y[examples] + shifts, None, sizes)
         data = replace(stored, model_frame=stored.model_frame.take(examples), encoded=encoded)
         # σ is taken as known only so that a fit with no residual df is allowed: the errors come from the strata.
         self.fit = fit = Fit.of(Problem(replace(design, nobs=len(sizes), data=data), sigma=1.0), True)
-        self.type, self.spaces, self.gamma = type, TermSpaces(fit), about_mean(fit)
-        self.title = self.hypotheses(self.spaces.in_coordinates(self.spaces.columns[:, :0]))[1]
-        self.patterns, self.Q = indicator_matrix(patterns), fit.design.rows.X @ fit.basis.fixed
-        self.residuals: Floats = deviations + (fit.residuals - shifts)[patterns]
+        # Beside a covariate far from zero, Q is orthonormal to a few digits only. A stratum that holds none of that
+        # covariate would then seem to, and give it a df.
+        Q, spaces = fit.design.rows.X @ fit.basis.fixed, TermSpaces(fit)
+        root = np.linalg.cholesky(Q.T * sizes @ Q)
+        change = np.linalg.inv(root).T
+        self.Q, self.spaces = Q @ change, spaces.in_coordinates(spaces.columns @ change)
+        self.type, self.gamma = type, about_mean(fit) @ root
+        self.title = self.hypotheses(spaces.in_coordinates(spaces.columns[:, :0]))[1]
+        self.residuals: Floats = deviations + self.patterns @ (fit.residuals - shifts)
 
     @classmethod
     def of(cls, design: Design, type: int | None) -> Self:
-        """With a pattern for each distinct row of X."""
-        values = design.stored.encoded.values.values()
-        codes = (row if row.dtype.kind == "i" else pd.factorize(row)[0] for v in values for row in np.atleast_2d(v))
-        return cls(design, cell_codes(codes, design.nobs), type)
+        """With the fewest patterns that it pays to find."""
+        values, linear = design.stored.encoded.values, linear_covariates(design.spec)
+
+        def codes(names: Iterable[str]) -> Iterator[Ints]:
+            rows = (row for name in names for row in np.atleast_2d(values[name]))
+            return (row if row.dtype.kind == "i" else pd.factorize(row)[0] for row in rows)
+
+        cells = cell_codes(codes(name for name in values if name not in linear), design.nobs)
+        patterns = Patterns.spanning(cells, {name: values[name] for name in linear})
+        return cls(design, patterns or Patterns.of(cell_codes([cells, *codes(linear)], design.nobs)), type)
 
     def hypotheses(self, spaces: TermSpaces) -> tuple[dict[str, Floats], str]:
         """Type II is car's, as in `anova` for least squares."""

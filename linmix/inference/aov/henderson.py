@@ -16,7 +16,7 @@ from linmix.inference.aov.fixed_part import FixedPart
 from linmix.inference.aov.indicators import IndicatorSpan, indicator_matrix, is_nested
 from linmix.inference.aov.strata import untested
 from linmix.inference.aov.subjects import is_constant_within
-from linmix.inference.aov.table import Analysis, SourceOfVariation, f_table
+from linmix.inference.aov.table import Analysis, SourceOfVariation, f_columns
 
 RESIDUAL = "Residual"
 MAX_TYPE_III_LEVELS = 2_000  # of all the random terms together
@@ -110,8 +110,7 @@ class _Reductions:
 
 def _containing(fixed: FixedPart, factors: Mapping[str, Ints]) -> dict[str, frozenset[str]]:
     """For each term, the other random terms within whose levels it is constant, however those are labelled."""
-    spec = fixed.fit.spec
-    values = {name: each[..., fixed.patterns.indices] for name, each in fixed.fit.design.stored.encoded.values.items()}
+    spec, values = fixed.fit.spec, fixed.values
     constant = {
         name: {v for v in spec.variables if all(is_constant_within(row, codes) for row in np.atleast_2d(values[v]))}
         for name, codes in factors.items()
@@ -188,20 +187,26 @@ def variance_components(fixed: FixedPart, factors: Mapping[str, Ints]) -> Analys
         errors.append(_spelled(dict(zip(components, weights, strict=True))))
     sources[RESIDUAL] = SourceOfVariation(RESIDUAL, squares[RESIDUAL].sum_sq, squares[RESIDUAL].df, np.nan, np.nan)
     all_errors = float(mean_squares @ df)
-    table = f_table(sources, all_errors, fixed.title).assign(error=[*errors, ""])
+    columns = f_columns(sources, all_errors) | {"error": np.array([*errors, ""], dtype=object)}
     # The random sources are among the errors already.
-    table.loc[components, "generalized_eta_sq"] = mean_squares * df / (all_errors or np.nan)
+    columns["generalized_eta_sq"][-len(components) :] = mean_squares * df / (all_errors or np.nan)
 
     variances = np.linalg.solve(equations, mean_squares)
-    keys = [*((name, "Intercept", np.nan) for name in factors), (RESIDUAL, np.nan, np.nan)]
-    varcorr = pd.DataFrame(np.array(keys, dtype=object), columns=["group", "term1", "term2"])
-    varcorr = varcorr.assign(vcov=variances, sdcor=np.sqrt(np.where(variances < 0, np.nan, variances)))
+    varcorr = {
+        "group": components,
+        "term1": np.array(["Intercept"] * len(factors) + [np.nan], dtype=object),
+        "term2": np.full(len(components), np.nan, dtype=object),
+        "vcov": variances,
+        "sdcor": np.sqrt(np.where(variances < 0, np.nan, variances)),
+    }
     return Analysis(
-        table,
-        (*untested(table.iloc[:-1]), *_notes(varcorr, errors)),
+        tuple(sources),
+        columns,
+        fixed.title,
+        (*untested(list(sources)[:-1], columns), *_notes(dict(zip(components, variances, strict=True)), errors)),
         (),
         pd.DataFrame(expected, list(squares), components),
-        varcorr,
+        pd.DataFrame(varcorr),
     )
 
 
@@ -221,10 +226,10 @@ def _spelled(weights: Mapping[str, float]) -> str:
     return text.removeprefix(" +").strip()
 
 
-def _notes(varcorr: pd.DataFrame, errors: list[str]) -> Iterator[str]:
-    if any(error and error not in set(varcorr["group"]) for error in errors):
+def _notes(variances: Mapping[str, float], errors: list[str]) -> Iterator[str]:
+    if any(error and error not in variances for error in errors):
         yield "Where the error combines several mean squares, the F test is approximate, on Satterthwaite's df."
-    if negative := varcorr["group"][varcorr["vcov"] < 0].tolist():
+    if negative := [name for name, variance in variances.items() if variance < 0]:
         yield (
             f"The estimated variance of {some(negative)} is negative, since its mean square is below its error's. It "
             "is shown as it is, which keeps it unbiased. linmix.fit gives estimates that cannot be negative."

@@ -1,29 +1,29 @@
 """Repeated measures: every subject has every cell, so the strata are contrasts among the cells.
 
-Subjects that agree on all the predictors share their rows of X. The terms are therefore fitted to the cell means of
-each such group, and the subjects enter only through their cross-products about those means.
+The terms are fitted to the cell means of a few patterns of subjects, and the subjects themselves enter only through
+their cross-products about those means.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from linmix.arrays import Floats, probe_stream
+from linmix.arrays import Floats, Ints, probe_stream
 from linmix.design import Design
 from linmix.design.columns import as_factor
 from linmix.design.levels import cell_codes
 from linmix.formula import Term
 from linmix.inference.aov.fixed_part import FixedPart, Regression
-from linmix.inference.aov.indicators import indicator_matrix
 from linmix.inference.aov.multivariate import Multivariate
+from linmix.inference.aov.patterns import Patterns, linear_covariates
 from linmix.inference.aov.sphericity import Sphericity, sphericity
 from linmix.inference.aov.strata import WITHIN, analyse_stratum, strata_table
 from linmix.inference.aov.subjects import CellMeans
-from linmix.inference.aov.table import Analysis, corrected_p
+from linmix.inference.aov.table import Analysis, TableColumns, corrected_p
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.effect_size import TotalSD
 
@@ -36,29 +36,27 @@ class RepeatedMeasuresAnova:
     design
         Of a row for each subject in each cell.
     fixed
-        Its patterns are the cells of each group of like subjects.
+        Its patterns are the cells of each group of like subjects, or of a combination of them.
     """
 
     def __init__(self, design: Design, between: Term, cells: CellMeans, type: int | None) -> None:
         self.subjects, self.size = cells.means.shape
-        self.cells, columns = cells.factors, design.model_frame.columns
+        self.cells = cells.factors
         # With equal replicates the sums of squares are those of the rows, as in R.
         self.replicates = cells.most if cells.fewest == cells.most else 1
-        groups = cell_codes((as_factor(columns[name][cells.rows[:, 0]]).codes for name in between), self.subjects)
+        groups = _subject_patterns(design, between, cells.rows[:, 0])
         rows = cells.rows
         if cells.most > 1:
             design = design.subset(rows.ravel()).with_response(cells.means.ravel())
             rows = np.arange(design.nobs).reshape(rows.shape)
-        patterns = np.empty(design.nobs, dtype=np.intp)
-        patterns[rows] = groups[:, None] * self.size + np.arange(self.size)
-        self.design, self.fixed = design, FixedPart(design, patterns, type)
-        residuals, sizes = self.fixed.residuals[rows], np.bincount(groups)[:, None]
-        means = indicator_matrix(groups).T @ residuals / sizes
+        self.design, self.fixed = design, FixedPart(design, groups.in_cells(rows), type)
+        residuals, sizes = self.fixed.residuals[rows], groups.sizes[:, None]
+        means = groups.matrix.T @ residuals / sizes
         # Times the roots of the groups' sizes: the orthonormal columns (groups, cells, p), and the residuals.
         self.Q = self.fixed.Q.reshape(len(sizes), self.size, -1) * np.sqrt(sizes)[..., None]
         self.residuals = means * np.sqrt(sizes)
         # (·, cells): a root of the cross-products, which themselves would lose small contrasts beside large ones.
-        self.about_groups = np.asarray(np.linalg.qr(residuals - means[groups], mode="r"))
+        self.about_groups = np.asarray(np.linalg.qr(residuals - groups.matrix @ means, mode="r"))
 
     def _contrasts(self, errors: Sequence[Term]) -> Iterator[tuple[str, Floats]]:
         """Each stratum's name, and its orthonormal contrasts (cells, d)."""
@@ -66,7 +64,7 @@ class RepeatedMeasuresAnova:
         left = np.eye(size)
         for term in errors:
             codes = cell_codes((self.cells[name] for name in term if name in self.cells), size)
-            _, lengths, rotation = np.linalg.svd(indicator_matrix(codes).T @ left)
+            _, lengths, rotation = np.linalg.svd((codes == np.arange(codes.max() + 1)[:, None]) @ left)
             if d := np.count_nonzero(lengths > 1e-9):
                 yield ":".join(term), left @ rotation[:d].T
             if not (left := left @ rotation[d:].T).size:
@@ -90,17 +88,16 @@ class RepeatedMeasuresAnova:
                 sphericity(products, stratum.error_df // d) if _is_multivariate(regression, projected) else Sphericity()
             )
         analysis = strata_table(strata, self.fixed.title)
-        table = analysis.table
-        if self.cells:
-            w, p, gg, hf = np.array([figures[name] for name in table["stratum"]]).reshape(-1, 4).T
-            p_gg, p_hf = corrected_p(table, gg), corrected_p(table, np.minimum(hf, 1))
-            table = table.assign(mauchly_w=w, mauchly_p=p, epsilon_gg=gg, p_gg=p_gg, epsilon_hf=hf, p_hf=p_hf)
-        return replace(analysis, table=table, notes=(*self._notes(table), *analysis.notes))
-
-    def _notes(self, table: pd.DataFrame) -> Iterator[str]:
         if not self.cells:
-            return
-        names, F, gg, w = (table[name].to_numpy() for name in ("stratum", "F", "epsilon_gg", "mauchly_w"))
+            return analysis
+        columns = analysis.columns
+        w, p, gg, hf = np.array([figures[name] for name in columns["stratum"]]).reshape(-1, 4).T
+        columns = columns | {"mauchly_w": w, "mauchly_p": p, "epsilon_gg": gg, "p_gg": corrected_p(columns, gg)}
+        columns |= {"epsilon_hf": hf, "p_hf": corrected_p(columns, np.minimum(hf, 1))}
+        return replace(analysis, columns=columns, notes=(*self._notes(columns), *analysis.notes))
+
+    def _notes(self, columns: TableColumns) -> Iterator[str]:
+        names, F, gg, w = (columns[name] for name in ("stratum", "F", "epsilon_gg", "mauchly_w"))
         if (is_corrected := ~np.isnan(F) & (gg < 1)).any():
             yield "The stars follow p_gg, which allows for a lack of sphericity by Greenhouse and Geisser's ε."
         if strata := dict.fromkeys(names[is_corrected & np.isnan(w)]):
@@ -126,6 +123,20 @@ class RepeatedMeasuresAnova:
         return Tester(self.fixed.fit.batch, method), method.total_sd
 
 
+def _subject_patterns(design: Design, between: Term, rows: Ints) -> Patterns:
+    """The patterns of the subjects, from one of the `rows` of each and the columns that are `between` them."""
+    spec, values, columns = design.spec, design.stored.encoded.values, design.model_frame.columns
+    linear = [name for name in linear_covariates(spec) if set(spec.variables[name].columns) <= set(between)]
+    others = {column for name, variable in spec.variables.items() if name not in linear for column in variable.columns}
+
+    def codes(names: Iterable[str]) -> Ints:
+        return cell_codes((as_factor(columns[name][rows]).codes for name in names), len(rows))
+
+    covariates = {name: values[name][:, rows] for name in linear}
+    spanning = Patterns.spanning(codes(name for name in between if name in others), covariates) if linear else None
+    return spanning or Patterns.of(codes(between))
+
+
 def _is_multivariate(regression: Regression, projected: Floats) -> bool:
     """Whether every term of a stratum tests the same of each of its d contrasts, as the corrections assume.
 
@@ -136,6 +147,5 @@ def _is_multivariate(regression: Regression, projected: Floats) -> bool:
     overlap = (
         regression.basis.T @ (projected.reshape(groups * d, p).T @ mixed.reshape(groups * d, p)) @ regression.basis
     )
-    return all(
-        np.isclose(np.square(rows @ overlap @ rows.T).sum(), len(rows)) for rows in regression.hypotheses.values()
-    )
+    squares = ((np.square(rows @ overlap @ rows.T).sum(), len(rows)) for rows in regression.hypotheses.values())
+    return all(math.isclose(kept, df, rel_tol=1e-5) for kept, df in squares)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from linmix.arrays import Floats, Ints
 from linmix.exceptions import some
 from linmix.inference.aov.fixed_part import FixedPart, Regression
 from linmix.inference.aov.indicators import IndicatorSpan
-from linmix.inference.aov.table import Analysis, SourceOfVariation, f_table
+from linmix.inference.aov.table import Analysis, SourceOfVariation, TableColumns, f_columns
 
 WITHIN = "Within"  # R's name for the last stratum
 
@@ -64,13 +63,13 @@ def strata_table(strata: Iterable[Stratum], title: str) -> Analysis:
             elif df:
                 sources[f"{term} ({name})"] = SourceOfVariation(name, sum_sq, df, error_sum_sq, error_df)
                 split[term] = None
-    table = f_table(sources, sum(stratum.error_sum_sq for stratum in strata), title)
-    notes = list(untested(table))
-    if table.empty:
+    columns = f_columns(sources, sum(stratum.error_sum_sq for stratum in strata))
+    notes = list(untested(list(sources), columns))
+    if not sources:
         notes.append(
             "There are no terms to test. To test the groups themselves, write (1 | group) in place of Error()."
         )
-    if " at " in title and (table["num_df"] == 0).any():
+    if " at " in title and (columns["num_df"] == 0).any():
         notes.append(
             "No one stratum can test a term where a covariate is zero. Centre the covariate, or leave out type=."
         )
@@ -79,16 +78,14 @@ def strata_table(strata: Iterable[Stratum], title: str) -> Analysis:
             f"Several strata hold information on {some(list(split))}, and each has a test of its own. The row with "
             "the plain name is that of the last stratum. A mixed model combines them."
         )
-    return Analysis(table, tuple(notes), tuple(stratum.name for stratum in strata if stratum.error_df))
+    errors = tuple(stratum.name for stratum in strata if stratum.error_df)
+    return Analysis(tuple(sources), columns, title, tuple(notes), errors)
 
 
-def untested(table: pd.DataFrame) -> Iterator[str]:
-    """The notes that say why some rows have no F."""
-    is_empty = table["num_df"].to_numpy() == 0
-    if is_empty.any():
-        yield f"There is no test of {some(table.index[is_empty].tolist())}, to which the other terms leave no df."
-    if (lacks_error := np.isnan(table["F"].to_numpy()) & ~is_empty).any():
-        yield (
-            f"There is no test of {some(table.index[lacks_error].tolist())}, whose error has no df or no positive "
-            "mean square."
-        )
+def untested(rows: Sequence[str], columns: TableColumns) -> Iterator[str]:
+    """The notes that say why some of the table's first `rows` have no F."""
+    tests = list(zip(rows, columns["num_df"], columns["F"], strict=False))
+    if empty := [name for name, df, _ in tests if not df]:
+        yield f"There is no test of {some(empty)}, to which the other terms leave no df."
+    if lacking := [name for name, df, F in tests if df and np.isnan(F)]:
+        yield f"There is no test of {some(lacking)}, whose error has no df or no positive mean square."
