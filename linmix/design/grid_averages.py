@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from linmix.arrays import Flags, Floats
+from linmix.arrays import Flags, Floats, Ints
 from linmix.design.bound_formula import columns_of
 from linmix.design.columns import Basis, Column, as_numbers, read_column
 from linmix.design.expressions import Expression, check_rowwise, evaluate_numbers
 from linmix.design.levels import match
 from linmix.design.model_frame import ModelFrame
-from linmix.design.model_matrix import ColumnLayout, indicator_rows
+from linmix.design.model_matrix import ColumnLayout
 from linmix.design.reference_grid import Points, ReferenceGrid, look_up
 from linmix.design.variables import evaluate
 from linmix.exceptions import InputError, some
@@ -83,15 +83,19 @@ def _grid_frame(grid: ReferenceGrid, expressions: Sequence[Expression]) -> tuple
     return points, weights, _GridFrame(values, pd.RangeIndex(len(weights)))
 
 
-def _average(grid: ReferenceGrid, points: Points, weights: Floats, values: Any) -> Floats:
-    """From `values` (cells, c), which may be sparse, to their means for the grid's rows; NaN without any weight."""
+def _average(
+    grid: ReferenceGrid, points: Points, weights: Floats, entries: Floats, places: Ints | int = 0, width: int = 1
+) -> Floats:
+    """(rows of the grid, `width`): the means of columns in which each cell has the `entries` (r, cells) at `places`.
+
+    A mean without any weight is NaN.
+    """
     targets = [name for name in grid.targets if name in points]
     keys, rows = look_up(points, grid.rows, targets, (len(weights), grid.size))
     count = max(keys.max(initial=0), rows.max()) + 1
     totals = np.bincount(keys, weights, minlength=count)
     shares = weights / np.where(totals > 0, totals, 1)[keys]
-    means = sparse.csr_array((shares, (keys, np.arange(len(keys)))), shape=(count, len(keys))) @ values
-    means = means if isinstance(means, np.ndarray) else means.toarray()
+    means = np.bincount((keys * width + places).ravel(), (shares * entries).ravel(), count * width).reshape(-1, width)
     return np.where(totals[:, None] > 0, means, np.nan)[rows]
 
 
@@ -124,10 +128,10 @@ def _term(grid: ReferenceGrid, layout: ColumnLayout, position: int, trend: Trend
             sides[0][trend.name], sides[1][trend.name] = np.zeros((1, size)), np.ones((1, size))
         below, above = (block.nonzeros(side, slice(None), size)[1] for side in sides)
         entries = (above - below) / step
-    coding = block.coding()
-    means = _average(grid, points, weights, indicator_rows(places, entries, coding.shape[0])) @ coding
+    width = math.prod(part.coding.size for part in block.parts)
+    means = block.coded(_average(grid, points, weights, entries, places, width))
     if unknown.any():
-        means[_average(grid, points, weights, unknown[:, None] * 1.0)[:, 0] > 0] = np.nan
+        means[_average(grid, points, weights, unknown.astype(np.float64))[:, 0] > 0] = np.nan
     return means
 
 
@@ -138,7 +142,7 @@ def _offset(grid: ReferenceGrid, expression: Expression, trend: Trend | None) ->
     else:
         below, above, step = trend.sides(model_frame, points)
         values = (evaluate_numbers(expression, above) - evaluate_numbers(expression, below)) / step
-    return _average(grid, points, weights, values[:, None])[:, 0]
+    return _average(grid, points, weights, values)[:, 0]
 
 
 def _matrix(grid: ReferenceGrid, layout: ColumnLayout, trend: Trend | None) -> Floats:

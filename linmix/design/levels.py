@@ -126,6 +126,8 @@ def match(levels: pd.Index, labels: pd.Index) -> Ints:
 
 def _match_exactly(levels: pd.Index, labels: pd.Index) -> Ints:
     is_alike = levels.dtype == labels.dtype or {levels.dtype.kind, labels.dtype.kind} in ({"M"}, {"m"})
+    if is_alike and levels.equals(labels):
+        return np.arange(len(levels))
     if is_alike and (labels.dtype != object or pd.api.types.is_hashable(tuple(labels.to_numpy()))):
         # A new Index, since pandas fills an Index's hash table on first use, which is not safe across Dask's threads.
         return pd.Index(levels.array, dtype=levels.dtype, copy=False).get_indexer(labels)

@@ -109,6 +109,15 @@ class _TermColumns:
         codings = (part.coding.to_sparse() for part in self.parts)
         return reduce(lambda fast, slow: sparse.kron(slow, fast, "csr"), codings)
 
+    def coded(self, indicators: Floats) -> Floats:
+        """`indicators @ coding()`, one variable at a time, so that no Kronecker product is formed."""
+        rows = len(indicators)
+        values = indicators.T
+        for part in reversed(self.parts):  # each turn takes the slowest axis, and leaves its contrasts as the fastest
+            values, matrix = values.reshape(part.coding.size, -1).T, part.coding.matrix
+            values = values[:, part.coding.size - len(part.suffixes) :] if matrix is None else values @ matrix
+        return values.reshape(rows, self.width)
+
 
 def _interact(fast: Floats, slow: Floats) -> Floats:
     """The product of each column of one set with each of the other, the first set varying fastest."""

@@ -91,6 +91,22 @@ def test_dunnett_is_the_multivariate_t(simple):
     assert distribution.beyond(np.array([t]), df)[0] == pytest.approx(0.05)
 
 
+@pytest.mark.parametrize(("low", "high"), [(4, 4), (280, 290), (1, 50), (1e15, 1e15)])
+def test_the_p_values_of_many_pairs_are_those_of_each(low, high):
+    rng = np.random.default_rng(0)
+    t, df = np.r_[0, 1e6, rng.exponential(5, 1500)], rng.uniform(low, high, 1502)
+    each = [max_t.of_pairs(60).beyond(t[i : i + 100], df[i : i + 100]) for i in range(0, len(t), 100)]
+    assert_allclose(max_t.of_pairs(60).beyond(t, df), np.concatenate(each), rtol=2e-6, atol=1e-290)
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_the_multivariate_t_of_all_pairs_is_tukeys(copies):
+    first, second = np.triu_indices(5, 1)
+    root = np.vstack([sign * (np.eye(5)[first] - np.eye(5)[second]) for sign in (1, -1)[:copies]]) / 2**0.5
+    t, df = np.array([0.3, 1, 2, 3, 5, 9]), np.full(6, 40.0)
+    assert_allclose(max_t.of_correlated(root @ root.T).beyond(t, df), max_t.of_pairs(5).beyond(t, df), rtol=5e-4)
+
+
 def test_contrasts_by_level_and_a_known_sigma():
     means = linmix.fit("y ~ factor(t)", DATA, sigma=2).emmeans("t")
     own, control = means.contrast({"last": {3: 1, 1: -1}}).table, means.contrast("control", ref=1).table

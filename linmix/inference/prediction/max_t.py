@@ -13,6 +13,7 @@ from functools import lru_cache, partial
 import numpy as np
 import scipy
 from numpy.polynomial import Chebyshev
+from numpy.polynomial.chebyshev import chebfit, chebpts1, chebvander
 from numpy.typing import NDArray
 
 from linmix.arrays import Floats
@@ -26,7 +27,10 @@ _LIMITS = {2: (0, 12), 1: (-5, 12)}  # of w, by sides. r hardly changes further 
 _TABLE_SIZE = 8193
 _STEP = 0.07
 _NODES = np.arange(-100, 58) * _STEP  # asinh of a distance from the peak: the tail of small σ̂ is long
-_ROWS = 512  # integrals at once
+_ROWS = 400  # integrals at once; more are interpolated
+_DEGREES = (19, 4)  # of that interpolation, in asinh t and in 1/df
+_TOLERANCE = 1e-7  # of the series for log p
+_TINY = 1e-300
 
 
 def _density(z: Floats) -> Floats:
@@ -154,9 +158,25 @@ class MaxT:
     def beyond(self, t: Floats, df: Floats) -> Floats:
         """The chance that the largest statistic exceeds each t: the adjusted p-values."""
         t = np.clip(t, -1e100, 1e100)
-        return np.concatenate(
-            [self._tail_estimated_sigma(t[i : i + _ROWS], df[i : i + _ROWS]) for i in range(0, len(t), _ROWS)]
-        )
+        if len(t) <= _ROWS:
+            return self._tail_estimated_sigma(t, df)
+        # Many are read from a Chebyshev series for log p. Where that does not converge, each half gets its own.
+        x = np.array([np.arcsinh(t), 1 / np.minimum(df, 1e12)])
+        low, span = x.min(1), np.ptp(x, axis=1)
+        degrees = np.where(span > 1e-9 * np.abs(low), _DEGREES, 0)
+        nodes = [chebpts1(degree + 1) for degree in degrees]
+        v, inverse = np.meshgrid(*(low[i] + span[i] * (nodes[i] + 1) / 2 for i in (0, 1)), indexing="ij")
+        logs = np.log(self._tail_estimated_sigma(np.sinh(v.ravel()), 1 / inverse.ravel()) + _TINY).reshape(v.shape)
+        series = chebfit(nodes[0], chebfit(nodes[1], logs.T, degrees[1]).T, degrees[0])
+        last = np.array([np.abs(series[-2:]).max(), np.abs(series[:, -1]).max()]) * (degrees > 0)
+        if last.max() < _TOLERANCE:
+            along, across = 2 * (x - low[:, None]) / np.where(span > 0, span, 1)[:, None] - 1
+            logs = np.vecdot(chebvander(along, degrees[0]) @ series, chebvander(across, degrees[1]))
+            return np.where(logs > np.log(2 * _TINY), np.exp(logs).clip(max=1), 0)
+        p = np.empty(len(t))
+        for half in np.array_split(x[last.argmax()].argsort(), 2):
+            p[half] = self.beyond(t[half], df[half])
+        return p
 
     def quantiles(self, df: Floats, alpha: float) -> Floats:
         """The upper α quantiles."""

@@ -112,7 +112,8 @@ class Families:
         adjustment, levels = ADJUSTMENTS[self.adjust], np.full(len(self.df), alpha)
         for rows in self.tested:
             levels[rows] = adjustment.level(alpha, len(rows)) if adjustment.level else alpha / len(rows)
-        quantiles = -scipy.special.stdtrit(self.df, levels / self.sides)
+        quantiles, is_plain = np.empty(len(levels)), np.ones(len(levels), dtype=bool)
         for distribution, rows in () if adjustment.of_p else self._largest_t:
-            quantiles[rows] = distribution.quantiles(self.df[rows], alpha)
+            quantiles[rows], is_plain[rows] = distribution.quantiles(self.df[rows], alpha), False
+        quantiles[is_plain] = -scipy.special.stdtrit(self.df[is_plain], levels[is_plain] / self.sides)
         return quantiles
