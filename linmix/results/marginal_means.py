@@ -99,7 +99,7 @@ def _linear_means(
     index = labelled_index(grid.targets, [grid.axes[name].labels[grid.rows[name]] for name in grid.targets])
     covariates = frozenset(name for name in grid.targets if grid.axes[name].codes is None)
     rows = LabelledRows(index, tuple(grid.names), tuple(grid.by), covariates)
-    return rows, LinearFunctions(coefficients, X, offset, null.gaps(X))
+    return rows, LinearFunctions(coefficients, X, offset, null.estimability(X))
 
 
 def fitted_means(

@@ -171,7 +171,7 @@ def curves(fit: Fit, options: CurveOptions, half_widths: Callable[[NewRows, pd.D
         """The predictions, with NaN where they are not estimable."""
         rows = new.rows
         fitted = fit.batch.predict(rows)[0] + (0 if new.offset is None else new.offset)
-        return new.align(np.where(null.gaps(rows.X).estimable, fitted, np.nan)).to_numpy()
+        return new.align(np.where(null.estimability(rows.X).estimable, fitted, np.nan)).to_numpy()
 
     y, nearest = fit.design.response[shown], by.moved_to(by.codes[shown]) | panels.moved_to(panels.codes[shown])
     if (family := fit.family) is not None:

@@ -25,7 +25,7 @@ def _column_squares(chunks: Iterable[Rows]) -> Totals:
 
 
 @dataclass(frozen=True)
-class Gaps:
+class Estimability:
     """How far some rows are from the span of X's rows, and how far rounding could have put them. Both (c, probes)."""
 
     distance: Floats
@@ -62,9 +62,9 @@ class NullSpace:
         self.slack = np.r_[lengths[:_PROBES] + 1e-14, np.zeros(_PROBES)]
         self.reach = reach / np.where(lengths[_PROBES:] > 0, lengths[_PROBES:], 1)
 
-    def gaps(self, X: Columns | Floats) -> Gaps:
+    def estimability(self, X: Columns | Floats) -> Estimability:
         """An estimable row is aᵀX, so its product with a null vector is at most |a| times the slack."""
         distance = X @ self.null
-        return Gaps(
+        return Estimability(
             distance, np.outer(2 + 100 * np.linalg.norm(X @ self.reach, axis=1), self.slack) + 1e-10 * abs(distance)
         )

@@ -12,7 +12,7 @@ from scipy import sparse
 from linmix.arrays import Flags, Floats, Ints
 from linmix.distributions import f_pvalues
 from linmix.inference.fixed.testers import Method, Tester
-from linmix.inference.prediction.estimable import Gaps
+from linmix.inference.prediction.estimable import Estimability
 
 _BATCH_FLOATS = 2**17  # floats in the rows that are tested at once
 _RANK_TOLERANCE = 1e-8  # above the error of a slope, which is a finite difference
@@ -45,16 +45,16 @@ class LinearEstimates(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearFunctions:
-    """The values X @ β + offset. A row of X that holds NaN is not estimable, nor is one with `gaps`."""
+    """The values X @ β + offset. A row of X that holds NaN is not estimable, nor is one with `estimability`."""
 
     coefficients: Coefficients
     X: Floats  # (c, columns of X)
     offset: Floats
-    gaps: Gaps
+    estimability: Estimability
 
     @property
     def estimable(self) -> Flags:
-        return self.gaps.estimable & ~np.isnan(self.X).any(1) & ~np.isnan(self.offset)
+        return self.estimability.estimable & ~np.isnan(self.X).any(1) & ~np.isnan(self.offset)
 
     def combined(self, C: sparse.csr_array) -> LinearFunctions:
         """The combinations C of the rows. One of rows that are not estimable may be estimable itself."""
@@ -66,8 +66,8 @@ class LinearFunctions:
             sums[np.abs(sums) <= 1e-14 * (sizes @ np.abs(values))] = 0
             return sums
 
-        gaps = Gaps(C @ self.gaps.distance, sizes @ self.gaps.allowed)
-        return LinearFunctions(self.coefficients, exactly(self.X), exactly(self.offset), gaps)
+        estimability = Estimability(C @ self.estimability.distance, sizes @ self.estimability.allowed)
+        return LinearFunctions(self.coefficients, exactly(self.X), exactly(self.offset), estimability)
 
     def differences(self, ends: Ints) -> LinearFunctions:
         """For each pair in `ends` (pairs, 2), its first row less its second."""
@@ -100,7 +100,7 @@ class LinearFunctions:
 
     def comparable_order(self, rows: Ints) -> Ints:
         """The rows in an order in which those whose differences are estimable are neighbours."""
-        return rows[self.gaps.distance[rows].sum(1).argsort(kind="stable")]
+        return rows[self.estimability.distance[rows].sum(1).argsort(kind="stable")]
 
     def f_test(self, rows: Ints) -> tuple[int, float, float, float]:
         """The numerator and denominator df, F and p, for the hypothesis that some estimable rows are all zero."""

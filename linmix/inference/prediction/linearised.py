@@ -19,7 +19,7 @@ from linmix.design.reference_grid import Points, ReferenceGrid, look_up
 from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fit import Fit
 from linmix.inference.fixed.testers import Method
-from linmix.inference.prediction.estimable import Gaps
+from linmix.inference.prediction.estimable import Estimability
 from linmix.inference.prediction.linear_functions import Coefficients, LinearFunctions
 from linmix.inference.prediction.response_means import Part, ResponseMean, omitted_variances
 from linmix.linalg.roots import symmetric_root
@@ -141,14 +141,16 @@ def linearised_means(
     others = other_gradients(estimates, mean, derivatives, slopes, [X for X, _ in matrices])
     X = np.concatenate([derivatives[0][..., None] * linear.X, others], axis=2).reshape(len(values), -1)
     joint = all_parameters(fit, estimates, coefficients)
-    return LinearFunctions(joint, X, values - X @ joint.values, Gaps(*np.zeros((2, len(X), 0))))
+    return LinearFunctions(joint, X, values - X @ joint.values, Estimability(*np.zeros((2, len(X), 0))))
 
 
 def latent_means(fit: Fit, estimates: FamilyEstimates, linear: LinearFunctions) -> LinearFunctions:
     """An ordinal fit's linear predictors less its mean threshold, which no choice of a reference level changes."""
     value, gradient = estimates.mean_threshold
     X = np.hstack([linear.X, np.tile(-gradient, (len(linear.X), 1))])
-    return LinearFunctions(all_parameters(fit, estimates, linear.coefficients), X, linear.offset - value, linear.gaps)
+    return LinearFunctions(
+        all_parameters(fit, estimates, linear.coefficients), X, linear.offset - value, linear.estimability
+    )
 
 
 def all_parameters(fit: Fit, estimates: FamilyEstimates, coefficients: Coefficients) -> Coefficients:

@@ -27,7 +27,7 @@ def model_matrix(fit: Fit, null: NullSpace, data: Any) -> pd.DataFrame:
     X = new.rows.X
     values = np.full((len(new.index), len(fit.names)), np.nan)
     values[new.model_frame.places] = X.toarray()[:, fit.basis.kept]
-    if null.slack.size and (inestimable := ~null.gaps(X).estimable).any():
+    if null.slack.size and (inestimable := ~null.estimability(X).estimable).any():
         values[np.arange(len(values))[new.model_frame.places][inestimable]] = np.nan
         warn(
             f"The model matrix is NaN in {new.model_frame.where(inestimable)}, whose mean is not estimable: it depends "

@@ -68,7 +68,7 @@ class Predictor:
             if self.factors:
                 values[at] += self.basis.Z(rows).times(self.b)[0]
             if self.null.slack.size:
-                values[at][~self.null.gaps(rows.X).estimable] = np.nan
+                values[at][~self.null.estimability(rows.X).estimable] = np.nan
         if self.null.slack.size and np.isnan(values).any():
             warn(
                 f"The prediction is not estimable, and so is NaN, for {new.model_frame.where(np.isnan(values))}: it "
