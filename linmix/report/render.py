@@ -5,8 +5,11 @@ import re
 import textwrap
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from numbers import Real
 
+from linmix.exceptions import InputError
 from linmix.report.document import Line, Row, Section, Table
 from linmix.report.latex_characters import escape_latex
 
@@ -53,8 +56,14 @@ class Report(ABC):
         sections = "\n".join(f"<div>{section}</div>" for section in self._render(_html_title, _html_line, _html_table))
         return f'<div class="linmix {NO_MATH}">\n<style>{_STYLE}</style>\n{sections}\n</div>'
 
-    def as_latex(self) -> str:
+    def as_latex(self, *, width: float = 345) -> str:
         """Return a fragment of LaTeX. It needs the package booktabs.
+
+        Parameters
+        ----------
+        width : float
+            That of the page's text, in points. The default is that of the class `article` at 10 points. A wider table
+            gets a smaller font, and if that is not enough its last columns go on below.
 
         Returns
         -------
@@ -67,7 +76,9 @@ class Report(ABC):
         >>> "toprule" in summary.as_latex()
         True
         """
-        sections = "\n\\medskip\n".join(self._render(_latex_title, _latex_line, _latex_table))
+        if not (isinstance(width, Real) and width > 0):
+            raise InputError(f"width must be a positive number of points, such as 450, not {width!r}.")
+        sections = "\n\\medskip\n".join(self._render(_latex_title, _latex_line, partial(_latex_table, page=width)))
         return f"\\begin{{flushleft}}\n{sections}\n\\end{{flushleft}}"
 
     def __repr__(self) -> str:
@@ -171,6 +182,22 @@ def _html_table(table: Table) -> str:
 # LaTeX
 
 _NUMBER = re.compile(r"(?P<before>\(?(?:< ?)?-?\d+\.?\d*)(?:e(?P<exponent>[-+]\d+))?(?P<after>\)?)")
+# Each font, with the width of its digits and the padding at each side of a column, in points.
+_FONTS = (("", 5, 6), ("small", 4.63, 4), ("footnotesize", 4.25, 3), ("scriptsize", 4.05, 2))
+_LABEL_SHARE = 0.45  # of the page, at which the labels of a table that does not fit are wrapped
+_CHARACTER_WIDTHS = {  # in digits, in Computer Modern. Other characters count as 1.11.
+    character: width
+    for width, characters in {
+        0.57: ".,:;[]ijl",
+        0.67: " f",
+        0.79: "()rst_",
+        0.89: "cez",
+        1.0: "0123456789*ago",
+        1.5: "-+<=wABCDEFGHJKLMNOPQRSTUVWXYZ",
+        1.67: "m%",
+    }.items()
+    for character in characters
+}
 
 
 def _latex(text: str) -> str:
@@ -195,14 +222,49 @@ def _latex_line(line: Line) -> str:
     return rf"{_latex(line.text)}{code}\par"
 
 
-def _latex_table(table: Table) -> str:
-    formats = [_latex_number if align == "r" else _latex for align in table.align]
+def _digit_widths(cell: str) -> float:
+    """About how many digits are as wide as a cell, once it is set."""
+    powers = len(re.findall(r"\de[-+]\d", cell))  # of ten
+    return sum(_CHARACTER_WIDTHS.get(character, 1.11) for character in cell) + 3 * powers + cell.startswith("<")
+
+
+def _latex_table(table: Table, page: float) -> str:
+    """In the largest font at which it fits the page. If none does, its columns go on below, beside the same labels."""
+    rows = [table.header, *(row for group in table.groups for row in group)]
+    widths = [max(map(_digit_widths, set(column))) for column in zip(*rows, strict=True)]
+
+    def fits(columns: Sequence[int], digit: float, padding: float) -> bool:
+        return sum(digit * widths[j] + 2 * padding * (table.align[j] != "m") for j in columns) <= page
+
+    everything, wrapped = list(range(len(widths))), {}
+    font, digit, padding = next((each for each in _FONTS if fits(everything, *each[1:])), _FONTS[2])
+    blocks = [everything]
+    if not fits(everything, digit, padding):
+        room = _LABEL_SHARE * page
+        wrapped = {j: room for j in everything if table.align[j] == "l" and digit * widths[j] > room}
+        widths = [room / digit if j in wrapped else width for j, width in enumerate(widths)]
+        labels = everything[: len(table.align) - len(table.align.lstrip("l"))]
+        blocks = [labels]
+        for column in re.compile(".m?").finditer(table.align, len(labels)):
+            own = list(range(*column.span()))
+            if blocks[-1] != labels and not fits(blocks[-1] + own, digit, padding):
+                blocks.append(labels)
+            blocks[-1] = blocks[-1] + own
+    text = "\n".join(_tabular(table, columns, wrapped) for columns in blocks)
+    return f"{{\\{font}\\setlength{{\\tabcolsep}}{{{padding}pt}}%\n{text}}}" if font else text
+
+
+def _tabular(table: Table, columns: Sequence[int], wrapped: Mapping[int, float]) -> str:
+    """Some of a table's `columns`. Those that are `wrapped` have lines of that many points."""
+
+    def cell(text: str, j: int) -> str:
+        text = _latex_number(text) if table.align[j] == "r" else _latex(text)
+        return rf"\parbox[t]{{{wrapped[j]:.0f}pt}}{{\raggedright {text}\strut}}" if j in wrapped else text
 
     def body(rows: Sequence[Row]) -> str:
-        cells = ((escape(cell) for escape, cell in zip(formats, row, strict=True)) for row in rows)
-        return "".join(" & ".join(row) + " \\\\\n" for row in cells)
+        return "".join(" & ".join(cell(row[j], j) for j in columns) + " \\\\\n" for row in rows)
 
-    spec = table.align.replace("m", r"@{\,}l")
-    header = " & ".join(map(_latex, table.header)) + " \\\\\n"
+    spec = "".join(table.align[j] for j in columns).replace("m", r"@{\,}l")
+    header = " & ".join(_latex(table.header[j]) for j in columns) + " \\\\\n"
     rows = "\\midrule\n".join([header, *map(body, table.groups)])
     return f"\\begin{{tabular}}{{{spec}}}\n\\toprule\n{rows}\\bottomrule\n\\end{{tabular}}\\par\\smallskip"

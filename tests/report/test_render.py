@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
+import linmix
 from linmix.report.latex_characters import escape_latex
 from linmix.report.side_by_side import SideBySide
 from tests.report.examples import PLANTS, SLOPES, example, varcorr
@@ -47,7 +48,7 @@ def test_users_text_stays_text_in_html(which):
 def test_users_text_stays_text_in_latex():
     escaped = r"{[}{*}\textbackslash{}x\{\$a\_1\textasciicircum{}2\$\} \& 5\% \#$\sim${-}{-}$\lambda$"
     for awkward, plain in zip(reports(r"[*\x{$a_1^2$} & 5% #~--λ"), reports("PLAIN"), strict=True):
-        assert awkward.as_latex() == plain.as_latex().replace("PLAIN", escaped)
+        assert awkward.as_latex(width=2000) == plain.as_latex(width=2000).replace("PLAIN", escaped)
 
 
 def test_the_formats_hold_the_same_figures():
@@ -84,3 +85,21 @@ def test_latex_compiles(tmp_path, preamble):
 def test_letters_that_pdflatex_lacks_are_spelled_as_commands():
     assert escape_latex("Cze\u0328stochowa é") == r"Cz{\fontencoding{T1}\selectfont\k{e}}stochowa é"
     assert escape_latex("Ρόδος") == r"$\mathrm{P}$$\acute{o}$$\delta$$o$$\varsigma$"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_wide_tables_fit_the_page_and_lose_no_column(tmp_path):
+    analysis = linmix.aov("distance ~ Sex * age + Error(Subject / age)", linmix.datasets.load("Orthodont"))
+    res = linmix.fit("Reaction ~ Days + (Days | Subject)", linmix.datasets.load("sleepstudy"))
+    wide = [analysis, analysis.table, *(linmix.table(*[res] * count, intervals=True) for count in (3, 7))]
+    wide.append(res.coef_table().rename(index={"Days": "a label of very many words " * 4}))
+    for report in wide:
+        fitted, whole = report.as_latex(), report.as_latex(width=2000)
+        assert whole.count(r"\toprule") == 1 and r"\tabcolsep" not in whole
+        assert sorted(re.findall(r"\$.*?\$", fitted)) == sorted(re.findall(r"\$.*?\$", whole))
+    body = "\n".join(report.as_latex() for report in wide)
+    (tmp_path / "wide.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}", encoding="utf-8"
+    )
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "wide.tex"]
+    assert rb"Overfull \hbox" not in subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
