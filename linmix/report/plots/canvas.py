@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -61,7 +62,22 @@ def panels(
         axes[i - columns].xaxis.set_tick_params(labelbottom=True)
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
+    if share and count > 6 and not plt.rcParams["axes.grid"]:  # inner ticks would take most of the time of rendering
+        for i, each in enumerate(axes[:count]):
+            each.xaxis.set_visible(i + columns >= count)
+            each.yaxis.set_visible(i % columns == 0)
     return figure, axes[:count]
+
+
+@contextmanager
+def scaled_once(axes: Sequence[Axes]) -> Iterator[None]:
+    """While drawing in panels that share their axes. Otherwise matplotlib rescales them all for each thing drawn."""
+    for ax in axes:
+        ax.set_autoscale_on(False)
+    yield
+    for ax in axes:
+        ax.set_autoscale_on(True)
+    axes[0].autoscale_view()
 
 
 def short(text: object, width: int = 32) -> str:
@@ -92,7 +108,7 @@ def label_panels(figure: Figure, axes: Sequence[Axes], x: str, y: str, titles: S
         label(axes[0], x, y, titles[0])
         return
     for ax, title in zip(axes, titles, strict=True):
-        ax.set_title(short(title, int(ax.bbox.width / figure.dpi * 14)), fontsize="medium", pad=3, **PLAIN)
+        ax.set_title(short(title, int(ax.bbox.width / figure.dpi * 14)), fontsize="medium", pad=3, y=1, **PLAIN)
     figure.supxlabel(wrapped(x, figure.get_figwidth()), fontsize="medium", **PLAIN)
     figure.supylabel(wrapped(y, figure.get_figheight()), fontsize="medium", ma="center", **PLAIN)
 

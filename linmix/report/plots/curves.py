@@ -74,8 +74,10 @@ def _panel_per_level(curves: Curves, y_name: str, with_population: bool) -> Figu
     count = len(curves.levels)
     size = (2.3, 2.1) if count <= 6 else (1.45, 1.5)
     figure, axes = canvas.panels(count, None, size, columns=3 if count <= 6 else 6, share=True)
-    for level, panel in enumerate(axes):
-        _draw_level(panel, curves, level, with_population)
+    with canvas.scaled_once(axes):
+        for level, panel in enumerate(axes):
+            _draw_level(panel, curves, level, with_population)
+    for panel in axes:
         _x_axis(panel, curves, int(size[0] * 10))
     titles = [level if count > 6 else f"{curves.group} {level}" for level in curves.levels]
     canvas.label_panels(figure, axes, curves.x_name, y_name, titles)
