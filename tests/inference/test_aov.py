@@ -301,3 +301,12 @@ def test_the_origin_of_a_covariate_takes_no_df_from_another_stratum(error, origi
     formula = f"y ~ group * x + a * z + {error}"
     near, far = (linmix.aov(formula, data.assign(x=x + each, z=z), type=1).table for each in (0, origin))
     pd.testing.assert_frame_equal(far, near, rtol=1e-6)
+
+
+def test_a_between_subject_factor_as_the_first_stratum_gets_the_formula_that_tests_it():
+    data, typed = load("Orthodont"), "distance ~ Sex * age + Error(Sex / Subject / age)"
+    assert "write Error(Sex:Subject / age)." in " ".join(linmix.aov(typed, data).notes)
+    advised = linmix.aov("distance ~ Sex * age + Error(Sex:Subject / age)", data)
+    assert_allclose(advised.table[["F", "p_gg"]], linmix.aov(GROWTH, data).table[["F", "p_gg"]])
+    with pytest.raises(InputError, match=r"factor\(age\) \+ \(1 \| Sex:Subject\)'"):
+        linmix.aov(typed, data.iloc[1:])

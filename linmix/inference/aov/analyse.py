@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -101,6 +101,7 @@ def of_strata(
     fixed = FixedPart.of(design.with_response(response), type)
     strata = projected_strata(fixed, {name: crossed(design, term)[0] for name, term in errors.items()})
     analysis = _noted(strata_table(strata, fixed.title), fixed)
+    notes += _fixed_error_notes(design, formula.errors, subjects)
     if any(len(set(codes.tolist())) > 2 for codes in cells.factors.values()):
         notes.append("The tests assume sphericity. That holds in a randomised split plot, but may not over time.")
     # The last stratum that has an error is the mixed model's residual.
@@ -110,10 +111,23 @@ def of_strata(
     return replace(analysis, notes=(*analysis.notes, *notes)), model
 
 
+def _fixed_error_notes(design: Design, errors: Sequence[Term], subjects: Subjects) -> Iterator[str]:
+    """What to write in place of Error(group / id), whose first stratum the fixed term `group` uses up."""
+    if set(errors[0]) <= set(subjects.between) and len(subjects.names) > len(errors[0]):
+        name, within = ":".join(errors[0]), " * ".join(subjects.within)
+        cells = f" / ({within})" if len(subjects.within) > 1 else f" / {within}" * bool(within)
+        yield (
+            f"{name} is both a predictor and a stratum of Error(), where nothing is left to test it against. To test "
+            f"it between subjects, write Error({subjects.name}{cells})."
+        )
+
+
 def _noted(analysis: Analysis, fixed: FixedPart) -> Analysis:
     return replace(analysis, notes=(*analysis.notes, *fixed.spaces.notes(fixed.type)))
 
 
 def _repeated(design: Design, errors: Sequence[Term]) -> list[Term]:
-    """The error terms that have several rows in some level. Any other is the residual of a mixed model."""
-    return [term for term in errors if len(crossed(design, term)[1]) < design.nobs]
+    """The error terms that a mixed model needs: not a fixed term, nor one with a row per level, as its residual has."""
+    variables = design.spec.variables
+    fixed = [{column for name in term.variables for column in variables[name].columns} for term in design.spec.terms]
+    return [term for term in errors if set(term) not in fixed and len(crossed(design, term)[1]) < design.nobs]
