@@ -54,6 +54,9 @@ def same_columns(first: Fit, other: Fit, order: RowOrder) -> bool:
     """Whether X and the offset are the same, in any order of the columns, so that REML criteria can be compared."""
     if first.p != other.p or not _alike(_offset(first)[order], _offset(other)):
         return False
+    a, b = first.design.rows.X, other.design.rows.X
+    if a.wide is None and b.wide is None and np.array_equal(a.dense[:, order], b.dense):
+        return True
     probe = probe_stream().standard_normal(first.design.nobs)
     mine = np.sort(first.design.rows.X.project(probe)[first.basis.kept])
     theirs = np.sort(other.design.rows.X.project(probe[order])[other.basis.kept])
