@@ -15,6 +15,7 @@ from linmix.engine.layout import RandomLayout
 from linmix.engine.sums import RowSums, accumulate
 from linmix.engine.ztz import ZtZ
 from linmix.linalg.blocks import sandwich
+from linmix.linalg.core_space import WHOLE_SPACE, CoreSpace
 from linmix.linalg.gram_schmidt import GramSchmidt
 from linmix.linalg.limits import check_range
 from linmix.linalg.threads import one_thread
@@ -36,6 +37,7 @@ class FixedResponseBlock:
     """The cross-products of W = [Q e], for a batch of responses y = level + Q @ effects + e.
 
     e is the least-squares residual. With a `nearby` fit, which a tiny σ calls for, `gram` is that of its W₀ instead.
+    Where Q is condensed to a `core` of r columns, `gram` and `cross` have r + 1 columns of Q in place of p.
     """
 
     gram: Floats  # (B, p + 1, p + 1): WᵀW
@@ -43,6 +45,7 @@ class FixedResponseBlock:
     level: Floats  # (B,)
     effects: Floats  # (B, p)
     nearby: NearbyFit | None = None
+    core: CoreSpace = WHOLE_SPACE
 
     def __len__(self) -> int:
         return len(self.gram)
@@ -52,6 +55,14 @@ class FixedResponseBlock:
         if len(self) == 1:
             return self
         return FixedResponseBlock(self.gram[members], self.cross[members], self.level[members], self.effects[members])
+
+    def condensed(self, core: CoreSpace, QtZ: Floats, members: Ints | slice) -> FixedResponseBlock:
+        """Some of the responses, with Q condensed to the `core` of QᵀZ, in which that has the given coordinates."""
+        members = slice(None) if len(self) == 1 else members
+        level, size = self.level[members], len(QtZ) + 1
+        gram, cross = np.tile(np.eye(size), (len(level), 1, 1)), np.empty((len(level), size, QtZ.shape[1]))
+        gram[:, -1, -1], cross[:, :-1], cross[:, -1] = self.gram[members, -1, -1], QtZ, self.cross[members, -1]
+        return FixedResponseBlock(gram, cross, level, self.effects[members], core=core)
 
 
 @dataclass(frozen=True)

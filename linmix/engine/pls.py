@@ -18,6 +18,7 @@ from linmix.engine.cross_products import CrossProducts, FixedResponseBlock
 from linmix.engine.objectives.term_derivatives import changes_times
 from linmix.engine.solvers.protocols import Factorization, Solver
 from linmix.engine.ztz import ZtZ
+from linmix.linalg.core_space import CoreSpace
 from linmix.linalg.dense import inverse_root, log_diagonal
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class PLSSolution:
     """A `Solution`. The criterion is −2 log L = logdet + rss/σ² + df · log(2πσ²), for Var(y) = σ²H and H = R + ZGZᵀ.
 
     Everything is in the working basis, with a leading batch axis. W = [Q e] is as in `FixedResponseBlock`.
+    Where Q is condensed to a `core`, p in the shapes below is the condensed size, except in that of `gamma`.
     """
 
     products: CrossProducts
@@ -72,7 +74,8 @@ class PLSSolution:
         cls, products: CrossProducts, weighted: WeightedProducts, covs: list[Floats], reml: bool, scale: Floats | None
     ) -> Self:
         """At the covariances `covs` (B, k, k) of each grouping factor, and at σ² = `scale` unless that is None."""
-        p, block, factorization = products.p, weighted.block, weighted.solver.factorize(covs)
+        block, factorization = weighted.block, weighted.solver.factorize(covs)
+        p = block.gram.shape[1] - 1
         U, ZtHinvW = factorization.solve(block.cross)
         if (nearby := block.nearby) is None:
             gram = block.gram - U @ block.cross.mT  # WᵀH⁻¹W
@@ -86,7 +89,7 @@ class PLSSolution:
         rss = np.exp(-2 * logs[:, p]) - (0 if scale is None else scale)
         root[:, p] /= root[:, p, p, None].copy()
         logdet = weighted.logdet + reml * (products.basis.logdet - 2 * logs[:, :p].sum(1))
-        variance = rss / (products.n - p * reml) if scale is None else scale * np.ones(len(rss))
+        variance = rss / (products.n - products.p * reml) if scale is None else scale * np.ones(len(rss))
         return cls(products, weighted, factorization, reml, U, ZtHinvW, root, rss, logdet, variance, scale is None)
 
     @property
@@ -96,6 +99,10 @@ class PLSSolution:
     @property
     def ztz(self) -> ZtZ:
         return self.weighted.solver.ztz
+
+    @property
+    def core(self) -> CoreSpace:
+        return self.weighted.block.core
 
     @property
     def df(self) -> int:
@@ -124,8 +131,9 @@ class PLSSolution:
         """The solution where each row of `L` (B, p) times γ is held at its value; and ∂ value / ∂ `values`.
 
         The criterion gains (Lγ − Lγ̂)² / Var(Lγ̂). Under REML its determinant is still that of all the fixed effects.
+        The new solution's `gamma` has moved only within the `core`.
         """
-        axis = (self.cov_root @ L[..., None])[..., 0]
+        axis = (self.cov_root @ self.core.condense(L)[..., None])[..., 0]
         se = np.linalg.norm(axis, axis=1)  # over σ
         axis, distance = axis / se[:, None], ((L * self.gamma).sum(1) - values) / se
         # That combination of Q leaves the fixed part, and what it explained joins the residual.
@@ -155,7 +163,7 @@ class PLSSolution:
     @property
     def gamma(self) -> Floats:
         """(B, p): the coefficients of Q."""
-        return self.weighted.block.effects - self.combinations[:, -1, :-1]
+        return self.weighted.block.effects - self.core.expand(self.combinations[:, -1, :-1].T).T
 
     @property
     def cov_root(self) -> Floats:
@@ -204,7 +212,7 @@ class PLSSolution:
 
     def logdet_gradient_wrt_cov(self) -> list[Floats]:
         """Per term, (B, k, k): ∂ logdet / ∂Σ."""
-        return self._traces_less_scores(slice(self.products.p * self.reml))
+        return self._traces_less_scores(slice(-1 if self.reml else 0))
 
     def average_information(self, directions: Sequence[Floats]) -> tuple[Floats, Floats]:
         """Gilmour, Thompson and Cullis's stand-in for the Hessian of `value`, which costs one solve a direction.

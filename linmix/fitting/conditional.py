@@ -146,12 +146,12 @@ class ConditionalCovariance:
     @cached_property
     def blup_loadings(self) -> Floats:
         """(B, p, q): how far the BLUPs fall when γ rises by each of its p independent errors, over σ."""
-        return self._solution.cov_root @ self._solution.blup_slopes
+        return self._solution.core.expand(self._solution.cov_root @ self._solution.blup_slopes)
 
     @cached_property
     def beta_loadings(self) -> Floats:
         """(B, columns of X, p): how far β rises by those errors."""
-        return self._solution.basis.fixed @ self._solution.cov_root.mT
+        return self._solution.core.times(self._solution.basis.fixed, self._solution.cov_root.mT)
 
     def row_loadings(self, X: Columns, Z: RandomMatrix) -> Floats:
         """(B, p, n): how far the rows' predictions Xβ + Zb move by those errors. The squares add to their variances."""

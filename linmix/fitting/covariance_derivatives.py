@@ -28,9 +28,10 @@ def covariance_derivatives(fits: Fits, errors: VarianceErrors) -> tuple[Floats, 
     """The derivatives Pᵢ, (B, parameters, p, p), and the bias of the covariance, Σᵢ (Qᵢ − PᵢPᵢ), (B, p, p).
 
     The coefficients are those of `Fits.gamma_root`, whose covariance is I. The parameters θ are the variances'
-    `errors`. With Vᵢ = ∂V/∂θᵢ, Pᵢ = XᵀV⁻¹VᵢV⁻¹X and Qᵢ = XᵀV⁻¹VᵢV⁻¹VᵢV⁻¹X.
+    `errors`. With Vᵢ = ∂V/∂θᵢ, Pᵢ = XᵀV⁻¹VᵢV⁻¹X and Qᵢ = XᵀV⁻¹VᵢV⁻¹VᵢV⁻¹X. Like that root, they are condensed
+    to `Fits.core`.
     """
-    solution, layout, p, (directions, moves) = fits.pls, fits.problem.layout, fits.problem.p, errors
+    solution, layout, p, (directions, moves) = fits.pls, fits.problem.layout, fits.pls.cov_root.shape[1], errors
     scores, on_rows = solution.scores[:, :p], solution.weighted.on_rows
     solved = None if on_rows is None else on_rows.R.solve(on_rows.residuals(solution, slice(p)))  # V⁻¹X
     derivatives, bias = np.empty((len(fits), moves.shape[1], p, p)), np.zeros((len(fits), p, p))

@@ -109,7 +109,7 @@ class Fit(PicklesWithoutCache):
     @cached_property
     def params_root(self) -> Floats:
         """(p, p): its rows' inner products are the covariances of the `params`."""
-        return self.basis.fixed[self.basis.kept] @ self.batch.gamma_root[0].T
+        return self.batch.loadings(self.basis.fixed[self.basis.kept])[0]
 
     @property
     def params_run_off(self) -> Flags:

@@ -18,6 +18,7 @@ from linmix.fitting.conditional import ConditionalCovariance
 from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.likelihood import Estimates
 from linmix.fitting.problem import Problem
+from linmix.linalg.core_space import CoreSpace
 from linmix.linalg.roots import leans_on
 from linmix.linalg.threads import one_thread
 from linmix.optimize.identifiability import FlatDirections
@@ -185,10 +186,19 @@ class Fits(PicklesWithoutCache):
         """(B, p): the coefficients of the orthonormal columns, without any large level of the response."""
         return self.solution.gamma
 
+    @property
+    def core(self) -> CoreSpace:
+        """The directions of γ outside which its covariance is σ²I, whatever the other variances are."""
+        return self.solution.core
+
     @cached_property
     def gamma_root(self) -> Floats:
-        """(B, p, p): F with FᵀF = Var(γ)."""
+        """(B, p, p), or condensed to the `core`: F with FᵀF = Var(γ)."""
         return self.solution.cov_root * np.sqrt(self.scale)[:, None, None]
+
+    def loadings(self, L: Floats) -> Floats:
+        """(B, c, p): LFᵀ, whose rows' inner products are the covariances of the estimates Lγ."""
+        return self.core.times(L, self.gamma_root.mT)
 
     @cached_property
     def beta(self) -> Floats:

@@ -60,7 +60,7 @@ class GaussianModel:
             if residual is None:
                 vectors = products.p + 1 + self.parameters.count
                 solver = choose_solver(products.layout, products.ztz, kind=self.solver, vectors=vectors)
-                return KnownWeights(solver, products.log_weights)
+                return KnownWeights.of(products, solver)
             return PatternSums.where_quicker(products, ResidualRows.of(products, self.design.rows, residual))
 
     def objective(self, reml: bool) -> GaussianObjective:

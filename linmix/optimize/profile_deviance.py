@@ -52,7 +52,7 @@ class StandardizedCoefficient:
     """t = (β − β̂) / se(β̂), for the coefficient β that a row of `L` (targets, p) makes of the engine's γ."""
 
     def __init__(self, optimum: PLSSolution, L: Floats) -> None:
-        self.se = np.linalg.norm(L @ optimum.cov_root[0].T, axis=1) * np.sqrt(optimum.scale[0])
+        self.se = np.linalg.norm(optimum.core.condense(L) @ optimum.cov_root[0].T, axis=1) * np.sqrt(optimum.scale[0])
         self._L = L / self.se[:, None]
         self._origins = self._L @ optimum.gamma[0]
 

@@ -126,7 +126,7 @@ def refine(optima: Optima, source: Source, tick: Tick = lambda: None) -> Optima:
         settled = optima.is_precise[0] or (passes and zero_sigma.is_exact(solution)[0])
         if settled or passes == MAX_REREADINGS or not objective.parameters.count:
             break
-        search, passes = _Search(objective.near(solution, source), tick, penalise=False), passes + 1
+        search, passes = _Search(objective.near(optima.phi, source), tick, penalise=False), passes + 1
         minimum = search.descend(optima.phi, member)
         optima = search.optima(settle(search, minimum, member), minimum.converged, optima.flat)
     if objective.known_scale is None and (passes or not optima.converged[0]):

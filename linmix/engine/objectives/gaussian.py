@@ -91,8 +91,9 @@ class GaussianObjective:
         """The same model for responses that are pure noise."""
         return self.with_block(*self.weighting.noise(self.products, source, count))
 
-    def near(self, solution: PLSSolution, source: Source) -> GaussianObjective:
-        """The same objective of one response, read from the rows again so as to keep its digits near a `solution`."""
+    def near(self, phi: Floats, source: Source) -> GaussianObjective:
+        """The same objective of one response, read from the rows again so as to keep its digits near φ (1, P)."""
+        solution = replace(self, weighting=self.weighting.general).at(phi)
         return self.with_block(block_near(self.products, source, solution.sweep[0], solution.U[0]), self.weighting)
 
     def at(self, phi: Floats, members: Ints | slice = slice(None), scale: Floats | None = None) -> PLSSolution:

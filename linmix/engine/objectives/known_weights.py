@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +15,9 @@ from linmix.engine.responses import noise_block
 from linmix.engine.solvers import choose_solver
 from linmix.engine.solvers.protocols import Solver
 from linmix.engine.ztz import ZtZ, ZtZMap
+from linmix.linalg.core_space import CoreSpace
+
+MIN_OUTSIDE_CORE = 50  # columns of X beyond the count of Z's, with a quarter of that count, for condensing to pay
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,16 @@ class KnownWeights:
     log_weights: float
     # Where each response has weights of its own: its ZᵀWZ, and the sum of their logs, (responses,).
     by_response: tuple[ZtZ, Floats] | None = None
+    # Where X has many more columns than Z: the span of QᵀZ, outside which QᵀH⁻¹Q is I, and QᵀZ in its coordinates.
+    condensing: tuple[CoreSpace, Floats] | None = None
     residuals = np.empty((0, 0))
+
+    @classmethod
+    def of(cls, products: CrossProducts, solver: Solver) -> Self:
+        """For responses that share the weights of the `products`."""
+        if products.p < 1.25 * products.layout.size + MIN_OUTSIDE_CORE:
+            return cls(solver, products.log_weights)
+        return cls(solver, products.log_weights, condensing=CoreSpace.spanning(products.block.cross[0, :-1]))
 
     @property
     def memory(self) -> int:
@@ -37,11 +49,12 @@ class KnownWeights:
 
     @property
     def general(self) -> Self:
-        return self
+        return replace(self, condensing=None)
 
     def at(self, block: FixedResponseBlock, psi: Floats, members: Ints | slice) -> ProductsUnderWeights:
         if self.by_response is None:
-            return ProductsUnderWeights(-self.log_weights, self.solver, block[members])
+            block = block[members] if self.condensing is None else block.condensed(*self.condensing, members)
+            return ProductsUnderWeights(-self.log_weights, self.solver, block)
         ztz, log_weights = self.by_response
         chosen = np.arange(len(block))[members]
         return ProductsUnderWeights(-log_weights[chosen], self.solver.reweighted(ztz[chosen]), block[members])

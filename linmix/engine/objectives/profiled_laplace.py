@@ -21,6 +21,7 @@ from linmix.engine.objectives.laplace import LaplaceObjective, LaplacePoint
 from linmix.engine.objectives.protocols import QuadraticModel, in_batches
 from linmix.engine.solvers.protocols import Factorization
 from linmix.engine.ztz import ZtZ
+from linmix.linalg.core_space import WHOLE_SPACE, CoreSpace
 from linmix.linalg.dense import inverse_root
 from linmix.linalg.roots import covariance_root
 from linmix.linalg.threads import one_thread
@@ -194,6 +195,10 @@ class LaplaceSolution:
     @property
     def b(self) -> Floats:
         return self.point.mode.b
+
+    @property
+    def core(self) -> CoreSpace:
+        return WHOLE_SPACE
 
     @property
     def blup_slopes(self) -> Floats:

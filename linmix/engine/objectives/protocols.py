@@ -12,6 +12,7 @@ from linmix.covariance.parameters import CovarianceParameters
 from linmix.engine.basis import WorkingBasis
 from linmix.engine.solvers.protocols import Factorization
 from linmix.engine.ztz import ZtZ
+from linmix.linalg.core_space import CoreSpace
 from linmix.linalg.threads import one_thread
 
 BATCH_MEMORY = 2**19  # floats in one batch's arrays: enough to spread Python's cost, few enough to stay in the cache
@@ -71,8 +72,12 @@ class Solution(Protocol):
         """(B,): the part of the intercept that is kept apart from γ."""
 
     @property
+    def core(self) -> CoreSpace:
+        """The directions of γ outside which its covariance is σ²I at any φ. Usually they are all."""
+
+    @property
     def cov_root(self) -> Floats:
-        """(B, p, p): F with FᵀF = Var(γ)/σ²."""
+        """(B, p, p), or condensed to the `core`: F with FᵀF = Var(γ)/σ²."""
 
     @property
     def runaway_gamma(self) -> Floats:
@@ -84,7 +89,7 @@ class Solution(Protocol):
 
     @property
     def blup_slopes(self) -> Floats:
-        """(B, p, q): how far the BLUPs fall as each of γ rises."""
+        """(B, p, q), or with γ condensed to the `core`: how far the BLUPs fall as each of γ rises."""
 
     @property
     def ztz(self) -> ZtZ: ...

@@ -7,6 +7,7 @@ import numpy as np
 from linmix.arrays import Floats
 from linmix.exceptions import InputError
 from linmix.inference.fixed.wald import Exact
+from linmix.linalg.core_space import WHOLE_SPACE
 
 
 class Multivariate(Exact):
@@ -21,7 +22,7 @@ class Multivariate(Exact):
             raise InputError("The means have no standard errors: the between-subject terms leave no df for the error.")
         self._cell_root = np.linalg.qr(residuals, mode="r") / df**0.5
         root = (self._cell_root @ loadings).reshape(-1, loadings.shape[2])
-        super().__init__(np.asarray(np.linalg.qr(root, mode="r"))[None], float(df))
+        super().__init__(WHOLE_SPACE, np.asarray(np.linalg.qr(root, mode="r"))[None], float(df))
         self._loadings = loadings
 
     def total_sd(self) -> tuple[float, float]:

@@ -153,9 +153,10 @@ def conditional_variances(fits: Fits, targets: Sequence[LevelEffects]) -> Floats
 def predictions(fits: Fits, targets: Sequence[LevelEffects]) -> tuple[Floats, Floats]:
     """(B, rows) each: the BLUPs, up to a constant, and their prediction error variances with β estimated."""
     layout, conditional, values, of_beta = fits.problem.layout, fits.conditional, [], []
-    root = fits.gamma_root / np.sqrt(fits.scale)[:, None, None]
+    sigma = np.sqrt(fits.scale)[:, None, None]
     for factor, _, random, fixed, _ in targets:
         values.append(random @ layout.part(fits.working_blups, factor) + (fits.gamma @ fixed.T)[..., None])
-        loadings = (root @ fixed.T)[..., None] - random @ layout.part(conditional.blup_loadings, factor)
+        of_fixed = fits.loadings(fixed).mT / sigma
+        loadings = of_fixed[..., None] - random @ layout.part(conditional.blup_loadings, factor)
         of_beta.append(np.square(loadings).sum(1))
     return _joined(values), conditional_variances(fits, targets) + _joined(of_beta) * fits.scale[:, None]

@@ -9,24 +9,42 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import sparse
 
 from linmix.arguments import anova_type
-from linmix.arrays import Columns, Flags, Floats, Rows, Totals
+from linmix.arrays import Columns, Flags, Floats, Ints, Rows, Totals
 from linmix.design import FixedTerm, ModelSpec
 from linmix.exceptions import some
 from linmix.fitting.fit import Fit
 from linmix.linalg.subspaces import complements, split_space
 
 _BLOCK = 64  # columns of Q that are formed at once
+_MAX_CANCELLATION = 1e3  # among the columns of X that make up one of Q, for their cross-products to keep its digits
 
 
 def _coordinates(pairs: Iterable[tuple[Rows, Columns]], fixed: Floats) -> Totals:
     """XᵀWQ, for chunks of rows that are each paired with their X under some coding."""
     total = Totals()
     for rows, other in pairs:
-        blocks = (rows.X @ fixed[:, i : i + _BLOCK] for i in range(0, max(fixed.shape[1], 1), _BLOCK))
-        total += Totals((np.hstack([other.project(rows.weigh(Q.T).T) for Q in blocks]),))
+        products, imprecise = _by_cross_products(rows, other, fixed)
+        for at in (imprecise[i : i + _BLOCK] for i in range(0, len(imprecise), _BLOCK)):
+            products[:, at] = other.project(rows.weigh((rows.X @ fixed[:, at]).T).T)
+        total += Totals((products,))
     return total
+
+
+def _by_cross_products(rows: Rows, other: Columns, fixed: Floats) -> tuple[Floats, Ints]:
+    """A chunk's XᵀWQ without forming Q, if X is wide; and the columns of Q that must be formed after all."""
+    X = rows.X
+    if X.wide is None or X.coding is None or other.wide is None or other.coding is None:
+        return np.empty((other.shape[1], fixed.shape[1])), np.arange(fixed.shape[1])
+    dense, wide = rows.weigh(X.dense), X.wide * rows.weigh(np.ones(len(rows.y)))[:, None]
+    on_wide = other.coding.T @ sparse.vstack([sparse.csr_array(other.dense @ wide), other.wide.T @ wide])
+    uncoded = X.coding @ fixed
+    squares = np.r_[np.vecdot(dense, X.dense), (wide * X.wide).sum(0)]
+    products = on_wide @ uncoded[len(dense) :]
+    products += other.project(dense.T) @ uncoded[: len(dense)]
+    return products, np.flatnonzero(np.einsum("i,ij,ij->j", squares, uncoded, uncoded) > _MAX_CANCELLATION**2)
 
 
 def _recoded_coordinates(fit: Fit) -> Floats:

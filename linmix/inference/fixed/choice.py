@@ -38,9 +38,9 @@ def _model_method(fits: Fits, ddf: str | None) -> Method:
     if ddf == "kenward-roger":
         fits.problem.need_gaussian("Kenward-Roger's method", "It corrects a REML fit. Leave out ddf=.")
     if ddf == "asymptotic":
-        return Exact(fits.gamma_root, np.inf)
+        return Exact(fits.core, fits.gamma_root, np.inf)
     if not (fits.variance_count and fits.problem.p):
-        return Exact(fits.gamma_root, fits.scale_df)
+        return Exact(fits.core, fits.gamma_root, fits.scale_df)
     if ddf != "kenward-roger":
         return FewGroups(fits) if ddf is None else Satterthwaite(fits)
     if not fits.reml:

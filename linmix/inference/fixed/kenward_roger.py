@@ -13,6 +13,7 @@ from linmix.fitting.covariance_derivatives import (
 )
 from linmix.fitting.fits import Fits
 from linmix.inference.fixed.wald import Wald
+from linmix.linalg.core_space import condensed_product
 from linmix.linalg.dense import cholesky
 
 
@@ -27,14 +28,14 @@ class KenwardRoger(Wald):
         if uncertainty is None:
             uncertainty = expected_errors(fits) if fits.problem.residual is None else observed_errors(fits)
         self._derivatives, bias = covariance_derivatives(fits, uncertainty)
-        super().__init__(fits.gamma_root, np.eye(fits.problem.p) + 2 * bias)
+        super().__init__(fits.core, fits.gamma_root, np.eye(bias.shape[1]) + 2 * bias)
 
     def describe(self, L: Floats) -> str:
         return "Kenward-Roger's df"
 
     def _unit_rows(self, L: Floats) -> Floats:
         """(B, c, p): each row in the coefficients whose covariance is I, scaled to a variance of one."""
-        rows = L @ self.root.mT
+        rows = self.core.condense(L) @ self.root.mT
         lengths = np.linalg.norm(rows, axis=2, keepdims=True)
         return rows / np.where(lengths > 0, lengths, 1)
 
@@ -44,8 +45,8 @@ class KenwardRoger(Wald):
         return np.vecdot(self._adjust(rows), rows)
 
     def joint_inflation(self, L: Floats) -> Floats:
-        """(B,): the largest κ of any combination of the rows."""
-        rows = self.orthonormal(L)
+        """(B,): the largest κ of any combination of the orthonormal rows."""
+        rows = self.orthonormal(self.core.fewest_rows(L)[0])
         return np.linalg.eigvalsh(self._adjust(rows) @ rows.mT).max(1)
 
     def is_inflation_below(self, limit: float) -> Flags:
@@ -61,10 +62,12 @@ class KenwardRoger(Wald):
             return self.se(L), 2 / np.square(np.vecdot(rows @ self._derivatives, rows)).sum(1)
 
     def f_scaling(self, L: Floats) -> tuple[Floats, Floats]:
-        """The factor λ and the denominator df of the rows' joint test, (B,) each."""
-        rows = self.orthonormal(L)[:, None]
-        M = rows @ self._derivatives @ rows.mT
-        return scaled_f(len(L), np.square(M.trace(0, 2, 3)).sum(1), np.square(M).sum((1, 2, 3)))
+        """The factor λ and the denominator df of the orthonormal rows' joint test, (B,) each."""
+        rows = self.orthonormal(self.core.fewest_rows(L)[0])[:, None]
+        M = condensed_product(rows, self._derivatives) @ rows.mT
+        left_out, last = len(L) - M.shape[-1], M[..., -1, -1]  # each of those would repeat that on the diagonal
+        traces, squares = M.trace(0, 2, 3) + left_out * last, np.square(M).sum((2, 3)) + left_out * last**2
+        return scaled_f(len(L), np.square(traces).sum(1), squares.sum(1))
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
         wald, (scale, df) = self.statistic(L, values), self.f_scaling(L)

@@ -18,6 +18,7 @@ from linmix.design.model_frame import check_room
 from linmix.exceptions import InputError, warn
 from linmix.fitting.fit import Fit
 from linmix.inference.fixed.wald import Wald
+from linmix.linalg.core_space import WHOLE_SPACE
 from linmix.linalg.roots import matrix_roots
 
 MAX_EFFECTS = 3000  # random effects in one cluster
@@ -44,7 +45,7 @@ class Sandwich(Wald, ABC):
     _unit: str  # what a message calls a cluster
 
     def __init__(self, fit: Fit, meat: Floats, unseen: Floats) -> None:
-        super().__init__(fit.batch.gamma_root, (meat + unseen)[None])
+        super().__init__(WHOLE_SPACE, fit.batch.loadings(np.eye(fit.p)).mT, (meat + unseen)[None])
         self._unseen = unseen
 
     @abstractmethod

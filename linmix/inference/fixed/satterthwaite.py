@@ -24,7 +24,7 @@ class Satterthwaite(Wald):
     """The df of an estimate with variance v are 2v² / Var(v), with Var(v) by the delta method, as in lmerTest."""
 
     def __init__(self, fits: Fits) -> None:
-        super().__init__(fits.gamma_root)
+        super().__init__(fits.core, fits.gamma_root)
         # Differences of the covariance itself would lose twice the digits of its root's when σ is tiny.
         (self._root_changes,) = delta_method(fits, lambda each: [each.gamma_root]).changes
         self._residual_df = fits.scale_df
@@ -34,6 +34,7 @@ class Satterthwaite(Wald):
 
     def t_test(self, L: Floats) -> tuple[Floats, Floats]:
         """The standard errors and df, (B, c) each. L is (c, p), or (B, c, p) with rows of its own for each fit."""
+        L = self.core.condense(L)
         rows = L @ self.root.mT
         variances = np.vecdot(rows, rows)
         changes = 2 * np.vecdot(L[..., None, :, :] @ self._root_changes.mT, rows[:, None])
@@ -41,9 +42,12 @@ class Satterthwaite(Wald):
 
     def f_test(self, L: Floats, values: Floats) -> tuple[Floats, Floats, Floats]:
         """F is the mean square of the t statistics of uncorrelated rows, and its df match that mean."""
-        vectors, se = left_singular(L @ self.root.mT)
-        F = np.square((values[:, None] @ vectors)[:, 0] / se).mean(1)
-        df = self.t_test(vectors.mT @ L)[1]
+        rows, values = self.core.fewest_rows(L, values)
+        vectors, se = left_singular(self._whitened(rows))
+        F = np.square((values[:, None] @ vectors)[:, 0] / se).sum(1) / len(L)
+        df = self.t_test(vectors.mT @ rows)[1]
+        if left_out := len(L) - len(rows):
+            df = np.hstack([df, self.t_test(rows[-1:])[1].repeat(left_out, 1)])
         with np.errstate(divide="ignore"):
             matched = 2 + 1 / (1 / np.maximum(df - 2, 0)).mean(1)
         # With 2 df or fewer there is no mean to match. This goes on continuously, and is exact when all df are equal.
