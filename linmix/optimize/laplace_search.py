@@ -138,7 +138,9 @@ class LaplaceSearch:
             objective.nodes[moving], objective.working.value[moving] = more, np.inf
             model = objective.quadratic_model(x[moving], moving)
             if nodes is None:
-                has_enough_nodes[moving] = enough = _stands_still(x[moving], model, before)
+                # The error of few nodes can crease the criterion near a singular Σ, and so keep a descent from ending.
+                has_ended = converged[moving] | (more >= HOPELESS_NODES)
+                has_enough_nodes[moving] = enough = has_ended & _stands_still(x[moving], model, before)
                 objective.nodes[moving[enough]] = fewer[enough]
                 moving, model = moving[~enough], QuadraticModel(*(each[~enough] for each in model))
             if len(moving):
