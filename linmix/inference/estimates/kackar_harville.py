@@ -21,7 +21,8 @@ def corrected_variances(fits: Fits, predict: Callable[[Fits], Sequence[Floats]])
     fits' variances known. It must not zero anything because a variance of the fit itself is zero.
     """
     estimate, known = predict(fits)
-    of_estimate, of_variance = (np.square(change).sum(1) for change in delta_method(fits, predict).changes)
+    changes = delta_method(fits, lambda each: (estimate, known) if each is fits else predict(each)).changes
+    of_estimate, of_variance = (np.square(change).sum(1) for change in changes)
     variance = known
     if (inside := off_boundary(fits)) is not fits:
         moved, raised = predict(inside)
