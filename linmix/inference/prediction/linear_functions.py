@@ -45,7 +45,7 @@ class LinearEstimates(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearFunctions:
-    """The values X @ β + offset. A row of X that holds NaN is not estimable, nor is one with `estimability`."""
+    """The values X @ β + offset. A row of X that holds NaN is not estimable, nor one that `estimability` rejects."""
 
     coefficients: Coefficients
     X: Floats  # (c, columns of X)
