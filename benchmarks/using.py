@@ -97,13 +97,13 @@ REPEATED = "linmix.aov('y ~ group * a * b + Error(id / (a * b))', data)"
 AOV_CALLS = {
     "`fit`": "linmix.fit('y ~ group * a * b + (1 | id)', data, progress=False)",
     "`aov`, `Error(id / (a * b))`": REPEATED,
+    "`aov` and `emmeans().pairs()`": f"{REPEATED}.emmeans('a').pairs().table",
     "`aov`, with a covariate too": "linmix.aov('y ~ (age + group) * a * b + Error(id / (a * b))', data)",
     "`aov`, `Error(id)`": "linmix.aov('y ~ group * a * b + Error(id)', data)",
     "`aov`, a random intercept": "linmix.aov('y ~ group * a * b + (1 | id)', data)",
 }
 AOV_USES = {
     "then its text": "str(res)",
-    "then `emmeans('a').pairs()`": "res.emmeans('a').pairs().table",
     "then `emmeans('b').contrast('consecutive')`": "res.emmeans('b').contrast('consecutive').table",
 }
 TRIAL = "linmix.fit('y ~ variety + (1 | block)', data)"

@@ -6,9 +6,9 @@ import re
 import pytest
 
 import linmix
-from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.report.side_by_side import SideBySide
 from linmix.report.summary import Summary
+from linmix.results.bootstrap import Bootstrap
 from linmix.results.means import Means
 
 CLASSES = [linmix.Results, linmix.Model, linmix.ManyResults, Bootstrap, Means, Summary, SideBySide]

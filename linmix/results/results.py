@@ -37,12 +37,12 @@ from linmix.inference.prediction.model_matrix import model_matrix
 from linmix.inference.prediction.predict import Predictor
 from linmix.inference.prediction.response_means import response_scale
 from linmix.inference.simulation import power
-from linmix.inference.simulation.bootstrap import Bootstrap
 from linmix.inference.simulation.simulate import simulate
 from linmix.pickling import PicklesWithVersion
 from linmix.report.result_table import ResultTable, coverage_note
 from linmix.report.summary import Summary
 from linmix.results import tables, variances
+from linmix.results.bootstrap import Bootstrap
 from linmix.results.marginal_means import fitted_means, further_designs, marginal_means, reference_grid
 from linmix.results.means import Means, Names
 from linmix.results.summary import summarise

@@ -16,8 +16,9 @@ from linmix.fitting.fit import Fit
 from linmix.inference.estimates.derived import Derived
 from linmix.inference.estimates.variance_intervals import profile_intervals, variance_estimates, wald_intervals
 from linmix.inference.notes import unidentified
-from linmix.inference.simulation.bootstrap import Bootstrap, function_percentiles
+from linmix.inference.simulation.bootstrap import function_percentiles
 from linmix.report.result_table import ResultTable, coverage_note
+from linmix.results.bootstrap import Bootstrap
 
 METHODS = {"profile": "the profile likelihood", "wald": "Wald's method", "bootstrap": "a parametric bootstrap"}
 MAX_PROFILED = 60  # of the residuals' own parameters

@@ -177,3 +177,10 @@ def test_progress_is_shown_when_asked_for(capsys):
 def test_refusals(call, message):
     with pytest.raises(InputError, match=message):
         call(linmix.fit(FORMULA, SLEEP))
+
+
+def test_the_intervals_of_a_bootstrap_are_tables_for_a_paper():
+    res = linmix.fit("Reaction ~ Days + (1 | Subject)", linmix.datasets.load("sleepstudy"))
+    boot = res.bootstrap(20, seed=1, statistic=lambda fit: fit.r2())
+    for table in (boot.conf_int(0.1), boot.varcorr_int(0.1), boot.statistic_int(0.1)):
+        assert "Intervals cover 90%." in str(table) and r"\toprule" in table.as_latex()
