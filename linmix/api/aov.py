@@ -14,6 +14,7 @@ from linmix.design.frames import InputFrame
 from linmix.exceptions import InputError
 from linmix.formula.error_strata import split_errors
 from linmix.inference.aov import analyse
+from linmix.report.summary import dropped_rows
 from linmix.results.anova import AnovaResults
 
 
@@ -76,6 +77,6 @@ def aov(
         analysis, model = analyse.of_strata(design, parts, type, lambda text: bind_formula(text, frame, names))
     else:
         analysis, model = (analyse.of_random_terms if design.spec.random else analyse.of_fixed_terms)(design, type)
-    dropped = f" ({design.n_dropped:,} dropped for missing values)" * bool(design.n_dropped)
+    dropped = f" ({dropped_rows(design.n_dropped, design.missing_predictors)})" * bool(design.n_dropped)
     analysis = replace(analysis, notes=(*analysis.notes, *model.design.notes))
     return AnovaResults(formula, analysis, f"Number of obs: {design.nobs}{dropped}", model)

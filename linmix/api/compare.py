@@ -10,6 +10,7 @@ import pandas as pd
 
 from linmix.arguments import check_choice, need_rows
 from linmix.exceptions import InputError
+from linmix.inference.estimates.family_parts import family_settings
 from linmix.inference.estimates.residual_covariance import settings
 from linmix.report.result_table import ResultTable
 from linmix.results import Results
@@ -39,7 +40,8 @@ def compare(
         the ratio of the table's likelihoods to a χ² or a mixture of two, and "bootstrap" to the ratios of responses
         simulated from the smaller model.
     names : list of str, optional
-        The rows' labels. By default they are the formulas, with any options that tell the fits apart.
+        The rows' labels. By default they are the formulas, with any options that tell the fits apart. Where the
+        options alone do that, the one formula stands under the table.
     n, seed, executor, progress
         As in `Results.bootstrap`.
 
@@ -69,27 +71,37 @@ def compare(
     """
     from linmix.inference.likelihood import compare as comparing
 
-    labels = fit_names("compare", fits, names, 2)
+    labels, notes = fit_names("compare", fits, names, 2), list[str]()
     if names is None:
-        labels = _formulas(fits)
+        labels, notes = _labels(fits)
     check_choice("method", method, (None, "lrt", "bootstrap"))
     for fit in fits:
         need_rows(fit._fit.design, "compare")
     # The default test must be the same in every call, also where it is simulated.
     simulation = comparing.Simulation(n, 0 if method is None and seed is None else seed, executor, progress)
-    return ResultTable.of(comparing.compare([fit._fit for fit in fits], labels, method, simulation, progress))
+    table = comparing.compare([fit._fit for fit in fits], labels, method, simulation, progress)
+    return ResultTable.of(table, notes)
 
 
-def _formulas(fits: Sequence[Results]) -> list[str]:
-    """Each fit's formula, with the settings that not all fits share. A label that repeats is numbered."""
-    own = [settings(fit._fit).items() for fit in fits]
+def _labels(fits: Sequence[Results]) -> tuple[list[str], list[str]]:
+    """Each fit's formula, with the settings that not all fits share, and any note. A label that repeats is numbered."""
+    formulas = [" ".join(map(str.strip, fit.formula.strip().splitlines())) for fit in fits]
+    own = [(family_settings(fit._fit) | settings(fit._fit)).items() for fit in fits]
+    differing = [
+        [
+            f"{name.lower()}: {text}"
+            for name, text in items
+            if name != "Times" and any((name, text) not in each for each in own)  # the times follow from residual=
+        ]
+        for items in own
+    ]
+    is_shared = len(set(formulas)) == 1 and all(differing)
     labels, seen = [], Counter[str]()
-    for fit, items in zip(fits, own, strict=True):
-        differing = (f"{name.lower()}: {text}" for name, text in items if any((name, text) not in each for each in own))
-        label = "; ".join([" ".join(map(str.strip, fit.formula.strip().splitlines())), *differing])
+    for formula, parts in zip(formulas, differing, strict=True):
+        label = "; ".join(parts if is_shared else [formula, *parts])
         seen[label] += 1
         labels.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
-    return labels
+    return labels, [f"Formula: {formulas[0]}"] if is_shared else []
 
 
 def fit_names(caller: str, fits: Sequence[object], names: Sequence[str] | None, fewest: int) -> list[str]:

@@ -56,6 +56,12 @@ class Design(PicklesWithoutCache):
     def in_memory(self) -> bool:
         return isinstance(self.data, InMemoryData)
 
+    @property
+    def missing_predictors(self) -> dict[str, int]:
+        """The number of missing values in each incomplete column but the response. A Dask frame's are not counted."""
+        counts, response = self.model_frame.n_missing if self.in_memory else {}, self.spec.bound_formula.response
+        return {name: count for name, count in counts.items() if response is None or name not in response.columns}
+
     @cached_property
     def notes(self) -> tuple[str, ...]:
         return tuple(design_notes(self.spec))

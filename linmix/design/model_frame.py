@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, Protocol, TypeVar
 
@@ -39,6 +39,7 @@ class ModelFrame:
     kept: Ints | None = None  # positions in the input; None for all
     weights: Floats | None = None
     n_zero_weight: int = 0
+    n_missing: Mapping[str, int] = field(default_factory=dict)  # in the input, for each column that has missing values
 
     def __len__(self) -> int:
         return len(self.index if self.kept is None else self.kept)
@@ -122,7 +123,9 @@ def read_model_frame(
             columns[name], missing = read_column(values, as_codes=name in as_codes)
         if missing is not None:
             gaps[name] = missing
-    model_frame = ModelFrame(columns, index.view())  # a view, which stays as it is if the user's index is renamed
+    n_missing = {name: int(missing.sum()) for name, missing in gaps.items() if missing.any()}
+    # The index is a view, which stays as it is if the user's index is renamed.
+    model_frame = ModelFrame(columns, index.view(), n_missing=n_missing)
     if gaps or weights is not None:
         model_frame = _choose_rows(model_frame, gaps.values(), weights)
     for name, column in columns.items():

@@ -22,6 +22,13 @@ from linmix.families.links import Link
 _READERS = {"successes": read_successes, "categories": read_categories}
 _ELSEWHERE = {"nbinom2": "negative_binomial", "negbin": "negative_binomial", "cumulative": "ordinal"}
 _ELSEWHERE |= {"bernoulli": "binomial", "logistic": "binomial", "normal": "gaussian"}
+_MISSING = {
+    "nbinom1": "The variance of 'negative_binomial' is that of nbinom2, μ + μ²/θ.",
+    "quasipoisson": "For overdispersed counts, use 'negative_binomial'.",
+    "quasibinomial": "For overdispersed successes out of trials, use 'beta_binomial'.",
+    "lognormal": "Write log() around the response, and leave out family=.",
+    "inverse_gaussian": "For a positive, skewed response, use 'gamma'.",
+}
 _INSTEAD = {
     "residual": "its rows are independent given the random effects. For correlated rows, add a random term such as "
     "ar1(0 + time | subject)",
@@ -72,7 +79,8 @@ def read_family(
     """None for the Gaussian family. An argument that the family has no use for is refused."""
     names, formulas = ("gaussian", *FAMILY_FORMS), {part: text for part, text in formulas.items() if text is not None}
     if isinstance(family, str) and family not in names:
-        hint = suggestion(_ELSEWHERE.get(family.lower(), family), names)
+        typed = family.lower().replace(".", "_")
+        hint = f" {_MISSING[typed]}" if typed in _MISSING else suggestion(_ELSEWHERE.get(typed, family), names)
         raise InputError(f"There is no family {family!r}. The families are {', '.join(names)}.{hint}")
     check_choice("family", family, names)
     if family == "gaussian":

@@ -40,7 +40,7 @@ def format_labels(frame: pd.DataFrame) -> list[TextColumn]:
     ):
         return []
     titles = [_label(name) for name in index.names]
-    titles[0] = " ".join(filter(None, [_label(frame.columns.name), titles[0]]))
+    titles[0] = " ".join(dict.fromkeys(filter(None, [_label(frame.columns.name), titles[0]])))
     return [TextColumn(title, list(map(_label, index.get_level_values(i))), "l") for i, title in enumerate(titles)]
 
 

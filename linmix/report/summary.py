@@ -43,6 +43,8 @@ class Summary(Report):
         As in `Results`. The deviance, or REML criterion, is −2 times `llf`.
     dropped : int
         The number of input rows that were left out.
+    missing_predictors : dict
+        The number of missing values in each incomplete column other than the response.
     residual_quantiles : sequence of float or None
         The minimum, quartiles and maximum of the residuals e, or None when the rows are not in memory. They are of
         √w e for least squares, and otherwise of the scaled residuals, √w e / σ.
@@ -94,6 +96,7 @@ class Summary(Report):
     df_resid: int
     nobs: int
     dropped: int = 0
+    missing_predictors: Mapping[str, int] = field(default_factory=dict)
     residual_quantiles: Sequence[float] | None = None
     weighted: bool = False
     sigma: float | None = None
@@ -187,10 +190,16 @@ def _sigma_line(summary: Summary, on_df: str = "") -> list[Line]:
     return [Line(f"Residual standard error: {sigma}{' (known)' if summary.sigma_known else on_df}")]
 
 
+def dropped_rows(count: int, missing_predictors: Mapping[str, int]) -> str:
+    """How many rows were left out, and which predictors caused that, since users seldom expect gaps in those."""
+    causes = "".join(f"; {name} is missing in {rows}" for name, rows in missing_predictors.items())
+    return f"{count} row{'s' * (count > 1)} dropped{causes}"
+
+
 def _counts_line(summary: Summary) -> Line:
     text = f"Number of obs: {summary.nobs}"
     if summary.dropped:
-        text += f" ({summary.dropped} row{'s' if summary.dropped > 1 else ''} dropped)"
+        text += f" ({dropped_rows(summary.dropped, summary.missing_predictors)})"
     if summary.ngroups:
         text += ", groups: " + "; ".join(f"{group}, {levels}" for group, levels in summary.ngroups.items())
     return Line(text)

@@ -25,7 +25,7 @@ def summarise(results: Results, fit: Fit, tester: Tester, ddf: str | None, robus
     return Summary(
         method="least squares" if plain else "REML" if results.reml else "ML",
         formula=results.formula,
-        settings=family_parts.family_settings(fit) | residual_covariance.settings(fit),
+        settings=family_parts.family_lines(fit) | residual_covariance.settings(fit),
         structures=residual_covariance.tables(fit),
         llf=results.llf,
         aic=results.aic,
@@ -33,6 +33,7 @@ def summarise(results: Results, fit: Fit, tester: Tester, ddf: str | None, robus
         df_resid=results.df_resid,
         nobs=results.nobs,
         dropped=design.n_dropped + design.n_zero_weight,
+        missing_predictors=design.missing_predictors,
         residual_quantiles=_residual_quantiles(fit),
         weighted=design.in_memory and design.weights is not None,
         sigma=results.sigma if has_one_sigma and not by_group else None,

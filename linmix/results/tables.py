@@ -36,4 +36,7 @@ def anova(tester: Tester, spaces: TermSpaces, type: int | str | None, robust: st
 
 def _method_notes(tester: Tester, L: Floats) -> list[str]:
     method = tester.method.describe(L) if len(L) else ""
-    return [f"The tests use {method}."] if method else []
+    notes = [f"The tests use {method}."] if method else []
+    if tester.fits.problem.family and tester.fits.runs_off(L).any():
+        notes.append("Under separation some estimates are infinite, and have no Wald test. Use anova(method='lrt').")
+    return notes

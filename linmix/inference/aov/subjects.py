@@ -139,7 +139,7 @@ class Subjects:
         factors = {name for names in columns for name in names}
         if varying := [name for name in self.unnamed if name in factors]:
             yield (
-                f"{' and '.join(varying)} {'vary' if len(varying) > 1 else 'varies'} within {self.name} without being "
-                f"in Error(), and so {'are' if len(varying) > 1 else 'is'} tested within {self.name}. If {self.name} "
-                f"was numbered anew in each level of {varying[0]}, write Error({varying[0]}:{self.name}{cells})."
+                f"{' and '.join(varying)} {'are' if len(varying) > 1 else 'is'} tested within {self.name}, as in a "
+                f"split plot. If the same {self.name} label means another {self.name} at each level of {varying[0]}, "
+                f"write Error({varying[0]}:{self.name}{cells})."
             )

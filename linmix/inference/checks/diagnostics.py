@@ -72,7 +72,9 @@ def standardised_effects(fit: Fit) -> dict[str, Floats]:
     """Per column of each random term, its BLUPs over their SDs under the model.
 
     Raw BLUPs would not look normal even if the effects were: those of small groups are shrunk further. A BLUP that
-    cannot vary, as when its variance is estimated as zero, is left out.
+    cannot vary, as when its variance is estimated as zero, is left out. Under a family, the SD comes from the observed
+    information, which can be near zero by chance, as in a level of mostly inflated zeros. Dividing by it would make
+    an outlier of an ordinary BLUP, so such a level is left out too.
     """
     by_name = {}
     for f, factor in enumerate(fit.spec.factors):
@@ -80,6 +82,7 @@ def standardised_effects(fit: Fit) -> dict[str, Floats]:
         values, error_variances = (part.reshape(len(target.names), -1) for part in predictions(fit.batch, [target]))
         for name, prior, value, error_variance in zip(target.names, target.prior, values, error_variances, strict=True):
             variance = prior - error_variance
-            if (varies := variance > 1e-9 * prior).any():
+            least = 0 if fit.family is None else np.median(variance) / 10
+            if (varies := variance > np.maximum(1e-9 * prior, least)).any():
                 by_name[f"{factor.name}: {name}"] = value[varies] / np.sqrt(variance[varies])
     return by_name

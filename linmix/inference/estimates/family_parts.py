@@ -43,7 +43,7 @@ def part_tables(fit: Fit) -> dict[str, pd.DataFrame]:
 
 
 def family_settings(fit: Fit) -> dict[str, str]:
-    """The lines under the formula."""
+    """The arguments beside the formula that define a generalised model."""
     if (family := fit.family) is None:
         return {}
     call, labels = family.model.call, fit.spec.bound_formula.response_labels
@@ -51,7 +51,19 @@ def family_settings(fit: Fit) -> dict[str, str]:
     if labels is not None and call.form.support == "successes":
         text += f", for the probability of {labels.tolist()[1]!r}"
     formulas = {part.replace("_", " ").capitalize(): formula for part, formula in call.formulas.items()}
-    return {"Family": text, **formulas} | ({"Likelihood": _approximation(fit, family)} if fit.spec.random else {})
+    return {"Family": text, **formulas}
+
+
+def family_lines(fit: Fit) -> dict[str, str]:
+    """The lines under the summary's formula: the settings, a dispersion that all rows share, and the quadrature."""
+    if (family := fit.family) is None:
+        return {}
+    call, lines = family.model.call, family_settings(fit)
+    if "dispersion" in family.parts and "dispersion" not in call.formulas:
+        with np.errstate(over="ignore"):
+            value = np.exp(part_table(fit, "dispersion")["estimate"].iloc[0])
+        lines["Family"] += f", with {call.form.dispersion} = {value:.4g}"
+    return lines | ({"Likelihood": _approximation(fit, family)} if fit.spec.random else {})
 
 
 def _approximation(fit: Fit, family: FamilyEstimates) -> str:

@@ -190,7 +190,9 @@ def _link_transform(estimates: FamilyEstimates, type: str) -> BackTransform:
     model = estimates.model
     response, labels = str(model.design.spec.response), model.design.spec.bound_formula.response_labels
     if model.has_thresholds:
-        return Unchanged(f"latent {response}") if type == "link" else InverseLink("probability", "the logit", Logit())
+        if type == "link":
+            return Unchanged(f"latent {response}")
+        return InverseLink("probability", "the logit of each category's probability", Logit())
     if model.call.form.support == "successes":
         is_pair = model.design.spec.bound_formula.trials is not None
         response = "probability" if is_pair else f"P({response}{'' if labels is None else f' = {labels[1]}'})"
