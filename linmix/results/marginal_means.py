@@ -20,7 +20,7 @@ from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.back_transforms import BackTransform
-from linmix.inference.prediction.effect_size import TotalSD, total_sd
+from linmix.inference.prediction.effect_size import TotalSD, no_total_sd, total_sd
 from linmix.inference.prediction.estimable import NullSpace
 from linmix.inference.prediction.labelled_rows import LabelledRows, labelled_index
 from linmix.inference.prediction.linear_functions import Coefficients, LinearFunctions
@@ -120,7 +120,8 @@ def fitted_means(
         index = labelled_index([*grid.targets, str(categories.name)], [*levels, categories.repeat(grid.size)])
         rows = replace(rows, index=index, by=(*rows.by, str(categories.name)))
     notes = (*_grid_notes(grid), *_family_notes(fit, type, marginal))
-    return Means(alpha, rows, functions, functions.estimates(), back, partial(total_sd, fit), notes)
+    unit = partial(total_sd, fit) if mean is None else no_total_sd
+    return Means(alpha, rows, functions, functions.estimates(), back, unit, notes)
 
 
 def _family_notes(fit: Fit, type: str, marginal: bool) -> Iterator[str]:

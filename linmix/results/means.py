@@ -134,6 +134,7 @@ class Means(PicklesWithVersion):
         correlation, varies = np.zeros((len(se), len(se))), np.flatnonzero(se > 0)
         if len(varies):
             correlation[np.ix_(varies, varies)] = self._functions.correlation(varies)
+        correlation[np.isinf(se) | np.isinf(se)[:, None]] = np.nan  # as under separation
         signed_se = se * self._back.slope(estimate)
         return pd.DataFrame(correlation * np.outer(signed_se, signed_se), index.copy(), index.copy())
 
@@ -334,6 +335,8 @@ class Means(PicklesWithVersion):
     def effect_size(self) -> pd.DataFrame:
         """Cohen's d: each row on the scale of the fit, over the total SD of the random effects and the residual.
 
+        A generalised fit has both on the scale of its link, with the residual variance that `Results.r2` uses.
+
         Returns
         -------
         DataFrame
@@ -355,7 +358,7 @@ class Means(PicklesWithVersion):
         sd, df = self._total_sd()
         notes = [
             *self._inherited_notes,
-            f"Cohen's d, in units of the total SD, which is {sd:.4g} on {df:.1f} df.",
+            f"Cohen's d, in units of the total SD, which is {sd:.4g}" + f" on {df:.1f} df" * bool(df < np.inf) + ".",
             f"Intervals cover {100 * (1 - self.alpha):g}% each.",
         ]
         if not self._rows.are_contrasts:
@@ -393,6 +396,7 @@ class Means(PicklesWithVersion):
         """
         rows, pairs, estimate = self._rows.regrouped(by), self.pairs(adjust, by=by), self._columns["estimate"]
         differs = pairs._tests(Hypothesis())["p"] < self.alpha
+        estimate = np.where(np.isinf(self._estimates.se), np.nan, estimate)  # what has no test gets no letter
         letters, start = np.full(len(estimate), "", dtype=object), 0
         for family in rows.families:
             alike, above = np.ones((len(family), len(family)), dtype=bool), np.triu_indices(len(family), 1)
@@ -461,7 +465,7 @@ class Means(PicklesWithVersion):
             adjust = "sidak"
         if adjust in ("dunnett", "mvt") and hypothesis.is_equivalence:  # the signs of the correlations are unknown
             adjust = "sidak"
-        tested = (self._estimates.se > 0) & ~np.isnan(self._estimates.df)
+        tested = (self._estimates.se > 0) & (self._estimates.se < np.inf) & ~np.isnan(self._estimates.df)
         members = [each for family in rows.families if len(each := family[tested[family]]) > 1]
         return Families(self._functions, self._estimates.df, members, adjust, 2 - abs(hypothesis.direction), rows.ends)
 
@@ -495,6 +499,8 @@ class Means(PicklesWithVersion):
                 is_tukey = self._adjust == "tukey"
                 scope = "two-sided tests of one full set of pairs" if is_tukey else "tests of differences"
                 yield f"That takes the place of {ADJUSTMENTS[self._adjust].name}, which is only for {scope}."
+        if np.isinf(self._estimates.se).any():
+            yield "A row with an infinite standard error has no finite estimate, and no test. Use a likelihood ratio."
         if (self._estimates.se == 0).any():
             yield "A row that the form of the model fixes has no standard error and no test."
 

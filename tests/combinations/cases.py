@@ -1,13 +1,13 @@
-"""Every kind of model, as users come by it, beside the dense model of a plain fit to the same clean rows.
+"""Every kind of linear model, as users come by it, beside the dense model of a plain fit to the same clean rows.
 
-To add a kind of model, add a line to `MODELS`. Every test then runs on it, except that one with a `family` is left out
-of the tests that take `case`, whose oracle is Gaussian. To add a call, add a function `test_<its name>` to a module
-in this folder, with `refused` around it if some models have no such thing.
+To add a kind of model, add a line to `MODELS`, and every test runs on it. Generalised ones are in `family_cases.py`.
+To add a call, add a function `test_<its name>` to a module in this folder, with `refused` around it if some models
+have no such thing.
 """
 
 import pickle
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
@@ -195,6 +195,9 @@ class Case:
         t = estimate / table.se
         p = 2 * stats.t.sf(abs(t), table.df)
         return table.assign(estimate=estimate, t=t, p=p, lower=estimate - half, upper=estimate + half)
+
+
+case_of = cache(Case)
 
 
 def refused(name, when):

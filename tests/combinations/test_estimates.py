@@ -74,16 +74,16 @@ def test_sums_of_squares(case):
             assert_allclose(getattr(case.res, name), sums_of_squares(case)[name], 1e-4, 1e-7, err_msg=name)
 
 
-def test_formula(any_case):
-    assert any_case.res.formula == any_case.formula
+def test_formula(case):
+    assert case.res.formula == case.formula
 
 
-def test_notes(any_case):
+def test_notes(case):
     """They are the summary's, and a singular fit or a dropped column has one."""
-    res, printed = any_case.res, "".join(str(any_case.res).split())
+    res, printed = case.res, "".join(str(case.res).split())
     assert res.notes == list(res.summary().notes)
     assert all("".join(note.split()) in printed for note in res.notes)
-    assert res.notes or not (res.is_singular or "2 * x" in any_case.fixed)
+    assert res.notes or not (res.is_singular or "2 * x" in case.fixed)
 
 
 def test_converged(case):
@@ -166,13 +166,13 @@ def test_residual_params(case):
         assert_close(case.res.residual_params(), case.twin.residual_params())
 
 
-def test_ngroups(any_case):
-    assert any_case.res.ngroups == {name: any_case.rows[name].nunique() for name in any_case.groups}
+def test_ngroups(case):
+    assert case.res.ngroups == {name: case.rows[name].nunique() for name in case.groups}
 
 
-def test_group_sizes(any_case):
-    sizes = {name: any_case.rows[name].value_counts() for name in any_case.groups if name in any_case.random}
-    table = any_case.res.group_sizes().drop(columns="rule")
+def test_group_sizes(case):
+    sizes = {name: case.rows[name].value_counts() for name in case.groups if name in case.random}
+    table = case.res.group_sizes().drop(columns="rule")
     assert table.T.to_dict("list") == {name: [len(each), each.min(), each.max()] for name, each in sizes.items()}
 
 

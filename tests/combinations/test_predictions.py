@@ -37,6 +37,8 @@ def test_emmeans(case):
         assert_close(means.table[["estimate", "se", "lower", "upper"]], np.zeros((1, 4)))
     if has_arms:
         assert_same_tests(means.pairs().table, case.t_tests([L[0] - L[1]]))
+        total = np.average(case.model.V.diagonal(), weights=case.model.weights)
+        assert_close(means.pairs().effect_size().estimate, means.pairs().table.estimate / total**0.5)
 
 
 def test_emtrends(case):

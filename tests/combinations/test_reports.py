@@ -21,19 +21,25 @@ def assert_shows(case, text):
 
 
 def assert_renders(case, report):
-    text, html, latex = report.as_text(), report.as_html(), report.as_latex()
-    for page in (text, html, latex):
+    pages = assert_well_formed(report)
+    for page in pages:
         assert_shows(case, page)
-    assert (str(report), report._repr_html_()) == (text, html)
+    assert (str(report), report._repr_html_()) == pages[:2]
+
+
+def assert_well_formed(report):
+    """Return its text, HTML and LaTeX, in which whatever is opened is closed."""
+    text, html, latex = report.as_text(), report.as_html(), report.as_latex()
     assert sorted(re.findall(r"<(table|tr|td|th|div)\b", html)) == sorted(re.findall(r"</(table|tr|td|th|div)>", html))
     assert sorted(re.findall(r"\\begin\{(\w+)", latex)) == sorted(re.findall(r"\\end\{(\w+)", latex))
+    return text, html, latex
 
 
-def test_summary(any_case):
-    res, summary = any_case.res, any_case.res.summary()
-    assert_renders(any_case, summary)
+def test_summary(case):
+    res, summary = case.res, case.res.summary()
+    assert_renders(case, summary)
     assert (str(res), res._repr_html_()) == (summary.as_text(), summary.as_html())
-    assert summary.dropped == len(DATA) - any_case.n
+    assert summary.dropped == len(DATA) - case.n
 
 
 def test_the_summary_holds_the_oracles_values(case):
@@ -42,9 +48,9 @@ def test_the_summary_holds_the_oracles_values(case):
     assert_same_tests(summary.coefficients, case.t_tests(np.eye(case.p)))
 
 
-def test_table(any_case):
+def test_table(case):
     """Beside a fit with other fixed effects, so that REML's criteria are refitted."""
-    assert_renders(any_case, linmix.table(any_case.res, any_case.fit(f"{any_case.fixed} + t")))
+    assert_renders(case, linmix.table(case.res, case.fit(f"{case.fixed} + t")))
 
 
 @cache
@@ -52,14 +58,19 @@ def axes():
     return Figure().subplots()
 
 
-def assert_draws(plot, values):
-    """Each of the `values` is a coordinate of something that the plot draws. New axes would take most of the time."""
+def coordinates(plot):
+    """(points, 2): of all that the plot draws. New axes would take most of the time."""
     ax = axes()
     for artist in [*ax.lines, *ax.collections, *ax.texts, *ax.patches]:
         artist.remove()
     plot(ax=ax)
     points = [line.get_xydata() for line in ax.lines] + [each.get_offsets() for each in ax.collections]
-    gaps = np.abs(np.subtract.outer(np.asarray(values), np.concatenate(points).ravel()))
+    return np.asarray(np.concatenate(points))
+
+
+def assert_draws(plot, values):
+    """Each of the `values` is a coordinate of something that the plot draws."""
+    gaps = np.abs(np.subtract.outer(np.asarray(values), coordinates(plot).ravel()))
     assert np.nanmin(gaps, axis=1).max() < 1e-5
 
 

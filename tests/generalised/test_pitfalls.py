@@ -392,3 +392,17 @@ def test_a_mean_whose_zeros_are_all_extra_has_no_finite_interval():
     means = res.emmeans("h", at={"h": [0, 1, 2]}, type="response")
     assert np.isinf(means.table.se).tolist() == [True, False, False]
     assert means.joint_test().p.isna().all()
+
+
+@pytest.mark.parametrize("adjust", ["tukey", "fdr", "mvt"])
+def test_a_contrast_that_runs_off_has_no_test_and_its_mean_no_letter(adjust):
+    with pytest.warns(FitWarning, match="separation"):
+        res = fit(
+            "poisson", "x + factor(h) + (x | g)", simulated("poisson").assign(y=lambda rows: rows.y * (rows.h > 0))
+        )
+    means, others = res.emmeans("h"), res.emmeans("h", at={"h": [1, 2, 3, 4, 5]})
+    pairs = means.pairs(adjust).table
+    assert pairs[["t", "p"]].head(5).isna().all(axis=None)
+    assert_allclose(pairs.tail(10), others.pairs(adjust).table, rtol=1e-6)
+    assert means.letters(adjust).letters.tolist() == ["", *others.letters(adjust).letters]
+    assert means.cov().iloc[0].isna().all() and means.pairs().effect_size().upper.isna().sum() == 5

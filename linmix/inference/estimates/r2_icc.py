@@ -57,7 +57,8 @@ def _parts_on_link_scale(
         fixed = np.nan
     random = np.bincount(np.array([f for f, *_ in terms], dtype=np.intp), by_term) / count
     per_row = [m == fit.design.nobs and f not in fit.layout.related for f, m in enumerate(fit.layout.levels)]
-    return float(fixed), np.where(per_row, 0, random), link_variance(fit, family) + float(random @ per_row)
+    residual = link_variance(fit, family.model)(fit.batch)[0] + random @ per_row
+    return float(fixed), np.where(per_row, 0, random), float(residual)
 
 
 def r2(fit: Fit) -> pd.Series:

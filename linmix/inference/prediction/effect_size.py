@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,9 +11,11 @@ import scipy
 
 from linmix.arrays import Floats, Rows, add_up
 from linmix.distributions import smoothly, t_quantiles
+from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
 from linmix.fitting.parameter_covariance import delta_method
+from linmix.inference.estimates.link_variance import link_variance
 from linmix.inference.fixed.satterthwaite import satterthwaite_df
 from linmix.inference.prediction.linear_functions import LinearEstimates
 
@@ -35,22 +38,41 @@ def _moments(terms: list[tuple[int, Floats, Floats]], rows: Rows) -> tuple[Float
     return weights.sum(keepdims=True), *sums
 
 
+def _residual_variance(weight: Floats, fits: Fits) -> Floats:
+    """(B,): a linear model's, over σ², averaged over rows whose weights add up to `weight`."""
+    problem = fits.problem
+    if problem.residual_model is None:
+        return problem.design.nobs / weight.repeat(len(fits))
+    relative = np.exp(problem.residual_structure.log_variances(fits.psi))
+    return relative @ np.bincount(problem.residual_structure.cells, minlength=relative.shape[1]) / weight
+
+
+def no_total_sd() -> tuple[float, float]:
+    """The `TotalSD` of means that are not of the linear predictor."""
+    raise InputError(
+        "Cohen's d is a difference of the linear predictor over its SD, and these means are averages over random "
+        "effects, extra zeros or probabilities of categories. Call emmeans without type='response' and marginal=True."
+    )
+
+
 def total_sd(fit: Fit) -> tuple[float, float]:
-    """The root of the random effects' and residual variances, averaged over the rows, and its Satterthwaite df."""
-    layout, problem = fit.layout, fit.problem
-    problem.need_gaussian("Cohen's d", "Its sizes of effects are the ratios of emmeans(type='response').pairs().")
+    """The root of the random effects' and residual variances, averaged over the rows, and its Satterthwaite df.
+
+    A generalised fit has both on the scale of its link, as in its R², and each trial counts as a row.
+    """
+    layout, model = fit.layout, fit.problem.family_model
     pairs = zip(layout.terms, fit.basis.random, strict=True)
     terms = [(term.factor, change, layout.level_covs[term.factor].variances) for term, change in pairs]
-    weight, *moments = add_up(fit.design, partial(_moments, terms))
+    if model is None:
+        weight, *moments = add_up(fit.design, partial(_moments, terms))
+        residual: Callable[[Fits], Floats] = partial(_residual_variance, weight)
+    else:
+        weight, *moments = _moments(terms, replace(fit.design.rows, weights=model.response.counts))
+        residual = link_variance(fit, model)
 
     def variance(fits: Fits) -> list[Floats]:
-        total = np.full(len(fits), float(fit.design.nobs))
-        if problem.residual_model is not None:
-            relative = np.exp(problem.residual_structure.log_variances(fits.psi))
-            total = relative @ np.bincount(problem.residual_structure.cells, minlength=relative.shape[1])
-        for cov, moment in zip(fits.working_covs, moments, strict=True):
-            total += (cov * moment).sum((1, 2))
-        return [total * fits.scale / weight]
+        random = sum((cov * moment).sum((1, 2)) for cov, moment in zip(fits.working_covs, moments, strict=True))
+        return [(random / weight + residual(fits)) * fits.scale]
 
     (estimate,), (changes,) = variance(fit.batch), delta_method(fit.batch, variance).changes
     return estimate[0] ** 0.5, satterthwaite_df(estimate, np.square(changes).sum(1), fit.batch.scale_df)[0]
@@ -60,7 +82,7 @@ def standardised(estimates: LinearEstimates, sd: float, sd_df: float, alpha: flo
     """The columns of `Means.effect_size`. The limits invert the noncentral t, which is exact for least squares."""
     d, se = estimates.estimate / sd, estimates.se / sd
     # The noncentral t has the SD's df. This unit makes its interval exclude zero just when the row's own t test does.
-    unit = np.where(se > 0, se, np.nan) * t_quantiles(estimates.df, alpha) / t_quantiles(sd_df, alpha)
+    unit = np.where((se > 0) & (se < np.inf), se, np.nan) * t_quantiles(estimates.df, alpha) / t_quantiles(sd_df, alpha)
     t = np.minimum(np.abs(d) / unit, _MAX_T)
     unit = np.maximum(unit, np.abs(d) / _MAX_T)
 
