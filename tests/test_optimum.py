@@ -258,3 +258,19 @@ def test_a_wide_singular_term_in_forty_unequal_groups(rows, least):
     res = linmix.fit("y ~ x * z + (x * z | g)", data, reml=False)
     assert res.deviance == pytest.approx(DenseFit(res, data).deviance(reml=False), abs=1e-4)
     assert res.deviance < least + 0.01
+
+
+@pytest.mark.parametrize("random", ["(x | g)", "(x | g) + (1 | h)"])
+def test_the_shortcuts_of_a_costly_search_keep_five_digits(random, monkeypatch):
+    rng = np.random.default_rng(3)
+    g, x = rng.integers(4000, size=40_000), rng.normal(size=40_000)
+    data = pd.DataFrame({"g": g, "h": g // 8, "x": x})
+    data["y"] = rng.normal(size=4000)[g] + rng.normal(size=4000)[g] * x + rng.normal(size=500)[g // 8]
+    data["y"] += rng.normal(size=len(g))
+    fits = []
+    for cheap_work in (0, np.inf):
+        monkeypatch.setattr("linmix.optimize.search.CHEAP_WORK", cheap_work)
+        fits.append(linmix.fit(f"y ~ x + {random}", data))
+    costly, cheap = fits
+    np.testing.assert_allclose(costly.varcorr.sdcor, cheap.varcorr.sdcor, atol=2e-5)
+    np.testing.assert_allclose(costly.coef_table().iloc[:, :3], cheap.coef_table().iloc[:, :3], rtol=1e-4)

@@ -15,10 +15,12 @@ from linmix.optimize import singular_residual, zero_sigma
 from linmix.optimize.identifiability import FlatDirections, flat_directions, is_informative
 from linmix.optimize.moments import first_start
 from linmix.optimize.multistart import Tick, best_optima, final_values, settle
+from linmix.optimize.reuse import ReusingObjective
 from linmix.optimize.starts import CHEAP_WORK, further_starts, may_have_another
 from linmix.optimize.trust_region import ERROR_MARGIN, Minimum, minimise
 
 MAX_REREADINGS = 5  # of the rows, when σ is tiny
+NEGLIGIBLE_STEP = 1e-5  # in `QuadraticModel.units`: a last step that is not worth a costly evaluation
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,8 @@ class _Search:
         self.objective, self._tick, self._penalise = objective, tick, penalise
         self._is_precise = np.empty(len(objective.products.block), dtype=bool)
         self._rss = np.empty(len(self._is_precise))
+        self._is_costly = objective.work >= CHEAP_WORK
+        self._evaluations = ReusingObjective(objective) if self._is_costly else objective
         self._last: tuple[Floats, PLSSolution] | None = None
         self._scaling: Flags | None = None  # the terms' SDs, where the residuals have several variances
         parameters = objective.parameters
@@ -51,22 +55,25 @@ class _Search:
         self.has_slow_ends = self._scaling is not None  # as next to a singular R
 
     def model(self, phi: Floats, members: Ints) -> QuadraticModel:
-        model = self.objective.quadratic_model(phi, members)
+        model = self._evaluations.quadratic_model(phi, members)
         model = zero_sigma.under_ceilings(self.objective, phi, model)
         return singular_residual.penalised(self.objective, phi, model) if self._penalise else model
 
     def descend(
         self, starts: Floats, members: Ints, first: QuadraticModel | None = None, rough: bool = False
     ) -> Minimum:
-        tolerance = 1e-6 if rough or self.objective.work >= CHEAP_WORK else 1e-12
+        tolerance = 1e-6 if rough or self._is_costly else 1e-12
         # No variance has more information than all the rows give. The angle of a very long, thin covariance does.
         stiff = 2 * self.objective.nobs
         first = first or self.model(starts, members)
-        return minimise(self.model, starts, first, members, tolerance, self._tick, stiff=stiff, scaling=self._scaling)
+        ends = minimise(self.model, starts, first, members, tolerance, self._tick, stiff=stiff, scaling=self._scaling)
+        if self._is_costly and (np.abs(ends.step) < NEGLIGIBLE_STEP * ends.units).all():
+            ends.step[...] = 0
+        return ends
 
     def _evaluate(self, phi: Floats, members: Ints) -> list[Floats]:
         self._last = None  # so that two large factorisations are never held at once
-        solution = self.objective.at(phi, members)
+        solution = self._evaluations.at(phi, members)
         self._last = phi.copy(), solution
         self._is_precise[members] = (solution.cancellation < zero_sigma.MAX_CANCELLATION) & ~zero_sigma.is_exact(
             solution
