@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -123,9 +123,10 @@ class ResponseMean:
 
     def _probabilities(self, eta: Floats, thresholds: Sequence[Floats]) -> Floats:
         """(1 or categories, nodes, n)."""
-        if not isinstance(self.family, Ordinal):
+        if self.categories is None:
             return self.family.link.inverse(eta)[None]
-        return self.family.probabilities(eta, [np.full((1, 1), each[0] if len(each) else 0) for each in thresholds])
+        extras = [np.full((1, 1), each[0] if len(each) else 0) for each in thresholds]
+        return cast(Ordinal, self.family).probabilities(eta, extras)
 
     def derivatives(self, arguments: Sequence[Floats]) -> list[Floats]:
         """Those of `values` by each argument."""
