@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from linmix.design import Design, ModelSpec, is_partitioned
+from linmix.design import Design, ModelSpec
 from linmix.exceptions import InputError
 
 MIN_ALPHA = 1e-15
@@ -43,14 +43,6 @@ def need_rows(design: Design, what: str) -> None:
         raise InputError(
             f"{what} needs all the rows, and those of a Dask frame are not at hand. "
             "Fit data.compute() if memory allows."
-        )
-
-
-def check_at_hand(data: object, call: str) -> None:
-    if is_partitioned(data):
-        raise InputError(
-            f"{call} needs all the rows, and those of a Dask frame are not at hand. Pass the computed frame, and "
-            "executor=client to fit on a cluster."
         )
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from linmix.exceptions import InputError
 from linmix.progress import Progress
 
+CLUSTER_ADVICE = "Pass the computed frame, and executor=client to fit on a cluster."
 Chunk = TypeVar("Chunk", bound=Sized)
 Result = TypeVar("Result")
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from linmix.api.model import callers_names
 from linmix.arguments import anova_type
-from linmix.design import build, is_partitioned
+from linmix.design import build
 from linmix.design.bound_formula import bind_formula
-from linmix.design.frames import InputFrame
+from linmix.design.frames import InputFrame, check_at_hand
 from linmix.exceptions import InputError
 from linmix.formula.error_strata import split_errors
 from linmix.inference.aov import analyse
@@ -64,8 +64,7 @@ def aov(
     {'Sex': 9.29, 'age': 35.35, 'Sex:age': 2.36}
     """
     type = anova_type(type)
-    if is_partitioned(data):
-        raise InputError("aov needs all the rows, and those of a Dask frame are not at hand. Pass data.compute().")
+    check_at_hand(data, "aov")
     names, parts = callers_names(context), split_errors(formula)
     design = build(parts.fixed, data, context=names, extra=parts.columns)
     if parts.errors and design.spec.random:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from linmix.api.model import Model, chosen_reml
-from linmix.arguments import check_at_hand
-from linmix.design.frames import InputFrame
+from linmix.design.frames import InputFrame, check_at_hand
 from linmix.design.responses import lists_names, read_responses
 from linmix.fitting.refits import fit_to_noise, with_usual_categories
 from linmix.formula import parse_formula
 from linmix.formula.parser import parse
 from linmix.many.results import ManyResults
+from linmix.parallel import CLUSTER_ADVICE
 
 
 def fit_many(
@@ -65,7 +65,7 @@ def fit_many(
     2     Speed  Intercept      3.97  17.0
     3     Speed       Days     -0.11  17.0
     """
-    check_at_hand(data, "fit_many")
+    check_at_hand(data, "fit_many", CLUSTER_ADVICE)
     if (response := parse_formula(formula, ["x"]).response) is not None:
         raise response.error("The responses of fit_many are the columns of Y. Start the formula at the ~.")
     predictors = without_responses(data, set(map(str, Y)), formula) if lists_names(Y) else data

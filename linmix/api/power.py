@@ -8,11 +8,13 @@ import pandas as pd
 
 from linmix.api.fit_many import without_responses
 from linmix.api.model import Model, chosen_reml
-from linmix.arguments import anova_type, check_at_hand
+from linmix.arguments import anova_type
+from linmix.design.frames import check_at_hand
 from linmix.exceptions import InputError
 from linmix.fitting.refits import fit_to_noise
 from linmix.formula import parse_formula
 from linmix.inference.simulation import power as planning
+from linmix.parallel import CLUSTER_ADVICE
 from linmix.report.result_table import ResultTable
 
 
@@ -88,7 +90,7 @@ def power(
     >>> bool(0.7 < table.power["treated"] < 0.8)
     True
     """
-    check_at_hand(design, "power")
+    check_at_hand(design, "power", CLUSTER_ADVICE)
     for name in ("residual", "variance"):
         if options.get(name) is not None:
             raise InputError(f"linmix.power cannot be told the parameters of {name}=. Use the power() of a pilot fit.")

@@ -18,6 +18,12 @@ def is_partitioned(data: object) -> bool:
     return module is not None and isinstance(data, module.DataFrame)
 
 
+def check_at_hand(data: object, what: str, advice: str = "Pass data.compute() if memory allows.") -> None:
+    """Refuse a Dask frame that was given to `what`."""
+    if is_partitioned(data):
+        raise InputError(f"{what} needs all the rows, and those of a Dask frame are not at hand. {advice}")
+
+
 class InputFrame:
     """The user's data, read a column at a time so that unused columns cost nothing."""
 

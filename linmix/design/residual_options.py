@@ -10,7 +10,7 @@ from linmix.arrays import Floats
 from linmix.covariance.correlations import CorrelationStructure
 from linmix.design.bound_formula import bind_formula
 from linmix.design.design import Design, from_model_frame
-from linmix.design.frames import InputFrame, is_partitioned
+from linmix.design.frames import InputFrame, check_at_hand
 from linmix.design.known_residual import KnownResidual
 from linmix.design.labels import as_factor_call
 from linmix.design.model_frame import ModelFrame
@@ -56,11 +56,7 @@ def read_options(
 ) -> ResidualOptions:
     if residual is None and variance is None:
         return ResidualOptions(None, (), weights)
-    if is_partitioned(data):
-        raise InputError(
-            "residual= and variance= need all the rows, and those of a Dask frame are not at hand. "
-            "Fit data.compute() if memory allows."
-        )
+    check_at_hand(data, "residual=" if variance is None else "variance=")
     if not isinstance(variance, str | None):
         raise InputError(f"variance must be text such as '~ group', not {variance!r}.")
     if not isinstance(residual, str | None):

@@ -8,9 +8,9 @@ from numbers import Integral
 from typing import Any
 
 from linmix.arguments import check_choice
-from linmix.design import Design, is_partitioned
+from linmix.design import Design
 from linmix.design.bound_formula import bind_formula
-from linmix.design.frames import InputFrame
+from linmix.design.frames import InputFrame, check_at_hand
 from linmix.design.labels import as_factor_call
 from linmix.design.outcomes import ResponseReader, read_categories, read_numbers, read_successes
 from linmix.design.residual_options import variance_design
@@ -93,11 +93,7 @@ def read_family(
     for name, value in gaussian_options.items():
         if value is not None:
             raise InputError(f"{name}= does not combine with {text}: {_INSTEAD[name]}.")
-    if is_partitioned(data):
-        raise InputError(
-            f"{text} reads all the rows at every step, and those of a Dask frame are not at hand. "
-            "Fit data.compute() if memory allows."
-        )
+    check_at_hand(data, text)
     is_count = isinstance(quadrature, Integral) and not isinstance(quadrature, bool)
     if quadrature is not None and not (is_count and 1 <= quadrature <= MAX_NODES[1]):
         raise InputError(

@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from linmix.arguments import check_alpha, check_at_hand, check_sigma
+from linmix.arguments import check_alpha, check_sigma
 from linmix.arrays import Floats
 from linmix.covariance.residual import ResidualStructure
 from linmix.design.derived import planned_design
+from linmix.design.frames import check_at_hand
 from linmix.exceptions import InputError
 from linmix.fitting.family_model import FamilyModel
 from linmix.fitting.fit import Fit
@@ -30,6 +31,7 @@ from linmix.inference.prediction.response_means import Part
 from linmix.inference.simulation.assumed_parameters import stated_beta, stated_roots
 from linmix.inference.simulation.row_distributions import FamilyDraws, NormalResiduals
 from linmix.inference.simulation.simulate import Truth, replicate
+from linmix.parallel import CLUSTER_ADVICE
 
 
 def check_family(problem: Problem, sigma: float | None) -> None:
@@ -96,7 +98,7 @@ def need_trials(weights: Any) -> None:
 
 def planned_fit(pilot: Fit, data: Any, weights: Any, cov: Any, sigma: float | None) -> Fit:
     """The pilot's model on the planned rows, whose groups are new ones, fitted to noise."""
-    check_at_hand(data, "power")
+    check_at_hand(data, "power", CLUSTER_ADVICE)
     check_sigma(sigma)
     problem, spec, family = pilot.problem, pilot.spec, pilot.problem.family
     check_family(problem, sigma)
