@@ -15,7 +15,8 @@ from linmix.arguments import check_choice, check_flag, check_sigma, need_rows
 from linmix.arrays import Floats
 from linmix.design import build
 from linmix.design.outcomes import read_numbers
-from linmix.design.residual_options import read_options, variance_design
+from linmix.design.residual_options import read_options
+from linmix.design.side_formulas import side_design
 from linmix.exceptions import InputError
 from linmix.fitting.family_call import read_family
 from linmix.fitting.fit import Fit
@@ -100,7 +101,7 @@ class Model(PicklesWithVersion):
             design,
             None if sigma is None else float(sigma),
             options.residual,
-            None if variance is None else variance_design(variance, design, names),
+            None if variance is None else side_design(variance, design, names),
             read_cov(cov, design),
             weights if isinstance(weights, str | None) else "given as values",
             solver,

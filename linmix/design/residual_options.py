@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from linmix.arrays import Floats
 from linmix.covariance.correlations import CorrelationStructure
-from linmix.design.bound_formula import bind_formula
-from linmix.design.design import Design, from_model_frame
+from linmix.design.design import Design
 from linmix.design.frames import InputFrame, check_at_hand
 from linmix.design.known_residual import KnownResidual
 from linmix.design.labels import as_factor_call
-from linmix.design.model_frame import ModelFrame
 from linmix.design.repeated_measures import RepeatedMeasures, read_repeated_measures
+from linmix.design.side_formulas import bind_side_formula
 from linmix.exceptions import InputError
 from linmix.formula import StructureCall, parse_structure
 
@@ -68,24 +67,11 @@ def read_options(
     if residual is not None:
         call = parse_structure(residual, frame.keys)
     if variance is not None:
-        bound_formula = bind_formula(variance, frame, context)
-        columns, meant, formula = bound_formula.columns(), bound_formula.meant, bound_formula.formula
-        if formula.response is not None or formula.bars or formula.offsets or not bound_formula.predictors:
-            raise InputError(
-                f"variance must be a formula of fixed terms alone, such as '~ group' or '~ log(dose)', "
-                f"not {variance!r}."
-            )
-        if frame.vectors:
-            raise InputError(f"variance uses {next(iter(frame.vectors))!r}, which must be a column of the data.")
+        bound_formula = bind_side_formula("variance", variance, data, context)
+        columns, meant = bound_formula.columns(), bound_formula.meant
+        if bound_formula.formula.offsets or not bound_formula.predictors:
+            raise InputError(f"variance must be a formula of fixed terms alone, such as '~ group', not {variance!r}.")
     if call is not None:
         columns, meant = call.columns + columns, meant | call.factors
     columns = tuple(as_factor_call(name) if name in meant else name for name in columns)
     return ResidualOptions(None if call is None else NamedResidual(call), columns, weights)
-
-
-def variance_design(formula: str, design: Design, context: Mapping[str, Any]) -> Design:
-    """The design of `variance=`, on the rows that the model uses."""
-    bound_formula = bind_formula(formula, InputFrame(design.frame), context)
-    columns = {name: design.model_frame.columns[name] for name in bound_formula.columns()}
-    bound_formula = replace(bound_formula, meant=design.spec.bound_formula.meant)
-    return from_model_frame(bound_formula, ModelFrame(columns, design.model_frame.labels), None)

@@ -9,11 +9,10 @@ from typing import Any
 
 from linmix.arguments import check_choice
 from linmix.design import Design
-from linmix.design.bound_formula import bind_formula
-from linmix.design.frames import InputFrame, check_at_hand
+from linmix.design.frames import check_at_hand
 from linmix.design.labels import as_factor_call
 from linmix.design.outcomes import ResponseReader, read_categories, read_numbers, read_successes
-from linmix.design.residual_options import variance_design
+from linmix.design.side_formulas import bind_side_formula, side_design
 from linmix.engine.generalised.quadrature import MAX_NODES
 from linmix.exceptions import InputError, suggestion
 from linmix.families.forms import FAMILY_FORMS, FamilyForm
@@ -64,7 +63,7 @@ class FamilyCall:
     def on(self, design: Design, context: Mapping[str, Any]) -> FamilyCall:
         """With the designs of its formulas on the rows of a model."""
         formulas = {part: text for part, text in self.formulas.items() if "".join(text.split()) != "~1"}
-        return replace(self, designs={part: variance_design(text, design, context) for part, text in formulas.items()})
+        return replace(self, designs={part: side_design(text, design, context) for part, text in formulas.items()})
 
 
 def read_family(
@@ -121,14 +120,5 @@ def _check_gaussian(link: Any, quadrature: Any, formulas: Mapping[str, Any]) -> 
 
 
 def _columns(part: str, text: Any, data: Any, context: Mapping[str, Any]) -> list[str]:
-    refusal = InputError(f"{part} must be a formula of fixed terms alone, such as '~ 1' or '~ group', not {text!r}.")
-    if not isinstance(text, str):
-        raise refusal
-    frame = InputFrame(data)
-    bound_formula = bind_formula(text, frame, context)
-    formula = bound_formula.formula
-    if formula.response is not None or formula.bars or not (bound_formula.predictors or formula.fixed.intercept):
-        raise refusal
-    if frame.vectors:
-        raise InputError(f"{part} uses {next(iter(frame.vectors))!r}, which must be a column of the data.")
+    bound_formula = bind_side_formula(part, text, data, context)
     return [as_factor_call(name) if name in bound_formula.meant else name for name in bound_formula.columns()]
