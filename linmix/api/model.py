@@ -14,7 +14,7 @@ from scipy import sparse
 from linmix.arguments import check_choice, check_flag, check_sigma, need_rows
 from linmix.arrays import Floats
 from linmix.design import build
-from linmix.design.outcomes import read_numbers
+from linmix.design.outcomes import read_plain
 from linmix.design.residual_options import read_options
 from linmix.design.side_formulas import side_design
 from linmix.exceptions import InputError
@@ -93,7 +93,7 @@ class Model(PicklesWithVersion):
         gaussian_options["solver"] = None if solver == "exact" else solver
         call = read_family(family, link, quadrature, formulas, gaussian_options, data, names)
         options = read_options(residual, variance, weights, data, names)
-        extra, read = (options.columns, read_numbers) if call is None else (call.columns, call.read_response)
+        extra, read = (options.columns, read_plain) if call is None else (call.columns, call.read_response)
         design = build(
             formula, data, weights=options.weights, contrasts=contrasts, context=names, extra=extra, read_response=read
         )

@@ -18,7 +18,7 @@ from linmix.design.labels import column_name
 from linmix.design.make_spec import design_notes, make_spec, read_contrasts
 from linmix.design.model_frame import ModelFrame, no_rows
 from linmix.design.model_spec import EncodedVariables, ModelSpec, NewRows
-from linmix.design.outcomes import ResponseReader, read_numbers
+from linmix.design.outcomes import ResponseReader, read_plain
 from linmix.design.variables import evaluate
 from linmix.exceptions import InputError
 from linmix.pickling import PicklesWithoutCache
@@ -181,7 +181,7 @@ def build(
     contrasts: str | Mapping[str, Any] | None = None,
     context: Mapping[str, Any] | None = None,
     extra: Sequence[str] = (),
-    read_response: ResponseReader = read_numbers,
+    read_response: ResponseReader = read_plain,
 ) -> Design:
     """Apply a formula to data.
 

@@ -11,7 +11,7 @@ from linmix.arguments import check_choice
 from linmix.design import Design
 from linmix.design.frames import check_at_hand
 from linmix.design.labels import as_factor_call
-from linmix.design.outcomes import ResponseReader, read_categories, read_numbers, read_successes
+from linmix.design.outcomes import ResponseReader, read_categories, read_plain, read_successes
 from linmix.design.side_formulas import bind_side_formula, side_design
 from linmix.engine.generalised.quadrature import MAX_NODES
 from linmix.exceptions import InputError, suggestion
@@ -58,7 +58,7 @@ class FamilyCall:
 
     @property
     def read_response(self) -> ResponseReader:
-        return _READERS.get(self.form.support, read_numbers)
+        return _READERS.get(self.form.support, read_plain)
 
     def on(self, design: Design, context: Mapping[str, Any]) -> FamilyCall:
         """With the designs of its formulas on the rows of a model."""
