@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from linmix.arguments import check_choice, need_rows
 from linmix.exceptions import InputError
 from linmix.inference.estimates.family_parts import family_settings
 from linmix.inference.estimates.residual_covariance import settings
+from linmix.report.cells import numbered
 from linmix.report.result_table import ResultTable
 from linmix.results import Results
 
@@ -96,12 +96,10 @@ def _labels(fits: Sequence[Results]) -> tuple[list[str], list[str]]:
         for items in own
     ]
     is_shared = len(set(formulas)) == 1 and all(differing)
-    labels, seen = [], Counter[str]()
+    labels = []
     for formula, parts in zip(formulas, differing, strict=True):
-        label = "; ".join(parts if is_shared else [formula, *parts])
-        seen[label] += 1
-        labels.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
-    return labels, [f"Formula: {formulas[0]}"] if is_shared else []
+        labels.append("; ".join(parts if is_shared else [formula, *parts]))
+    return list(numbered(labels)), [f"Formula: {formulas[0]}"] if is_shared else []
 
 
 def fit_names(caller: str, fits: Sequence[object], names: Sequence[str] | None, fewest: int) -> list[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,14 @@ class TextColumn(NamedTuple):
     title: str
     cells: Sequence[str]
     align: str  # as in `Table.align`
+
+
+def numbered(labels: Iterable[str]) -> Iterator[str]:
+    """Tell apart the labels that repeat, as "a", "a (2)"."""
+    seen: Counter[str] = Counter()
+    for label in labels:
+        seen[label] += 1
+        yield label if seen[label] == 1 else f"{label} ({seen[label]})"
 
 
 def format_labels(frame: pd.DataFrame) -> list[TextColumn]:

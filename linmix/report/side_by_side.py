@@ -1,6 +1,5 @@
 """Several fits in one table, a column each, as a paper shows them."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -10,6 +9,7 @@ import pandas as pd
 
 from linmix.distributions import t_quantiles
 from linmix.report import digits
+from linmix.report.cells import numbered
 from linmix.report.document import Line, Row, Section, Table
 from linmix.report.random_effects import random_terms
 from linmix.report.render import Report
@@ -147,12 +147,8 @@ def _variation(summary: Summary) -> Iterator[tuple[str, str]]:
 
 def _numbered(cells: Iterator[tuple[str, str]]) -> dict[str, str]:
     """Tell apart the labels that repeat, as when two terms on one factor have the same columns."""
-    seen: Counter[str] = Counter()
-    numbered = {}
-    for label, cell in cells:
-        seen[label] += 1
-        numbered[label if seen[label] == 1 else f"{label} ({seen[label]})"] = cell
-    return numbered
+    pairs = list(cells)
+    return dict(zip(numbered(label for label, _ in pairs), (cell for _, cell in pairs), strict=True))
 
 
 def _counts(summary: Summary) -> dict[str, str]:
