@@ -15,7 +15,7 @@ from linmix.design.bound_formula import BoundFormula, columns_of
 from linmix.design.columns import Basis
 from linmix.design.contrasts import Coding
 from linmix.design.expressions import check_rowwise
-from linmix.design.frames import InputFrame, check_at_hand
+from linmix.design.frames import InputFrame, is_partitioned
 from linmix.design.labels import as_factor_call, check_labels, is_text, to_list
 from linmix.design.levels import Cells, match
 from linmix.design.model_frame import ModelFrame, check_room
@@ -183,7 +183,8 @@ class ModelSpec(PicklesWithoutCache):
         -------
         NewRows
         """
-        check_at_hand(new, "This")
+        if is_partitioned(new):
+            raise InputError("This needs the new rows at hand, and those of a Dask frame are not. Compute it first.")
         frame, bound_formula = InputFrame(new), replace(self.bound_formula, response=None)
         wanted = list(range(len(self.factors)) if factors is None else factors)
         names = dict.fromkeys(bound_formula.formula.fixed.variables)

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from linmix.arrays import Flags, Floats, Rows
-from linmix.design import NewRows
-from linmix.design.frames import check_at_hand
+from linmix.design import NewRows, is_partitioned
 from linmix.distributions import many_t_quantiles, t_quantiles
 from linmix.exceptions import InputError
 from linmix.fitting.family_estimates import FamilyEstimates
@@ -107,7 +106,8 @@ def predict_interval(
     tester: Callable[[], Tester],
 ) -> pd.DataFrame:
     """The table of `Results.predict_interval`. Only the population's mean needs the default tests of `tester`."""
-    check_at_hand(new, "predict_interval")
+    if is_partitioned(new):
+        raise InputError("predict_interval needs the new rows at hand. Compute the Dask frame first.")
     rows = predictor.fitted_rows(fit) if new is None else predictor.read(new)
     se = "corrected" if not fit.problem.parameters.count else se
     if kind == "prediction" and fit.family is not None:
