@@ -67,7 +67,7 @@ def read_options(
     if residual is not None:
         call = parse_structure(residual, frame.keys)
     if variance is not None:
-        bound_formula = bind_side_formula("variance", variance, data, context)
+        bound_formula = bind_side_formula("variance", variance, data, context, "~ log(dose)")
         columns, meant = bound_formula.columns(), bound_formula.meant
         if bound_formula.formula.offsets or not bound_formula.predictors:
             raise InputError(f"variance must be a formula of fixed terms alone, such as '~ group', not {variance!r}.")

@@ -11,7 +11,7 @@ from linmix.design.model_frame import ModelFrame
 from linmix.exceptions import InputError
 
 
-def bind_side_formula(argument: str, text: object, data: Any, context: Mapping[str, Any]) -> BoundFormula:
+def bind_side_formula(argument: str, text: object, data: Any, context: Mapping[str, Any], example: str) -> BoundFormula:
     """Refuse one that is not made of fixed terms in the data's own columns."""
     if isinstance(text, str):
         bound_formula = bind_formula(text, frame := InputFrame(data), context)
@@ -20,7 +20,9 @@ def bind_side_formula(argument: str, text: object, data: Any, context: Mapping[s
         formula = bound_formula.formula
         if formula.response is None and not formula.bars and (bound_formula.predictors or formula.fixed.intercept):
             return bound_formula
-    raise InputError(f"{argument} must be a formula of fixed terms alone, such as '~ group', not {text!r}.")
+    raise InputError(
+        f"{argument} must be a formula of fixed terms alone, such as {example!r} or '~ group', not {text!r}."
+    )
 
 
 def side_design(formula: str, design: Design, context: Mapping[str, Any]) -> Design:

@@ -120,5 +120,5 @@ def _check_gaussian(link: Any, quadrature: Any, formulas: Mapping[str, Any]) -> 
 
 
 def _columns(part: str, text: Any, data: Any, context: Mapping[str, Any]) -> list[str]:
-    bound_formula = bind_side_formula(part, text, data, context)
+    bound_formula = bind_side_formula(part, text, data, context, "~ 1")
     return [as_factor_call(name) if name in bound_formula.meant else name for name in bound_formula.columns()]
