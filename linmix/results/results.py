@@ -223,10 +223,12 @@ class Results(PicklesWithVersion):
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`, not weighted. A binomial response counts as a proportion."""
+        from linmix.inference.checks.residuals import response_residuals
+
         need_rows(self._fit.design, "resid")
         if self._fit.problem.is_ordinal:
             raise NoSuchAttributeError("The categories of an ordinal response have no differences, and so no resid.")
-        return self.residuals()
+        return self._fit.design.align(response_residuals(self._fit))
 
     @property
     def varcorr(self) -> pd.DataFrame:

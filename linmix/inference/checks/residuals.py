@@ -17,18 +17,24 @@ from linmix.fitting.fit import Fit
 SMALLEST_TAIL = 1e-15  # of a distribution function, below which one near 1 has no digits
 
 
+def response_residuals(fit: Fit) -> Floats:
+    """(n,): the response less its fitted mean, under any family that is not ordinal."""
+    return fit.residuals if fit.family is None else fit.design.response - fit.family.means[0]
+
+
 def residuals(fit: Fit, kind: str, seed: Any) -> Floats:
     """(n,): those of `Results.residuals`."""
-    if (family := fit.family) is None:
+    rng, family = random_generator(seed), fit.family
+    if family is None:
         return fit.residuals / (1 if kind == "response" else np.sqrt(fit.residual_variances))
     if kind == "quantile":
-        return _quantile_residuals(family, random_generator(seed))
+        return _quantile_residuals(family, rng)
     if family.model.has_thresholds:
         raise InputError(
             f"The categories of an ordinal response have no differences, and so no {kind} residuals. "
             "Use kind='quantile'."
         )
-    return fit.design.response - family.means[0] if kind == "response" else family.pearson_residuals[0]
+    return response_residuals(fit) if kind == "response" else family.pearson_residuals[0]
 
 
 def _quantile_residuals(estimates: FamilyEstimates, rng: np.random.Generator) -> Floats:
