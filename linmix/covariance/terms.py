@@ -10,6 +10,7 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.covariance.correlations import CorrelationStructure, Exchangeable
 from linmix.covariance.sine_transform import SineTransform
+from linmix.linalg.tiny import eigh
 
 
 class TermStructure(ABC):
@@ -94,7 +95,7 @@ class SquaredRoot(TermStructure):
         return (self._basis.reshape(-1, self.size) @ gradient).reshape(-1, *self._flat.shape) @ (2 * self._flat.T)
 
     def nearest(self, cov: Floats) -> Floats:
-        values, vectors = np.linalg.eigh(self._root(cov.reshape(len(cov), -1) @ self._flat.T))
+        values, vectors = eigh(self._root(cov.reshape(len(cov), -1) @ self._flat.T))
         return self._from_spectrum(np.sqrt(np.abs(values)), vectors)
 
     def units(self, sd_units: Floats) -> Floats:
@@ -103,7 +104,7 @@ class SquaredRoot(TermStructure):
     def snap(self, phi: Floats, negligible: Floats) -> Floats:
         if self.invariance != "basis":  # the parameters are themselves the eigenvalues of T, but for their scale
             return _snap_to_zero(phi, negligible)
-        values, vectors = np.linalg.eigh(self._root(phi))
+        values, vectors = eigh(self._root(phi))
         return self._from_spectrum(_snap_to_zero(values, negligible.min(1, keepdims=True)), vectors)
 
     def span(self) -> Floats:

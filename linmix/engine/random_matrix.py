@@ -11,6 +11,7 @@ from scipy import sparse
 
 from linmix.arrays import Floats, Ints
 from linmix.engine.layout import RandomLayout
+from linmix.linalg.batched import FEW_VECTORS, sparse_times
 from linmix.linalg.blocks import add_at
 
 
@@ -61,6 +62,8 @@ class RandomMatrix:
 
     def project(self, values: Floats) -> Floats:
         """(c, q): Zᵀv for each of `values` (c, n)."""
+        if len(values) > FEW_VECTORS and self.layout.size:
+            return sparse_times(self.tocsr().T, values)
         total = np.zeros((len(values), self.layout.size))
         for f, codes in enumerate(self.codes):
             add_at(self.layout.part(total, f), codes, values[:, None] * self.known_columns(f))

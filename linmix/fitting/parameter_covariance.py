@@ -13,6 +13,7 @@ from linmix.engine.objectives.protocols import in_batches
 from linmix.fitting.fits import Fits
 from linmix.linalg.roots import covariance_root, matrix_roots
 from linmix.linalg.threads import one_thread
+from linmix.linalg.tiny import eigh
 from linmix.optimize.zero_sigma import rounding_power
 
 CENTRAL_WORK = 1e7  # operations per evaluation, below which differences of second order cost little more than of first
@@ -50,7 +51,7 @@ def delta_method(fits: Fits, read: Callable[[Fits], Sequence[Floats]]) -> DeltaM
     with np.errstate(divide="ignore"):  # a column of zeros in Z has no information, and its unit is bounded instead
         model = objective.model_at(fits.phi, fits.solution)
     units, step = model.units[:, None], difference_step(fits)
-    curvatures, vectors = np.linalg.eigh(np.nan_to_num(model.hessian * units * units.mT))
+    curvatures, vectors = eigh(np.nan_to_num(model.hessian * units * units.mT))
     axes = vectors.mT * np.sqrt(2 / np.maximum(curvatures, 2))[..., None] * units
 
     def evaluate(phi: Floats, members: Ints) -> list[Floats]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from linmix.arrays import Flags, Floats
+from linmix.linalg.tiny import eigh
 
 FLAT_CURVATURE = 1e-6  # over a large but sensible step; a direction with less is one that the data do not determine
 
@@ -25,7 +26,7 @@ def matrix_roots(matrices: Floats) -> tuple[Floats, Floats]:
 
 def covariance_root(hessian: Floats) -> Floats:
     """Rows whose outer products add up to twice the pseudo-inverse of each well-scaled `hessian` (..., P, P)."""
-    values, vectors = np.linalg.eigh(np.nan_to_num(hessian + hessian.mT) / 2)
+    values, vectors = eigh(np.nan_to_num(hessian + hessian.mT) / 2)
     return vectors.mT * np.sqrt(2 / np.where(values > FLAT_CURVATURE, values, np.inf))[..., None]
 
 

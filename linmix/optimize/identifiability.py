@@ -61,7 +61,8 @@ def flat_directions(objective: GaussianObjective, source: Source) -> FlatDirecti
         each * (m / n) / np.linalg.norm(each, axis=(2, 3), keepdims=True)
         for each, m in zip(parameters.jacobians(phi), levels, strict=True)
     ]
-    count = 4 + max([min(n_angles, 32), *layout.widths])
+    # Each response adds to the information's rank until that is full, and k of them span a level's k effects.
+    count = 4 + max([min(n_angles, 32), *(min(k, parameters.count) for k in layout.widths)])
     noisy, information = objective.with_noise(source, count), np.zeros((parameters.count + 1,) * 2)
     for member in range(count):
         solution = noisy.at(phi, np.array([member]), np.ones(1))

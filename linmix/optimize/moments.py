@@ -11,6 +11,7 @@ from linmix.covariance.residual import ResidualStructure
 from linmix.engine.cross_products import CrossProducts
 from linmix.engine.objectives.gaussian import GaussianObjective
 from linmix.linalg.blocks import sum_by
+from linmix.linalg.tiny import eigh
 
 MAX_WIDTH = 12  # columns of a grouping factor, beyond which the moment equations cost more than they save
 MAX_RESCALINGS = 10
@@ -34,7 +35,7 @@ def first_start(objective: GaussianObjective) -> Floats:
         cov = np.eye(structure.size) * scales[t] if covs is None or hidden else covs[t] * (1 + len(shared))
         cov = cov / layout.widths[f] if f in shared else cov
         if not hidden:
-            values, vectors = np.linalg.eigh(cov)
+            values, vectors = eigh(cov)
             values = np.maximum(values, 0.02 * layout.levels[f] / products.n + 0.1 * np.abs(values))
             cov = (vectors * values[:, None]) @ vectors.mT
         phi[:, span] = structure.nearest(cov)

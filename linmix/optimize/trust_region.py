@@ -9,6 +9,7 @@ import numpy as np
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.engine.objectives.protocols import QuadraticModel
+from linmix.linalg.tiny import eigh, matmul
 
 MAX_STEPS = 500
 FIRST_RADIUS, LARGEST_RADIUS = 0.5, 4.0  # in `QuadraticModel.units`
@@ -112,19 +113,19 @@ def _propose(here: QuadraticModel, secant: Floats, radius: Floats, stiff: float)
     squares = units[:, None] * units[:, :, None]
     hessian, information = (here.hessian + secant) * squares, here.information * squares
     if information.max() > stiff:
-        values, vectors = np.linalg.eigh(information)
+        values, vectors = eigh(information)
         shrink = (vectors / np.sqrt(np.maximum(values / stiff, 1))[:, None]) @ vectors.mT
-        curvatures, axes = np.linalg.eigh(shrink @ hessian @ shrink)
+        curvatures, axes = eigh(shrink @ hessian @ shrink)
         axes = shrink @ axes
     else:
-        curvatures, axes = np.linalg.eigh(hessian)
-    gradient = ((here.gradient * units)[:, None] @ axes)[:, 0]
+        curvatures, axes = eigh(hessian)
+    gradient = matmul((here.gradient * units)[:, None], axes)[:, 0]
     # Along an axis that the data do not inform, the sign of the curvature is noise.
     flat = 0.01 * np.abs(gradient).max(1, keepdims=True) + 1e-11 * np.abs(curvatures[:, -1:]) + 1e-12
     newton = np.where(curvatures > -flat, np.abs(gradient) / np.maximum(curvatures, flat), np.inf)
     sizes = np.minimum(newton, radius[:, None])
     gain = (sizes * (np.abs(gradient) - curvatures * sizes / 2)).sum(1)
-    return (axes @ np.copysign(sizes, -gradient)[..., None])[..., 0] * units, gain, sizes.max(1)
+    return matmul(axes, np.copysign(sizes, -gradient)[..., None])[..., 0] * units, gain, sizes.max(1)
 
 
 def _secant_update(secant: Floats, here: QuadraticModel, there: QuadraticModel, step: Floats, near: Flags) -> Floats:

@@ -10,9 +10,10 @@ from linmix.engine.random_matrix import RandomMatrix
 from linmix.engine.solvers import choose_solver, symbolic
 from linmix.engine.solvers.cholesky import CholeskySolver
 from linmix.engine.solvers.few_columns import FewColumnsSolver
+from linmix.engine.solvers.two_columns import TwoColumnsSolver
 from linmix.engine.sums import accumulate
 from linmix.engine.ztz import ZtZMap
-from linmix.linalg import batched, blocks, dense, ordering
+from linmix.linalg import batched, blocks, dense, ordering, tiny
 from linmix.linalg import multifrontal as fronts
 from linmix.linalg.blocks import compress, invert_roots
 
@@ -156,3 +157,44 @@ def test_one_failure_leaves_the_other_members_alone(count):
         for got in (blocks, dense.inverse_root(matrices)):
             assert np.isnan(got[0]).any()
             np.testing.assert_allclose(got[1:], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [1, 3, 70])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("variance", [0, 1, 1e6])
+def test_the_closed_form_for_two_columns_is_the_cholesky_factorization(count, weighted, variance):
+    rng, m = np.random.default_rng(4), 30
+    codes = np.r_[:m, rng.integers(m, size=50)]  # some levels have one row
+    n, columns = len(codes), np.vstack([np.ones(len(codes)), rng.normal(size=len(codes))])
+    layout = RandomLayout([m], [StructuredTerm(0, Unstructured(2))])
+    weights = rng.uniform(0.2, 3, (count, n)) * (rng.random((count, n)) < 0.9) if weighted else np.ones((1, n))
+    ztz = ZtZMap(RandomMatrix(layout, n, [codes], [columns]), np.arange(n), np.arange(n))(weights)
+    solver, roots = choose_solver(layout, ztz), rng.normal(size=(count, 2, 2))
+    assert isinstance(solver, TwoColumnsSolver)
+    roots[1::2, :, 1] = 0  # every other covariance is singular
+    covs = [variance * roots @ roots.mT]
+    closed, general = solver.factorize(covs), CholeskySolver(layout, ztz).factorize(covs)
+    shared, own = rng.normal(size=(1, 3, layout.size)), rng.normal(size=(count, 3, layout.size))
+    for read in (
+        lambda each: each.logdet,
+        lambda each: each.solve(shared)[0],
+        lambda each: each.solve(own)[1],
+        lambda each: each.project(own),
+        lambda each: each.traces[0],
+        lambda each: each.level_covariances(0),
+    ):
+        np.testing.assert_allclose(read(closed), read(general), atol=1e-12 + 1e-7 * np.abs(read(general)).max())
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("scale", [0, 1e-30, 1, 1e30])
+def test_the_closed_forms_of_eigenvectors_hold_with_ties_and_zeros(size, scale):
+    rng = np.random.default_rng(5)
+    axes = np.linalg.qr(rng.normal(size=(3000, size, size)))[0]
+    axes[::5] = np.eye(size)
+    spectra = scale * rng.choice([-1, 0, 1e-12, 0.1, 1, 1 + 1e-15, 1 + 1e-8, 2], size=(3000, size))
+    matrices = (axes * spectra[:, None]) @ axes.mT
+    values, vectors = tiny.eigh(matrices)
+    np.testing.assert_allclose(values, np.sort(spectra), rtol=0, atol=1e-14 * scale)
+    np.testing.assert_allclose(matrices @ vectors, vectors * values[:, None], rtol=0, atol=1e-14 * scale)
+    np.testing.assert_allclose(vectors.mT @ vectors - np.eye(size), 0, atol=1e-14)

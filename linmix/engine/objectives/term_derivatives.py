@@ -10,6 +10,7 @@ from linmix.arrays import Floats
 from linmix.covariance.parameters import CovarianceParameters
 from linmix.engine.layout import RandomLayout
 from linmix.engine.objectives.protocols import QuadraticModel
+from linmix.linalg.tiny import matmul
 
 
 def term_gradients(jacobians: Sequence[Floats], by_cov: Sequence[Floats]) -> list[Floats]:
@@ -22,11 +23,12 @@ def changes_times(layout: RandomLayout, directions: Sequence[Floats], vectors: F
 
     Those are per term, (B, Pₜ, k, k).
     """
-    changed, start = np.zeros((len(vectors), sum(each.shape[1] for each in directions), layout.size)), 0
+    count, start = sum(each.shape[1] for each in directions), 0
+    changed = np.zeros_like(vectors[:, None], shape=(len(vectors), count, layout.size))
     for term, columns, each in zip(layout.terms, layout.columns, directions, strict=True):
         level_cov = layout.level_covs[term.factor]
         part = level_cov.root_times(level_cov.root_project(layout.part(vectors, term.factor)[:, None, columns]))
-        layout.part(changed, term.factor)[:, start : start + each.shape[1], columns] = each @ part
+        layout.part(changed, term.factor)[:, start : start + each.shape[1], columns] = matmul(each, part)
         start += each.shape[1]
     return changed
 

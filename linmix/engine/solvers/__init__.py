@@ -8,6 +8,7 @@ from linmix.engine.solvers.dense_levels import DenseLevelsSolver, gains_by_rotat
 from linmix.engine.solvers.few_columns import FewColumnsSolver, has_few_columns_per_level
 from linmix.engine.solvers.iterative import IterativeSolver
 from linmix.engine.solvers.protocols import Solver
+from linmix.engine.solvers.two_columns import TwoColumnsSolver, has_two_columns
 from linmix.engine.solvers.unobserved import UnobservedLevelsSolver, observed_layout, observed_ztz
 from linmix.engine.ztz import ZtZ
 from linmix.linalg.limits import TooLargeError
@@ -51,6 +52,8 @@ def _exact_solver(layout: RandomLayout, ztz: ZtZ, will_reweight: bool) -> Solver
     if any(each.observed < layout.levels[f] for f, each in layout.dense.items()):
         inner = observed_layout(layout)
         return UnobservedLevelsSolver(layout, ztz, inner, choose_solver(inner, observed_ztz(inner, ztz), will_reweight))
+    if has_two_columns(layout):
+        return TwoColumnsSolver(layout, ztz)
     if not will_reweight and has_few_columns_per_level(layout, ztz):
         return FewColumnsSolver(layout, ztz)
     # A known covariance among levels enters by its inverse, unless it has none or its root is quicker.
