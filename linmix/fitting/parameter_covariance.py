@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
 
 from linmix.arrays import Floats, Ints
 from linmix.engine.objectives.protocols import in_batches
+from linmix.engine.objectives.residual_expansion import ResidualExpansion, gains_by_expansion
 from linmix.fitting.fits import Fits
 from linmix.linalg.roots import covariance_root, matrix_roots
 from linmix.linalg.threads import one_thread
@@ -38,6 +39,14 @@ def difference_step(fits: Fits) -> Floats:
     return np.clip(np.cbrt(1e-16 * fits.solution.cancellation ** rounding_power(fits.problem.products)), shortest, 0.1)
 
 
+def _to_first_order(fits: Fits) -> Fits:
+    """The same fits, on an objective that need only be right to first order about them, where one is much quicker."""
+    if len(fits) > 1 or not gains_by_expansion(fits.problem.parameters) or fits.pls.weighted.block.nearby is not None:
+        return fits
+    expanded = replace(fits.linear_objective, weighting=ResidualExpansion.at_solution(fits.pls))
+    return replace(fits, known_objective=expanded)
+
+
 @one_thread()
 def delta_method(fits: Fits, read: Callable[[Fits], Sequence[Floats]]) -> DeltaMethod:
     """By the observed information: difference the criterion's gradient, and with it the arrays that `read` returns.
@@ -53,15 +62,16 @@ def delta_method(fits: Fits, read: Callable[[Fits], Sequence[Floats]]) -> DeltaM
     units, step = model.units[:, None], difference_step(fits)
     curvatures, vectors = eigh(np.nan_to_num(model.hessian * units * units.mT))
     axes = vectors.mT * np.sqrt(2 / np.maximum(curvatures, 2))[..., None] * units
+    local = _to_first_order(fits)
 
     def evaluate(phi: Floats, members: Ints) -> list[Floats]:
-        neighbours = fits.at(phi, members)
+        neighbours = local.at(phi, members)
         return [objective.gradient(phi, neighbours.solution), *read(neighbours)]
 
-    central = objective.work < CENTRAL_WORK or curvatures.min() < 2 or step.max() > 1e-3
+    central = local is not fits or objective.work < CENTRAL_WORK or curvatures.min() < 2 or step.max() > 1e-3
     offsets = (np.concatenate([axes, -axes], axis=1) if central else axes) * step[:, None, None]
     points = (fits.phi[:, None] + offsets).reshape(-1, size)
-    arrays = in_batches(objective, evaluate, points, fits.members.repeat(offsets.shape[1]))
+    arrays = in_batches(local.objective, evaluate, points, fits.members.repeat(offsets.shape[1]))
     moved = [each.reshape(count, offsets.shape[1], -1) for each in arrays]
     if central:
         differences = [(each[:, :size] - each[:, size:]) / 2 for each in moved]

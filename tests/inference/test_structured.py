@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import linmix
+from linmix.engine.objectives import residual_expansion
+from linmix.fitting import parameter_covariance
 from tests.oracle import DenseFit
 from tests.reference.values import cases, key
 from tests.structured import FORMS, kinship, trial
@@ -176,3 +178,21 @@ def test_refit_bootstrap_and_fit_many_are_fresh_fits(name):
         if i < 2:
             assert_allclose(res.refit(Y[column]).deviance, fresh.deviance, atol=1e-6)
             assert_allclose(boot.params.iloc[i], fresh.params, atol=1e-5)
+
+
+@pytest.mark.parametrize(("residual", "reml"), [("us(t | id)", True), ("us(t | arm/id)", False)])
+def test_with_many_visits_the_df_from_the_expansion_are_those_from_the_rows(residual, reml, monkeypatch):
+    data = trial(subjects=120, visits=7, seed=1, missed=0.1)
+    data = data[(data.arm == "a") | (data.t < 6)]  # one arm has fewer times
+
+    def tables():
+        res = linmix.fit(FIXED, data, residual=residual, reml=reml, weights="w")
+        return [res.coef_table(ddf)[["se", "df"]] for ddf in ("satterthwaite", "kenward-roger")]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(residual_expansion, "MIN_PARAMETERS", np.inf)
+        patch.setattr(parameter_covariance, "CENTRAL_WORK", np.inf)
+        from_rows = tables()
+    from_expansion = tables()
+    assert not from_expansion[0].equals(from_rows[0])
+    assert_allclose(from_expansion, from_rows, rtol=1e-7)

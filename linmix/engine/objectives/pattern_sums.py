@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from linmix.arrays import Floats, Ints, Source
+from linmix.covariance.arms import ArmCovariances
 from linmix.covariance.residual import ResidualStructure
 from linmix.covariance.residual_blocks import ResidualBlocks, sort_equal_rows
 from linmix.engine.cross_products import CrossProducts, FixedResponseBlock
@@ -33,13 +34,17 @@ class VisitPatterns:
         self._weight_roots = 1.0 if structure.weights is None else np.sqrt(structure.weights[order, None])
         seen = np.zeros((len(blocks.group_sizes), size + 1), dtype=np.intp)
         seen[blocks.groups, blocks.times], seen[blocks.groups, size] = 1, blocks.arms
-        ranked, heads = sort_equal_rows(seen @ 2 ** np.arange(size + 1)[:, None])
+        ranked, heads = sort_equal_rows(np.c_[np.packbits(seen[:, :size], axis=1), seen[:, size]])
         self._places = (ranked.argsort()[blocks.groups] * size + blocks.times)[order]
         self._ends, patterns = np.r_[heads, len(ranked)], seen[ranked[heads]]
         self.counts, self.arms = np.diff(self._ends), patterns[:, size]  # (patterns,)
         self.mask = 1.0 * patterns[:, :size, None] * patterns[:, None, :size]  # (patterns, K, K)
         self.filler = np.eye(size) * (1 - self.mask)  # a missed time is an independent one, with no data
         self.by_arm = 1.0 * (np.arange(len(blocks.structures))[:, None] == self.arms)
+
+    def inverse_roots(self, arms: ArmCovariances) -> Floats:
+        """(B · patterns, K, K): L⁻¹, for each pattern's R = LLᵀ with its `filler`."""
+        return inverse_root((arms.matrices[:, self.arms] * self.mask + self.filler).reshape(-1, self.size, self.size))
 
     def on_grid(self, values: Floats) -> list[Floats]:
         """Per pattern, (..., groups, K · c): weighted `values` (..., n, c) of sorted rows, zero at the missed times."""
@@ -103,14 +108,10 @@ class PatternSums:
         return block, replace(self, general=rows)
 
     def at(self, block: FixedResponseBlock, psi: Floats, members: Ints | slice) -> ProductsByPattern:
-        patterns, structure, count = self.patterns, self.general.structure, len(psi)
-        p, size = self.fixed_sums.shape[1], patterns.size
-        by_arm = np.zeros((count, len(patterns.by_arm), size, size))
-        for arm, (correlation, r) in enumerate(structure.correlations(psi)):
-            by_arm[:, arm, : correlation.size, : correlation.size] = correlation.matrix(r)
-        sds = np.exp(structure.log_variances(psi) / 2).reshape(count, -1, size)
-        by_arm *= sds[..., None] * sds[..., None, :]
-        roots = inverse_root((by_arm[:, patterns.arms] * patterns.mask + patterns.filler).reshape(-1, size, size))
+        patterns, count = self.patterns, len(psi)
+        p = self.fixed_sums.shape[1]
+        arms = ArmCovariances(self.general.structure, psi)
+        roots = patterns.inverse_roots(arms)
         logdet = -self.log_weights - 2 * log_diagonal(roots).sum(1).reshape(count, -1) @ patterns.counts
         inverse = (roots.mT @ roots).reshape(count, *patterns.mask.shape) * patterns.mask
         flat, sums = (
@@ -121,7 +122,7 @@ class PatternSums:
         gram[:, :p, :p] = (flat @ self.fixed_sums.reshape(flat.shape[1], p * p)).reshape(count, p, p)
         gram[:, p] = gram[:, :, p] = (flat[:, None] @ sums)[:, 0]
         weighted, given = replace(block[members], gram=gram, cross=gram[..., :0]), (block, psi, members)
-        return ProductsByPattern(self, given, psi, by_arm, sds, inverse, sums, logdet, self.general.solver, weighted)
+        return ProductsByPattern(self, given, arms, inverse, sums, logdet, self.general.solver, weighted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,9 +131,7 @@ class ProductsByPattern:
 
     sums: PatternSums
     arguments: tuple[FixedResponseBlock, Floats, Ints | slice]  # of `PatternSums.at`
-    psi: Floats
-    by_arm: Floats  # (B, arms, K, K): R among all of an arm's times
-    sds: Floats  # (B, arms, K)
+    arms: ArmCovariances
     inverse: Floats  # (B, patterns, K, K): R⁻¹
     response_sums: Floats  # (B, U, p + 1)
     logdet: Floats
@@ -143,24 +142,10 @@ class ProductsByPattern:
     def on_rows(self) -> ProductsOnRows:
         return self.sums.general.at(*self.arguments)
 
-    @cached_property
-    def _jacobian(self) -> Floats:
-        """(B, P, arms, K, K): the derivatives of `by_arm` by ψ."""
-        structure, psi, sds = self.sums.general.structure, self.psi, self.sds
-        jacobian, angles = np.zeros((*psi.shape, *self.by_arm.shape[1:])), slice(structure.n_angles)
-        for arm, ((each, r), span) in enumerate(zip(structure.correlations(psi), structure.spans, strict=True)):
-            k = each.size
-            jacobian[:, span, arm, :k, :k] = each.derivatives(r, each.all_keys).reshape(len(psi), each.count, k, k)
-        jacobian[:, angles] *= structure.sine.derivative(psi[:, angles])[..., None, None, None]
-        jacobian[:, angles] *= (sds[..., None] * sds[..., None, :])[:, None]
-        halves = structure.variance_columns.reshape(-1, *sds.shape[1:], 1) / 2
-        jacobian[:, structure.n_angles :] = (halves + halves.mT) * self.by_arm[:, None]
-        return jacobian
-
     def _chain_rule(self, by_pattern: Floats) -> Floats:
         """(B, P, c): derivatives by ψ, from those by each pattern's R, (B, patterns, K, K, c)."""
         by_arm = self.sums.patterns.by_arm @ by_pattern.reshape(*by_pattern.shape[:2], -1)
-        jacobian = self._jacobian.reshape(*self.psi.shape, -1)
+        jacobian = self.arms.jacobian.reshape(*self.arms.jacobian.shape[:2], -1)
         return jacobian @ by_arm.reshape(len(by_pattern), jacobian.shape[2], -1)
 
     def _sandwiched(self, combinations: Floats) -> Floats:
@@ -178,7 +163,7 @@ class ProductsByPattern:
     def information(self, solution: PLSSolution, directions: Sequence[Floats]) -> tuple[Floats, Floats]:
         inverse, residual = self.inverse, solution.standardised[:, -1:]
         count, patterns, size, _ = inverse.shape
-        squares, jacobian = self._sandwiched(residual), self._jacobian.swapaxes(1, 2)
+        squares, jacobian = self._sandwiched(residual), self.arms.jacobian.swapaxes(1, 2)
         # Σ over an arm's patterns of tr(Rᵢ R⁻¹ Rⱼ squares), through the Kronecker product of the two.
         in_arms = inverse.reshape(count, 1, patterns, -1) * self.sums.patterns.by_arm[:, :, None]
         kron = (in_arms.mT @ squares.reshape(count, 1, patterns, -1)).reshape(count, -1, *[size] * 4).swapaxes(3, 4)

@@ -15,19 +15,20 @@ import numpy as np
 
 from linmix.arrays import Floats, Ints, Source
 from linmix.covariance.arms import ArmCovariances
-from linmix.covariance.residual import ResidualStructure
+from linmix.covariance.parameters import CovarianceParameters
 from linmix.engine.cross_products import CrossProducts, FixedResponseBlock
 from linmix.engine.objectives.pattern_sums import VisitPatterns
 from linmix.engine.objectives.residual_rows import ProductsOnRows, ResidualRows
 from linmix.engine.pls import PLSSolution
 from linmix.engine.solvers.protocols import Solver
-from linmix.linalg.dense import inverse_root
 
 MIN_PARAMETERS = 20  # below which an evaluation for each costs less than the expansion
 
 
-def gains_by_expansion(structure: ResidualStructure) -> bool:
-    """Whether R is a matrix among the times of each arm, with many parameters for its size."""
+def gains_by_expansion(parameters: CovarianceParameters) -> bool:
+    """Whether there are no random terms, and R is a matrix among each arm's times with many parameters for its size."""
+    if parameters.terms or (structure := parameters.residual) is None:
+        return False
     if (blocks := structure.blocks) is None or structure.cells is not blocks.cells:
         return False
     return structure.count >= max(MIN_PARAMETERS, len(blocks.structures) * blocks.most_times**2 / 4)
@@ -53,8 +54,8 @@ class ResidualExpansion:
         assert centre is not None and centre.rows.structure.blocks is not None
         patterns = VisitPatterns(centre.rows.structure, centre.rows.structure.blocks)
         size, columns, (i, j) = patterns.size, centre.W.shape[1], np.tril_indices(patterns.size)
-        (matrices,) = ArmCovariances(centre.rows.structure, centre.R.psi).matrices
-        roots = inverse_root(matrices[patterns.arms] * patterns.mask + patterns.filler)
+        arms = ArmCovariances(centre.rows.structure, centre.R.psi)
+        roots = patterns.inverse_roots(arms)
         inverses = roots.mT @ roots * patterns.mask
         parts = zip(inverses, patterns.on_grid(centre.W[0].T), strict=True)
         solved = [inverse @ part.reshape(-1, size, columns) for inverse, part in parts]  # R⁻¹W, group by group
@@ -71,7 +72,7 @@ class ResidualExpansion:
             kronecker = (kronecker + kronecker.T).reshape(size, size, size, size)[i, :, j]
             curvature.append((kronecker[:, i, j] + kronecker[:, j, i]) / 2)
         slopes = patterns.by_arm @ expected[:, i, j], np.concatenate(gram_slopes)
-        return cls(centre, matrices[:, i, j], *slopes, np.stack(curvature))
+        return cls(centre, arms.matrices[0][:, i, j], *slopes, np.stack(curvature))
 
     @property
     def memory(self) -> int:
