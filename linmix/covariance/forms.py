@@ -53,7 +53,7 @@ TERM_FORMS = {
     "us": TermForm(lambda size, _: terms.Unstructured(size), homogeneous=None),
     "diag": TermForm(terms.Diagonal, homogeneous=False, has_covariances=False),
     "cs": TermForm(terms.compound_symmetry, homogeneous=False),
-    "ar1": TermForm(partial(terms.ScaledCorrelation, correlations.Autoregressive), homogeneous=True, is_series=True),
+    "ar1": TermForm(partial(terms.scaled_correlation, correlations.Autoregressive), homogeneous=True, is_series=True),
     "rr": TermForm(ReducedRank, homogeneous=None, rank=2),
 }
 

@@ -10,6 +10,7 @@ import numpy as np
 from linmix.arrays import Floats, Ints
 from linmix.covariance.correlations import CorrelationStructure, Exchangeable
 from linmix.covariance.sine_transform import SineTransform
+from linmix.linalg.blocks import sum_by
 from linmix.linalg.tiny import eigh
 
 
@@ -151,81 +152,118 @@ class CompoundSymmetry(SquaredRoot):
 
 
 def compound_symmetry(size: int, homogeneous: bool) -> TermStructure:
-    return CompoundSymmetry(size) if homogeneous else ScaledCorrelation(Exchangeable, size, False)
+    return CompoundSymmetry(size) if homogeneous else SeparateSDs(Exchangeable, size)
+
+
+def scaled_correlation(correlation: type[CorrelationStructure], size: int, homogeneous: bool) -> TermStructure:
+    return (SharedSD if homogeneous else SeparateSDs)(correlation, size)
 
 
 class ScaledCorrelation(TermStructure):
-    """Σ = S C S: a `correlation` C with one parameter, and an SD each or, if `homogeneous`, one for all.
-
-    The last parameter is the correlation's angle. A shared SD is free of sign. Separate ones are squares of their
-    parameters, since a negative SD would flip some correlations, and so leave the structure.
-    """
+    """Σ = S C S, for a `correlation` C with one parameter. The SDs' parameters come first, and last C's angle."""
 
     ends_with_angle = True
 
-    def __init__(self, correlation: type[CorrelationStructure], size: int, homogeneous: bool) -> None:
+    def __init__(self, correlation: type[CorrelationStructure], size: int) -> None:
         self._correlation, self.size = correlation(np.arange(float(size))[:, None]), size
         self._keys, places = np.unique(self._correlation.all_keys, return_inverse=True)
         self._places = places.reshape(size, size)  # of each pair of columns, among the distinct keys
         self._sine = SineTransform(self._correlation.low, self._correlation.high)
-        self._shares = np.ones((1, size)) if homogeneous else np.eye(size)  # (P − 1, k): the SDs that each sets
-        self._power = 1 if homogeneous else 2
-        self.count = len(self._shares) + 1
-        self.invariance = "scale" if homogeneous else "scales"
 
-    def _sds(self, phi: Floats) -> Floats:
-        return phi[:, :-1] ** self._power @ self._shares
+    @abstractmethod
+    def _from_sds(self, sds: Floats) -> Floats:
+        """(B, P − 1): the parameters that give about these SDs, (B, k)."""
 
-    def _sd_jacobian(self, phi: Floats) -> Floats:
-        """(B, P − 1, k): the derivatives of the SDs by their parameters."""
-        return (self._power * phi[:, :-1, None] ** (self._power - 1)) * self._shares
-
-    def _matrix(self, phi: Floats) -> Floats:
-        return np.take(self._correlation.correlations(self._sine(phi[:, -1:]), self._keys), self._places, 1)
+    def _by_key(self, angle: Floats) -> Floats:
+        """(B, keys): the distinct entries of C."""
+        return self._correlation.correlations(self._sine(angle), self._keys)
 
     def _by_angle(self, angle: Floats) -> Floats:
-        """(B, k, k): ∂C/∂angle."""
-        by_r = self._correlation.derivatives(self._sine(angle), self._keys)[:, 0]
-        return (by_r * self._sine.derivative(angle)).take(self._places, 1)
+        """(B, keys): their derivatives by the angle."""
+        return self._correlation.derivatives(self._sine(angle), self._keys)[:, 0] * self._sine.derivative(angle)
 
-    def cov(self, phi: Floats) -> Floats:
-        sds = self._sds(phi)
-        return self._matrix(phi) * sds[:, None] * sds[:, :, None]
-
-    def jacobian(self, phi: Floats) -> Floats:
-        sds = self._sds(phi)
-        half = self._sd_jacobian(phi)[..., None] * (self._matrix(phi) * sds[:, None])[:, None]
-        by_angle = self._by_angle(phi[:, -1:]) * sds[:, None] * sds[:, :, None]
-        return np.concatenate([half + half.mT, by_angle[:, None]], axis=1)
-
-    def curvature(self, phi: Floats, gradient: Floats) -> Floats:
-        sds, jacobian, angle = self._sds(phi)[..., None], self._sd_jacobian(phi), phi[:, -1:]
-        by_sds, hessian = 2 * gradient * self._matrix(phi), np.empty((len(phi), self.count, self.count))
-        hessian[:, :-1, :-1] = jacobian @ by_sds @ jacobian.mT
-        if self._power == 2:
-            hessian[:, :-1, :-1] += 2 * (by_sds @ sds) * self._shares
-        hessian[:, -1, :-1] = hessian[:, :-1, -1] = (jacobian @ (2 * gradient * self._by_angle(angle)) @ sds)[..., 0]
-        second = (self._by_angle(angle + 1e-5) - self._by_angle(angle - 1e-5)) / 2e-5
-        hessian[:, -1, -1] = (sds.mT @ (gradient * second) @ sds)[:, 0, 0]
-        return hessian
-
-    def _from_sds(self, sds: Floats) -> Floats:
-        return (sds * sds @ self._shares.T / self._shares.sum(1)) ** (0.5 / self._power)
+    def _twice_by_angle(self, angle: Floats) -> Floats:
+        return (self._by_angle(angle + 1e-5) - self._by_angle(angle - 1e-5)) / 2e-5
 
     def nearest(self, cov: Floats) -> Floats:
         sds = np.sqrt(np.maximum(cov.diagonal(0, 1, 2), 1e-300))
         r = self._correlation.nearest(cov / sds[:, None] / sds[:, :, None])
         return np.hstack([self._from_sds(sds), self._sine.angles(r)])
 
+
+class SharedSD(ScaledCorrelation):
+    """One SD for all the columns, which is free of sign. Σ then has only as many distinct entries as C."""
+
+    count, invariance = 2, "scale"
+
+    def _from_sds(self, sds: Floats) -> Floats:
+        return np.sqrt((sds * sds).mean(1, keepdims=True))
+
+    def cov(self, phi: Floats) -> Floats:
+        return (phi[:, :1] ** 2 * self._by_key(phi[:, 1:])).take(self._places, 1)
+
+    def jacobian(self, phi: Floats) -> Floats:
+        sd, angle = phi[:, :1], phi[:, 1:]
+        return np.stack([2 * sd * self._by_key(angle), sd * sd * self._by_angle(angle)], 1).take(self._places, 2)
+
+    def curvature(self, phi: Floats, gradient: Floats) -> Floats:
+        sd, angle = phi[:, :1], phi[:, 1:]
+        totals = sum_by(gradient.reshape(len(phi), -1), self._places.ravel(), len(self._keys))
+        mixed = 2 * sd * self._by_angle(angle)
+        seconds = np.stack([2 * self._by_key(angle), mixed, mixed, sd * sd * self._twice_by_angle(angle)], 1)
+        return (seconds @ totals[..., None]).reshape(-1, 2, 2)
+
     def units(self, sd_units: Floats) -> Floats:
-        return np.hstack([self._from_sds(sd_units) / self._power, np.ones((len(sd_units), 1))])
+        return np.hstack([self._from_sds(sd_units), np.ones((len(sd_units), 1))])
+
+    def snap(self, phi: Floats, negligible: Floats) -> Floats:
+        return np.hstack([_snap_to_zero(phi[:, :1], negligible[:, :1]), self._sine.snap(phi[:, 1:], negligible[:, 1:])])
+
+    def span(self) -> Floats:
+        return (self._places == np.arange(len(self._keys))[:, None, None]) * 1.0
+
+
+class SeparateSDs(ScaledCorrelation):
+    """An SD for each column. It is the square of its parameter, since a negative SD would flip some correlations."""
+
+    invariance = "scales"
+
+    def __init__(self, correlation: type[CorrelationStructure], size: int) -> None:
+        super().__init__(correlation, size)
+        self.count = size + 1
+
+    def _from_sds(self, sds: Floats) -> Floats:
+        return np.sqrt(sds)
+
+    def _scaled(self, by_key: Floats, phi: Floats) -> Floats:
+        """(B, k, k): S M S, for the M with these distinct entries."""
+        sds = phi[:, :-1] ** 2
+        return by_key.take(self._places, 1) * sds[:, None] * sds[:, :, None]
+
+    def cov(self, phi: Floats) -> Floats:
+        return self._scaled(self._by_key(phi[:, -1:]), phi)
+
+    def jacobian(self, phi: Floats) -> Floats:
+        roots, angle = phi[:, :-1], phi[:, -1:]
+        rows = 2 * roots[..., None] * self._by_key(angle).take(self._places, 1) * roots[:, None] ** 2
+        half = np.eye(self.size)[..., None] * rows[:, None]
+        return np.concatenate([half + half.mT, self._scaled(self._by_angle(angle), phi)[:, None]], axis=1)
+
+    def curvature(self, phi: Floats, gradient: Floats) -> Floats:
+        roots, angle, hessian = phi[:, :-1, None], phi[:, -1:], np.empty((len(phi), self.count, self.count))
+        by_sds, mixed = (4 * gradient * each(angle).take(self._places, 1) for each in (self._by_key, self._by_angle))
+        hessian[:, :-1, :-1] = 2 * roots * by_sds * roots.mT + (by_sds @ roots**2) * np.eye(self.size)
+        hessian[:, -1, :-1] = hessian[:, :-1, -1] = (roots * (mixed @ roots**2))[..., 0]
+        hessian[:, -1, -1] = (gradient * self._scaled(self._twice_by_angle(angle), phi)).sum((1, 2))
+        return hessian
+
+    def units(self, sd_units: Floats) -> Floats:
+        return np.hstack([self._from_sds(sd_units) / 2, np.ones((len(sd_units), 1))])
 
     def snap(self, phi: Floats, negligible: Floats) -> Floats:
         # Where all the SDs vanish together the criterion is quartic in their parameters, which Newton nears slowly.
-        sds = _snap_to_zero(phi[:, :-1], negligible[:, :-1] * 50 ** (self._power - 1))
-        return np.hstack([sds, self._sine.snap(phi[:, -1:], negligible[:, -1:])])
+        roots = _snap_to_zero(phi[:, :-1], 50 * negligible[:, :-1])
+        return np.hstack([roots, self._sine.snap(phi[:, -1:], negligible[:, -1:])])
 
     def span(self) -> Floats:
-        if self._power == 2:
-            return Unstructured(self.size).span()
-        return (self._places == np.arange(len(self._keys))[:, None, None]) * 1.0
+        return Unstructured(self.size).span()

@@ -20,6 +20,7 @@ from linmix.engine.solvers.protocols import Factorization, Solver
 from linmix.engine.ztz import ZtZ
 from linmix.linalg.core_space import CoreSpace
 from linmix.linalg.dense import inverse_root, log_diagonal
+from linmix.linalg.tiny import matmul, sum_of_squares
 
 if TYPE_CHECKING:
     from linmix.engine.objectives.residual_rows import ProductsOnRows
@@ -78,7 +79,7 @@ class PLSSolution:
         p = block.gram.shape[1] - 1
         U, ZtHinvW = factorization.solve(block.cross)
         if (nearby := block.nearby) is None:
-            gram = block.gram - U @ block.cross.mT  # WᵀH⁻¹W
+            gram = block.gram - matmul(U, block.cross.mT)  # WᵀH⁻¹W
         else:
             gram = block.gram - (nearby.mix @ U - nearby.effects) @ nearby.cross.mT
             gram += nearby.mix @ ZtHinvW @ nearby.effects.T
@@ -193,7 +194,7 @@ class PLSSolution:
     @cached_property
     def scores(self) -> Floats:
         """(B, p + 1, q): F QᵀH⁻¹Z, and under it ZᵀH⁻¹(y − Xβ) / σ."""
-        return self.standardised @ self.ZtHinvW
+        return matmul(self.standardised, self.ZtHinvW)
 
     @property
     def in_criterion(self) -> slice:
@@ -204,7 +205,7 @@ class PLSSolution:
         layout, scores = self.products.layout, self.scores[:, rows]
         parts = (level_cov.root_project(layout.part(scores, f)) for f, level_cov in enumerate(layout.level_covs))
         pairs = zip(self.factorization.traces, parts, strict=True)
-        return layout.split_terms([trace - (part @ part.mT).sum(1) for trace, part in pairs])
+        return layout.split_terms([trace - sum_of_squares(part) for trace, part in pairs])
 
     def gradient_wrt_cov(self) -> list[Floats]:
         """Per term, (B, k, k): ∂ value / ∂Σ."""
@@ -221,6 +222,7 @@ class PLSSolution:
         For log σ² with itself it is rss/σ².
         """
         variates = changes_times(self.products.layout, directions, self.scores[:, -1])
-        on_scores = variates @ self.scores.mT
+        on_scores = matmul(variates, self.scores.mT)
         on_fixed = on_scores[..., :-1]
-        return variates @ self.factorization.project(variates).mT - on_fixed @ on_fixed.mT, on_scores[..., -1]
+        among = matmul(variates, self.factorization.project(variates).mT)
+        return among - matmul(on_fixed, on_fixed.mT), on_scores[..., -1]

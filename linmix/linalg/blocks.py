@@ -9,6 +9,7 @@ import numpy as np
 from linmix.arrays import Flags, Floats, Ints
 
 CACHED = 2**15  # places that stay in the cache while einsum goes over them several times
+SHORT = 500  # places, below which a call for each row of an array costs more than its sums
 
 
 def sandwich(left: Floats, blocks: Floats, right: Floats) -> Floats:
@@ -64,7 +65,9 @@ def invert_roots(blocks: Floats) -> Floats:
 
 def add_at(totals: Floats, places: Ints, values: Floats, factor: Floats | Flags | None = None) -> None:
     """totals[..., places] += values * factor, counting repeated places. NumPy's own is only fast in one dimension."""
-    if totals.ndim > 1:
+    if totals.ndim == 2 and len(totals) > 8 and len(places) + totals.shape[1] < SHORT:
+        totals += sum_by(values if factor is None else values * factor, places, totals.shape[1])
+    elif totals.ndim > 1:
         for total, value in zip(totals, values, strict=True):
             add_at(total, places, value, factor)
     else:

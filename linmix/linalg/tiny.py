@@ -35,6 +35,15 @@ def matmul(first: Floats, second: Floats) -> Floats:
     return np.einsum("...ij,...jk->...ik", along_batch(first), along_batch(second))
 
 
+def sum_of_squares(parts: Floats) -> Floats:
+    """(B, k, k): the sum of AAᵀ over the c matrices A in `parts` (B, c, k, m)."""
+    count, c, k, m = parts.shape
+    if k <= m or _runs_along_batch(parts):
+        return matmul(parts, parts.mT).sum(1)
+    side_by_side = parts.swapaxes(1, 2).reshape(count, k, c * m)  # a copy, which is smaller than the c products
+    return side_by_side @ side_by_side.mT
+
+
 def eigh(matrices: Floats) -> tuple[Floats, Floats]:
     """As `np.linalg.eigh`, for symmetric (B, k, k). A long batch with k of 2 or 3 has closed forms."""
     size = matrices.shape[-1]

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import linmix
 from linmix.covariance.correlations import Autoregressive, Exchangeable, GeneralCorrelation
-from linmix.covariance.terms import CompoundSymmetry, ScaledCorrelation
+from linmix.covariance.terms import CompoundSymmetry, scaled_correlation
 from linmix.engine.objectives.pattern_sums import PatternSums
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
@@ -125,7 +125,7 @@ def test_related_levels(random, related, options, rank):
     "structure",
     [
         CompoundSymmetry(4),
-        *(ScaledCorrelation(family, 4, hom) for family in (Exchangeable, Autoregressive) for hom in (True, False)),
+        *(scaled_correlation(family, 4, hom) for family in (Exchangeable, Autoregressive) for hom in (True, False)),
     ],
 )
 def test_curvature_and_nearest(structure):

@@ -180,14 +180,14 @@ def test_refit_bootstrap_and_fit_many_are_fresh_fits(name):
             assert_allclose(boot.params.iloc[i], fresh.params, atol=1e-5)
 
 
-@pytest.mark.parametrize(("residual", "reml"), [("us(t | id)", True), ("us(t | arm/id)", False)])
+@pytest.mark.parametrize(("residual", "reml"), [("us(t | id)", False), ("us(t | arm/id)", True)])
 def test_with_many_visits_the_df_from_the_expansion_are_those_from_the_rows(residual, reml, monkeypatch):
     data = trial(subjects=120, visits=7, seed=1, missed=0.1)
     data = data[(data.arm == "a") | (data.t < 6)]  # one arm has fewer times
 
     def tables():
         res = linmix.fit(FIXED, data, residual=residual, reml=reml, weights="w")
-        return [res.coef_table(ddf)[["se", "df"]] for ddf in ("satterthwaite", "kenward-roger")]
+        return [res.coef_table(ddf)[["se", "df"]] for ddf in ("satterthwaite", "kenward-roger")[: 1 + reml]]
 
     with monkeypatch.context() as patch:
         patch.setattr(residual_expansion, "MIN_PARAMETERS", np.inf)

@@ -15,7 +15,7 @@ from linmix.engine.ztz import ZtZ
 from linmix.linalg.core_space import CoreSpace
 from linmix.linalg.threads import one_thread
 
-BATCH_MEMORY = 2**19  # floats in one batch's arrays: enough to spread Python's cost, few enough to stay in the cache
+BATCH_MEMORY = 2**18  # floats in one batch's arrays: enough to spread Python's cost, few enough to stay in the cache
 
 
 class QuadraticModel(NamedTuple):
