@@ -24,6 +24,7 @@ from linmix.formula import Bar, Formula, Terms
 MAX_COLUMNS = 10_000
 MAX_RANDOM_COLUMNS = 200
 MAX_UNSTRUCTURED = 60  # columns; a Newton step costs their sixth power
+MAX_LOADINGS = 2000  # of a reduced rank: about the parameters of the largest unstructured term
 
 
 def make_spec(bound_formula: BoundFormula, summary: LevelSummary, contrasts: Any) -> ModelSpec:
@@ -148,6 +149,8 @@ def _random(formula: Formula, bar: Bar, variables: Mapping[str, Variable]) -> Ra
         )
     if bar.rank is not None and bar.rank > len(layout.names):
         raise InputError(f"{bar.text} has the rank {bar.rank}, but its columns are {len(layout.names)}. Lower d.")
+    if bar.rank and (count := bar.rank * (2 * layout.width - bar.rank + 1) // 2) > MAX_LOADINGS:
+        raise InputError(f"{bar.text} has {count:,} loadings, and the limit is {MAX_LOADINGS:,}. Lower d.")
     return RandomTerm(bar.text, bar.factor, bar.structure, bar.hom, bar.left.variables, layout, bar.rank)
 
 

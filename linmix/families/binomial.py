@@ -13,6 +13,8 @@ from linmix.families.links import ProbabilityLink, bounded_exp
 from linmix.families.protocols import Extras, Outcomes
 
 PRIOR_TRIALS = 8  # at the overall proportion, which are added to a row's own for its start
+MAX_SUMMED = 100  # successes, beyond which the beta-binomial's distribution function is integrated
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 
 
 def _trials(trials: Floats | None) -> Floats:
@@ -101,14 +103,35 @@ class BetaBinomial:
         return Binomial(self.link).variance(eta, (), trials) * inflation
 
     def cdf(self, y: Outcomes, eta: Floats, extras: Extras) -> Floats:
+        if y.values.max() > MAX_SUMMED:
+            return self._integrated_cdf(y, eta, extras)
         total = np.zeros(np.broadcast_shapes(y.values.shape, eta.shape))
         for count in range(int(y.values.max()) + 1):
             at = Outcomes(np.minimum(count, _trials(y.trials))[None], y.trials)
             total += (count <= y.values) * np.exp(self.kernel(at, eta, extras, 0)[0] + self.constant(at, extras)[0])
         return np.minimum(total, 1)
 
+    def _integrated_cdf(self, y: Outcomes, eta: Floats, extras: Extras) -> Floats:
+        """Y ≤ y just if the row's chance is below the (y + 1)th least of its trials' uniforms, which is beta too.
+
+        The quadrature runs over the quantiles of whichever is the narrower.
+        """
+        failures = _trials(y.trials) - y.values
+        of_order, of_chance = (np.maximum(y.values, 0) + 1, np.maximum(failures, 1)), self._shapes(eta, extras)
+        is_narrower = sum(1 / each for each in of_chance) < sum(1 / each for each in of_order)
+        shapes = [each[is_narrower] for each in np.broadcast_arrays(*of_order, *of_chance)]
+        total = np.zeros(is_narrower.shape)
+        for level, weight in zip(scipy.special.ndtr(_NODES), _WEIGHTS / _WEIGHTS.sum(), strict=True):
+            below = scipy.special.betainc(*of_chance, scipy.special.betaincinv(*of_order, level))
+            below[is_narrower] = 1 - scipy.special.betainc(*shapes[:2], scipy.special.betaincinv(*shapes[2:], level))
+            total += weight * below
+        return np.where(y.values < 0, 0.0, np.where(failures > 0, total, 1.0))
+
+    def _shapes(self, eta: Floats, extras: Extras) -> list[Floats]:
+        return [_shape(side(eta, 0)[0] + extras[0]) for side in (self.link.log_cdf, self.link.log_survival)]
+
     def draw(self, rng: np.random.Generator, eta: Floats, extras: Extras, trials: Floats | None) -> Floats:
-        first, second = (_shape(side(eta, 0)[0] + extras[0]) for side in (self.link.log_cdf, self.link.log_survival))
+        first, second = self._shapes(eta, extras)
         return rng.binomial(_trials(trials).astype(np.int64), rng.beta(first, second)).astype(np.float64)
 
 

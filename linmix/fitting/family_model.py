@@ -37,6 +37,8 @@ from linmix.optimize.identifiability import FlatDirections, flat_directions, is_
 from linmix.optimize.laplace_search import LaplaceSearch
 from linmix.optimize.multistart import Tick
 
+MAX_EXTRA_COLUMNS = 500  # of dispersion= or zero_inflation=
+
 
 class ExtraModel(NamedTuple):
     """How one of the family's extras depends on the rows."""
@@ -108,6 +110,10 @@ class FamilyModel:
         if (design := self.call.designs.get(part)) is None:
             one = np.ones((1, 1))
             return ExtraModel(part, None, one, np.zeros(1, dtype=np.intp), LinearPredictor(one, slice(0)))
+        if (width := len(design.spec.x_names)) > MAX_EXTRA_COLUMNS:
+            raise InputError(
+                f"{part}= has {width:,} columns, and the limit is {MAX_EXTRA_COLUMNS}. Is a number in it read as text?"
+            )
         new = design.as_new if design.nobs == self.design.nobs else design.spec.apply(self.design.frame)
         with in_users_words(design):
             basis = cross_products(_HeldRows(new.rows), RandomLayout([], [])).basis

@@ -145,6 +145,10 @@ class FamilyResponse:
                     f"{call.text} needs {expected}, but {name} is {some(y[where].tolist())} in "
                     f"{design.model_frame.where(where)}.{advice}"
                 )
+        if self.trials is not None and (where := self.trials > MAX_COUNT).any():
+            raise InputError(
+                f"A row may have {MAX_COUNT:g} trials, and there are more in {design.model_frame.where(where)}."
+            )
         if self._is_constant(y[None])[0]:
             raise InputError(f"{name} has the same value in every row used, so there is nothing to explain.")
         if call.form.support == "categories" and len(self.categories) > MAX_CATEGORIES:

@@ -216,6 +216,21 @@ def test_influence(case):
             assert_close(case.res.influence(name).student_resid, shifts, 1e-4)
 
 
+def test_robust(case):
+    """HC3 is the sandwich of the matching linear model, and each of CR2's tests is that model's too."""
+    with refused("robust", when=bool(case.random) or not case.is_exponential):
+        table, model = case.res.coef_table(robust="HC3"), working_model(case)
+        weights, residuals = 1 / model.R.diagonal(), model.P @ model.y
+        shares = model.X @ model.cov_beta * (residuals * weights / model.P.diagonal())[:, None]
+        assert_close(table.se, np.linalg.norm(shares, axis=0), 1e-4)
+        linear = linmix.fit("z ~ x + arm", case.rows.assign(z=model.y), weights=weights)
+        tests = (
+            each.f_test("x = 0.1, arm[T.b] = 0", robust="CR2", cluster=ids)
+            for each, ids in ((case.res, case.data.id), (linear, case.rows.id))
+        )
+        assert_close(*tests, 1e-4)
+
+
 def test_coef_table(case):
     """An effect between subjects has about as many df as there are subjects."""
     table, normal = case.res.coef_table(), case.res.coef_table("asymptotic")

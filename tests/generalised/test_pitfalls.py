@@ -11,7 +11,11 @@ from scipy import special, stats
 
 import linmix
 from linmix import FitWarning, InputError
+from linmix.families.binomial import BetaBinomial
+from linmix.families.links import Logit
+from linmix.families.protocols import Outcomes
 from tests.generalised.simulated import KINDS, response_of, simulated
+from tests.oracle.generalised import distribution
 
 pytestmark = pytest.mark.filterwarnings("error::linmix.FitWarning")
 
@@ -406,3 +410,21 @@ def test_a_contrast_that_runs_off_has_no_test_and_its_mean_no_letter(adjust):
     assert_allclose(pairs.tail(10), others.pairs(adjust).table, rtol=1e-6)
     assert means.letters(adjust).letters.tolist() == ["", *others.letters(adjust).letters]
     assert means.cov().iloc[0].isna().all() and means.pairs().effect_size().upper.isna().sum() == 5
+
+
+@pytest.mark.parametrize("log_precision", [-2, 1, 5, 12])
+@pytest.mark.parametrize("trials", [150, 4000])
+def test_the_beta_binomial_distribution_of_many_trials_is_not_summed_term_by_term(trials, log_precision):
+    successes = np.unique(np.r_[-1, 0, 1, np.linspace(2, trials - 1, 60).round(), trials])
+    eta, family = np.array([[-5.0], [0.3], [3]]) + 0 * successes, BetaBinomial(Logit())
+    cdf = family.cdf(Outcomes(successes[None], trials + 0 * successes), eta, [np.full((1, 1), log_precision)])
+    masses = distribution("beta_binomial", "logit", eta[:, :1], trials, log_precision).pmf(np.arange(-1, trials + 1))
+    assert_allclose(cdf, masses.cumsum(1)[:, successes.astype(int) + 1], atol=1e-6)
+
+
+def test_no_variance_leaves_infinite_df_and_what_runs_off_has_no_total_blup():
+    data = simulated("poisson").assign(y=lambda rows: (2 + np.arange(len(rows)) % 2) * (rows.arm == "b"))
+    with pytest.warns(FitWarning, match="separation"):
+        res = fit("poisson", "x + arm + (1 | g)", data)
+    assert res.is_singular and res.anova().den_df["x"] == np.inf
+    assert np.isinf(res.blups("total").se).all() and np.isfinite(res.blups().se).all()

@@ -69,6 +69,9 @@ def blups(fit: Fit, kind: str, se: str, alpha: float) -> pd.DataFrame:
         corrected, df = corrected_variances(fit.batch, predict)
         half = np.where(wanted, t_quantiles(df[0], alpha) * np.sqrt(corrected[0]), half)
         variance = corrected[0] if se == "corrected" else variance
+    if se != "conditional":  # a sum with a fixed effect that runs off has no finite interval
+        runs_off = np.concatenate([fit.batch.runs_off(each.fixed)[0].repeat(each.prior.shape[1]) for each in targets])
+        variance, half = np.where(runs_off, np.inf, [variance, half])
     keys = [
         pd.DataFrame({"group": factor.name, "level": factor.levels, "term": name, "n": sizes})
         for (factor, target), sizes in zip(pairs, level_sizes(fit), strict=True)

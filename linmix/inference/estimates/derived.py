@@ -41,6 +41,7 @@ class Derived:
         named, one = self._parameters.named(at), np.ones(len(at.reported_scale))
         return np.column_stack([evaluate(tree, named, FUNCTIONS, one) for tree in self._trees])
 
+    @np.errstate(over="ignore")
     def estimates(self) -> pd.DataFrame:
         """The columns `estimate` and `se`."""
         fit, (estimate,) = self._fit, self(Variances.of(self._fit.batch))

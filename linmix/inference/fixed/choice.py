@@ -10,9 +10,11 @@ from linmix.arguments import check_choice, need_rows
 from linmix.exceptions import InputError
 from linmix.fitting.fit import Fit
 from linmix.fitting.fits import Fits
+from linmix.fitting.working_fit import working_fit
 from linmix.inference.fixed.clusters import clusters
 from linmix.inference.fixed.few_groups import FewGroups
 from linmix.inference.fixed.kenward_roger import KenwardRoger
+from linmix.inference.fixed.other_basis import InOtherBasis
 from linmix.inference.fixed.sandwich import CR2, HC3
 from linmix.inference.fixed.satterthwaite import Satterthwaite
 from linmix.inference.fixed.separation import UnderSeparation
@@ -59,15 +61,17 @@ def choose_tester(fit: Fit, ddf: str | None = None, robust: str | None = None, c
         raise InputError("cluster= is for cluster-robust standard errors. Pass robust='CR2' with it.")
     if robust is None:
         return model_tester(fit.batch, ddf)
-    fit.problem.need_gaussian(f"robust={robust!r}", "Its correction is that of least squares.")
+    if fit.spec.random:
+        why = "For a robust test of the population's mean, leave them out and pass their factor as cluster=."
+        fit.problem.need_gaussian(f"robust={robust!r} with random terms", why)
     if ddf in ("kenward-roger", "asymptotic"):
         raise InputError(f"robust={robust!r} has its own df, and does not combine with ddf={ddf!r}. Choose one.")
     if fit.problem.cov:
         raise InputError(f"robust={robust!r} is not available with cov=, whose levels are not independent.")
     need_rows(fit.design, f"robust={robust!r}")
-    if robust == "CR2":
-        return Tester(fit.batch, CR2(fit, clusters(fit.problem, cluster)))
-    if fit.spec.random or fit.problem.residual:
+    if robust == "HC3" and (fit.spec.random or fit.problem.residual):
         cause = "random terms" if fit.spec.random else "residual="
         raise InputError(f"robust='HC3' is for independent rows, and this model has {cause}. Use 'CR2'.")
-    return Tester(fit.batch, HC3(fit))
+    linear = working_fit(fit, f"robust={robust!r}")
+    method = CR2(linear, clusters(fit.problem, cluster)) if robust == "CR2" else HC3(linear)
+    return Tester(fit.batch, method if linear is fit else InOtherBasis.of(method, fit, linear))

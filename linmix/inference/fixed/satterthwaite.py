@@ -10,6 +10,8 @@ from linmix.fitting.parameter_covariance import delta_method
 from linmix.inference.fixed.wald import Wald
 from linmix.linalg.subspaces import left_singular
 
+LARGEST_DF = 1e10  # more come only from the rounding of a difference that is zero
+
 
 def satterthwaite_df(variances: Floats, uncertainty: Floats, scale_df: float) -> Floats:
     """2v² / Var(v) for estimated `variances` v that are proportional to σ², which has `scale_df`.
@@ -17,7 +19,8 @@ def satterthwaite_df(variances: Floats, uncertainty: Floats, scale_df: float) ->
     `uncertainty` is the part of Var(v) that comes from the other covariance parameters.
     """
     with np.errstate(divide="ignore"):
-        return 1 / (uncertainty / (2 * np.where(variances > 0, variances, 1) ** 2) + 1 / scale_df)
+        df = 1 / (uncertainty / (2 * np.where(variances > 0, variances, 1) ** 2) + 1 / scale_df)
+    return np.where(df > LARGEST_DF, np.inf, df)
 
 
 class Satterthwaite(Wald):

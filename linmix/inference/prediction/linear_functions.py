@@ -11,11 +11,21 @@ from scipy import sparse
 
 from linmix.arrays import Flags, Floats, Ints
 from linmix.distributions import f_pvalues
+from linmix.exceptions import InputError
 from linmix.inference.fixed.testers import Method, Tester
 from linmix.inference.prediction.estimable import Estimability
 
+MAX_CORRELATED = 5000  # estimates in a matrix of correlations
 _BATCH_FLOATS = 2**17  # floats in the rows that are tested at once
 _RANK_TOLERANCE = 1e-8  # above the error of a slope, which is a finite difference
+
+
+def check_correlated(count: int) -> None:
+    if count > MAX_CORRELATED:
+        raise InputError(
+            f"This needs the correlations of {count:,} estimates, and the limit is {MAX_CORRELATED:,}. Choose fewer "
+            "with at=, or for their tests use adjust='holm'."
+        )
 
 
 @dataclass(frozen=True)
@@ -94,6 +104,7 @@ class LinearFunctions:
 
     def correlation(self, rows: Ints) -> Floats:
         """Of the estimates in some rows, whose standard errors are positive."""
+        check_correlated(len(rows))
         cov = self.coefficients.method.cov(self._working(rows))[0]
         sd = np.sqrt(cov.diagonal())
         return cov / np.outer(sd, sd)
