@@ -12,11 +12,10 @@ from linmix.arrays import Floats, Ints
 from linmix.engine.generalised.quadrature import node_limits
 from linmix.engine.objectives.laplace import LaplaceObjective
 from linmix.engine.objectives.protocols import QuadraticModel, in_batches
-from linmix.exceptions import InputError
 from linmix.fitting.components import Component
 from linmix.fitting.family_estimates import FamilyEstimates
 from linmix.fitting.fit import Fit
-from linmix.fitting.profile_targets import ComponentTarget, FunctionTarget, LinearTarget, component_bounds
+from linmix.fitting.profile_targets import ComponentTarget, FunctionTarget, LinearTarget, checked, component_bounds
 from linmix.fitting.variance_parameters import Variances
 from linmix.optimize.laplace_search import FEW_LEVELS, NODES
 from linmix.optimize.profile_bounds import Bounds, Target, profile_bounds
@@ -77,8 +76,6 @@ class FamilyProfile:
     def of_functions(self, functions: Callable[[Variances], Floats]) -> Floats:
         problem, count = self.fit.problem, self.fit.problem.parameters.count
         model = self._objective(1).quadratic_model(self.interior, np.arange(1))
-        curvatures, axes = np.linalg.eigh(model.hessian[0] * model.units * model.units.T)
-        errors = axes.T * np.sqrt(2 / np.maximum(curvatures, 2))[:, None] * model.units
 
         def at(x: Floats) -> Floats:
             return functions(Variances(problem, x[:, :count], np.ones(len(x))))
@@ -86,7 +83,7 @@ class FamilyProfile:
         def snap(x: Floats) -> Floats:
             return problem.parameters.snap(x[:, :count], 1e-2 * model.units[:, :count].repeat(len(x), 0))
 
-        target = FunctionTarget(at, self.interior[0], errors, snap)
+        target = FunctionTarget(at, self.interior[0], model.error_axes()[1][0], snap)
         return target.bounds(self._search(target))
 
     def _search(self, target: Target) -> Bounds:
@@ -102,12 +99,7 @@ class FamilyProfile:
                 break
             nodes = more
             bounds = self._bounds(target, nodes, starts)
-        if not bounds.converged.all():
-            raise InputError(
-                "The profile could not be followed to its end, as when the data say next to nothing about some "
-                "parameter. Simplify the model, or use method='bootstrap'."
-            )
-        return bounds
+        return checked(bounds)
 
     def _random_starts(self, count: int) -> Floats:
         """(starts · 2 `count`, P + C). With few levels the region may have several locally extreme points."""

@@ -14,7 +14,6 @@ from linmix.engine.objectives.residual_expansion import ResidualExpansion, gains
 from linmix.fitting.fits import Fits
 from linmix.linalg.roots import covariance_root, matrix_roots
 from linmix.linalg.threads import one_thread
-from linmix.linalg.tiny import eigh
 from linmix.optimize.zero_sigma import rounding_power
 
 CENTRAL_WORK = 1e7  # operations per evaluation, below which differences of second order cost little more than of first
@@ -59,9 +58,7 @@ def delta_method(fits: Fits, read: Callable[[Fits], Sequence[Floats]]) -> DeltaM
     # Along the axes of the approximate Hessian the true one is near 2I, however closely the parameters are tied.
     with np.errstate(divide="ignore"):  # a column of zeros in Z has no information, and its unit is bounded instead
         model = objective.model_at(fits.phi, fits.solution)
-    units, step = model.units[:, None], difference_step(fits)
-    curvatures, vectors = eigh(np.nan_to_num(model.hessian * units * units.mT))
-    axes = vectors.mT * np.sqrt(2 / np.maximum(curvatures, 2))[..., None] * units
+    (curvatures, axes), step = model.error_axes(), difference_step(fits)
     local = _to_first_order(fits)
 
     def evaluate(phi: Floats, members: Ints) -> list[Floats]:

@@ -20,7 +20,7 @@ from linmix.exceptions import InputError, warn
 from linmix.fitting.components import Component
 from linmix.fitting.family_profile import FamilyProfile
 from linmix.fitting.fit import Fit
-from linmix.fitting.profile_targets import CoefficientTarget, ComponentTarget, FunctionTarget, component_bounds
+from linmix.fitting.profile_targets import CoefficientTarget, ComponentTarget, FunctionTarget, checked, component_bounds
 from linmix.fitting.variance_parameters import Variances
 from linmix.linalg.threads import one_thread
 from linmix.optimize.profile_bounds import Bounds, Target, profile_bounds
@@ -191,8 +191,6 @@ class _Profile:
         deviance = ProfileDeviance(self.objective, self.solution.value[0], self.max_ratio, LogScale())
         centre = deviance.points(self.interior, first)
         model = deviance(centre, first)
-        curvatures, axes = np.linalg.eigh(model.hessian[0] * model.units * model.units.T)
-        errors = axes.T * np.sqrt(2 / np.maximum(curvatures, 2))[:, None] * model.units
 
         def at(x: Floats) -> Floats:
             scale = np.exp(x[:, -1]) if known_scale is None else np.full(len(x), known_scale)
@@ -201,7 +199,7 @@ class _Profile:
         def snap(x: Floats) -> Floats:
             return np.c_[problem.parameters.snap(x[:, :-1], 1e-2 * model.units[:, :-1].repeat(len(x), 0)), x[:, -1]]
 
-        target = FunctionTarget(at, centre[0], errors, snap)
+        target = FunctionTarget(at, centre[0], model.error_axes()[1][0], snap)
         return target.bounds(self._search(deviance, target))
 
     def _search(self, deviance: ProfileDeviance, target: Target) -> Bounds:
@@ -222,12 +220,7 @@ class _Profile:
             minima = minimise(deviance.of_phi, starts, deviance.of_phi(starts, members), members, 1e-7, self.tick)
             if minima.value.min() < -DISTINCT:
                 raise _BetterOptimumError(minima.phi[None, minima.value.argmin()])
-        if not bounds.converged.all():
-            raise InputError(
-                "The profile could not be followed to its end, as when the data say next to nothing about some "
-                "variance. Simplify the model, or use method='bootstrap'."
-            )
-        return bounds
+        return checked(bounds)
 
     def _further_starts(self, count: int, units: Floats, several_optima: bool) -> Floats:
         """(starts · 2 `count`, P): for a region that may not be convex, and so have several locally extreme points."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from linmix.arrays import Floats, Ints
+from linmix.exceptions import InputError
 from linmix.fitting.components import Component, components
 from linmix.fitting.problem import Problem
 from linmix.optimize.profile_bounds import Bounds, TargetValues
@@ -17,6 +18,16 @@ from linmix.optimize.profile_bounds import Bounds, TargetValues
 UNBOUNDED = 1e12  # a variance that can grow by this factor has no upper bound
 _FULL_HESSIAN = 12  # parameters, up to which a target's whole Hessian is differenced
 _LINEAR = 3.0  # standard errors, beyond which the deviance of a coefficient may grow only as its logarithm
+
+
+def checked(bounds: Bounds) -> Bounds:
+    """Refuse bounds that the search did not reach."""
+    if not bounds.converged.all():
+        raise InputError(
+            "The profile could not be followed to its end, as when the data say next to nothing about some "
+            "parameter. Simplify the model, or use method='bootstrap'."
+        )
+    return bounds
 
 
 class CoefficientTarget:

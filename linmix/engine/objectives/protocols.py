@@ -14,6 +14,7 @@ from linmix.engine.solvers.protocols import Factorization
 from linmix.engine.ztz import ZtZ
 from linmix.linalg.core_space import CoreSpace
 from linmix.linalg.threads import one_thread
+from linmix.linalg.tiny import eigh
 
 BATCH_MEMORY = 2**18  # floats in one batch's arrays: enough to spread Python's cost, few enough to stay in the cache
 
@@ -27,6 +28,15 @@ class QuadraticModel(NamedTuple):
     units: Floats  # (B, P): a large but sensible step in each parameter
     information: Floats  # (B, P, P): the part of `hessian` that comes from the data and not from the parametrisation
     error: Floats  # (B,): the standard error of a `value` that is only an estimate; else zero
+
+    def error_axes(self) -> tuple[Floats, Floats]:
+        """The Hessian's eigenvalues in `units`, (B, P), and its axes, (B, P, P), each one standard error long.
+
+        No axis is longer than a unit.
+        """
+        units = self.units[:, None]
+        curvatures, vectors = eigh(np.nan_to_num(self.hessian * units * units.mT))
+        return curvatures, vectors.mT * np.sqrt(2 / np.maximum(curvatures, 2))[..., None] * units
 
 
 class Objective(Protocol):
