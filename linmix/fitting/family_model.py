@@ -33,7 +33,7 @@ from linmix.fitting.family_response import FamilyResponse
 from linmix.fitting.known_covariance import KnownCovariance
 from linmix.fitting.likelihood import Estimates
 from linmix.fitting.refusals import in_users_words
-from linmix.optimize.identifiability import FlatDirections, flat_directions, is_informative
+from linmix.optimize.identifiability import FlatDirections, flat_directions, informs_all
 from linmix.optimize.laplace_search import LaplaceSearch
 from linmix.optimize.multistart import Tick
 
@@ -171,7 +171,7 @@ class FamilyModel:
         self._check_terms()
         with in_users_words(self.design, cov=self.cov):
             search = LaplaceSearch(self.rows, self.parameters, tick)
-            is_proven = not self.parameters.count or is_informative(search.model_of_terms(), self.design.nobs)
+            is_proven = not self.parameters.count or informs_all(search.model_of_terms(), self.design.nobs)[0]
             estimates = self._estimates(search, FlatDirections() if is_proven else self._flat_directions())
         if not np.isfinite(search.latest[0]):
             raise InputError(

@@ -30,13 +30,8 @@ class FlatDirections:
     confounded: tuple[int, ...] = ()  # the terms, or the `RESIDUAL`, that trade variance with another
 
 
-def is_informative(model: QuadraticModel, nobs: int) -> bool:
-    """Whether the data inform every direction at this point, which proves that the design does."""
-    return bool(informs_all(model, nobs)[0])
-
-
 def informs_all(model: QuadraticModel, nobs: int) -> Flags:
-    """(B,): `is_informative` for each point."""
+    """(B,): whether the data inform every direction at each point, which proves that the design does."""
     scaled = model.information * model.units[:, None] * model.units[:, :, None]
     scaled[~np.isfinite(scaled).all((1, 2))] = 0
     return np.linalg.eigvalsh(scaled)[:, 0] > 1e-7 + 1e-10 * nobs

@@ -12,7 +12,7 @@ from linmix.engine.objectives.protocols import QuadraticModel, in_batches
 from linmix.engine.pls import PLSSolution
 from linmix.linalg.threads import one_thread
 from linmix.optimize import singular_residual, zero_sigma
-from linmix.optimize.identifiability import FlatDirections, flat_directions, is_informative
+from linmix.optimize.identifiability import FlatDirections, flat_directions, informs_all
 from linmix.optimize.moments import first_start
 from linmix.optimize.multistart import Tick, best_optima, final_values, settle
 from linmix.optimize.reuse import ReusingObjective
@@ -118,7 +118,7 @@ def find_optima(
     start = first_start(objective)
     first = search.model(start, np.arange(count))
     if flat is None:
-        flat = FlatDirections() if is_informative(first, objective.nobs) else flat_directions(objective, source)
+        flat = FlatDirections() if informs_all(first, objective.nobs)[0] else flat_directions(objective, source)
     return search.optima(*best_optima(search, start, first), flat)
 
 
