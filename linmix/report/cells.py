@@ -16,6 +16,7 @@ from linmix.report import digits
 
 P_VALUES = ("p", "p_gg", "p_hf", "mauchly_p")
 DEGREES_OF_FREEDOM = ("df", "num_df", "den_df")
+SQUARES = ("sum_sq", "mean_sq", "error_sum_sq")
 IN_ONE_UNIT = ("estimate", "se", "lower", "upper")
 DECIMALS = {
     **dict.fromkeys(("aic", "aicc", "bic", "llf", "deviance", "t", "z", "F", "statistic"), 2),
@@ -117,7 +118,17 @@ def _numbers(name: object, values: Floats) -> list[str]:
         return [digits.rounded(value, DECIMALS[name]) for value in values]
     if np.allclose(finite, finite.round(), 1e-12, 1e-12 * min(np.abs(finite).max(initial=0), 1)):
         return [digits.rounded(value, 0) for value in values]
-    return in_one_unit([values])[0]
+    return _squares(values) if name in SQUARES and (finite > 0).any() else in_one_unit([values])[0]
+
+
+def _squares(values: Floats) -> list[str]:
+    """One that is near zero by chance, at under a hundredth of the median, sets no decimals for the others."""
+    is_small = (values > 0) & (values < np.median(values[values > 0]) / 100)
+    cells = in_one_unit([np.where(is_small, 0, values)])[0]
+    decimals = max(len(cell.partition(".")[2]) for cell in cells)
+    for i in np.flatnonzero(is_small & (values > 1e-14 * np.nanmax(values))):
+        cells[i] = digits.rounded(values[i], decimals) if values[i] >= 10.0**-decimals else digits.number(values[i], 2)
+    return cells
 
 
 def _p_value(p: float) -> str:

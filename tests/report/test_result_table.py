@@ -180,3 +180,8 @@ def test_a_level_named_p_gets_no_stars_in_a_covariance_matrix():
     table = linmix.fit("weight ~ 1 + (1 | g)", data).blup_cov("g")
     assert table["p"].between(0, 0.001).all()
     assert "*" not in str(table)
+
+
+def test_a_sum_of_squares_near_zero_adds_no_decimals_to_the_others():
+    table = ResultTable.of(pd.DataFrame({"sum_sq": [37.482, 1.53, 0.00031, 0.004, 1e-30, 13.205]}))
+    assert str(table).split()[2::2] == ["37.48", "1.53", "0.00031", "0.004", "0.00", "13.21"]
