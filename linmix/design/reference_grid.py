@@ -144,6 +144,7 @@ class ReferenceGrid:
         if len(set(named)) < len(named):
             raise InputError(f"Name each predictor once, not {some(names + by, 10)}.")
         wanted = {self.column_named(name): _listed(name, values) for name, values in at.items()}
+        self.chosen = tuple(wanted)  # the columns that `at` names
         coerced = set(coerced_columns(self._variables.values()))
         self.summary = summary = design.fold_model_frames(
             partial(_summarise, self.columns, coerced, formulas[0].trials)

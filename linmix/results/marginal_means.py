@@ -22,6 +22,7 @@ from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.back_transforms import BackTransform
 from linmix.inference.prediction.effect_size import TotalSD, no_total_sd, total_sd
 from linmix.inference.prediction.estimable import NullSpace
+from linmix.inference.prediction.grid_places import GridPlaces
 from linmix.inference.prediction.labelled_rows import LabelledRows, labelled_index
 from linmix.inference.prediction.linear_functions import Coefficients, LinearFunctions
 from linmix.inference.prediction.linearised import latent_means, linearised_means
@@ -89,7 +90,9 @@ def marginal_means(
     """The means over a grid or, with a `trend`, their slopes."""
     check_alpha(alpha)
     rows, functions = _linear_means(grid, trend, null, coefficients)
-    return Means(alpha, rows, functions, functions.estimates(), back, total_sd, tuple(_grid_notes(grid)))
+    return Means(
+        alpha, rows, functions, functions.estimates(), back, total_sd, GridPlaces.of(grid), tuple(_grid_notes(grid))
+    )
 
 
 def _linear_means(
@@ -121,7 +124,7 @@ def fitted_means(
         rows = replace(rows, index=index, by=(*rows.by, str(categories.name)))
     notes = (*_grid_notes(grid), *_family_notes(fit, type, marginal))
     unit = partial(total_sd, fit) if mean is None else no_total_sd
-    return Means(alpha, rows, functions, functions.estimates(), back, unit, notes)
+    return Means(alpha, rows, functions, functions.estimates(), back, unit, GridPlaces.of(grid), notes)
 
 
 def _family_notes(fit: Fit, type: str, marginal: bool) -> Iterator[str]:

@@ -15,15 +15,18 @@ from linmix.arrays import Floats, Ints
 from linmix.design.grid_averages import check_size
 from linmix.exceptions import InputError, some
 from linmix.inference.prediction import contrast_sets
-from linmix.inference.prediction.back_transforms import BackTransform, back_transformed
+from linmix.inference.prediction.back_transforms import BackTransform, back_transformed, of_combinations
 from linmix.inference.prediction.contrast_sets import ContrastSet
 from linmix.inference.prediction.effect_size import TotalSD, standardised
+from linmix.inference.prediction.grid_places import GridPlaces
 from linmix.inference.prediction.hypotheses import Hypothesis
 from linmix.inference.prediction.labelled_rows import LabelledRows
 from linmix.inference.prediction.letters import letter_display
 from linmix.inference.prediction.linear_functions import LinearEstimates, LinearFunctions
 from linmix.inference.prediction.multiplicity import ADJUSTMENTS, Families, are_all_pairs
 from linmix.pickling import PicklesWithVersion
+from linmix.report.document import Section
+from linmix.report.render import Report
 from linmix.report.result_table import ResultTable
 
 if TYPE_CHECKING:
@@ -37,8 +40,10 @@ Names = str | Sequence[str] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Means(PicklesWithVersion):
+class Means(Report, PicklesWithVersion):
     """Marginal means or slopes, as `Results.emmeans` and `Results.emtrends` return them, or contrasts of those.
+
+    They print as their table, and have its `as_text`, `as_html` and `as_latex`.
 
     Attributes
     ----------
@@ -69,6 +74,7 @@ class Means(PicklesWithVersion):
     _estimates: LinearEstimates  # on the scale of the fit
     _back: BackTransform
     _total_sd: TotalSD
+    _places: GridPlaces
     _inherited_notes: tuple[str, ...]  # those that hold for contrasts of these rows too
     _hypothesis: Hypothesis | None = None  # without one, the table has no tests
     _adjust: str = "none"  # as it was asked for
@@ -237,7 +243,8 @@ class Means(PicklesWithVersion):
         which : {"control", "poly", "consecutive", "effect"} or dict
             Each level against a control; polynomial trends over equally spaced levels; each level less the one before;
             or each less the mean of all. A dict gives each contrast's name and coefficients: a list in the order of
-            the table, or a dict by level.
+            the table, or a dict by level. On the response's scale, coefficients that all sum to zero give ratios,
+            those that all sum to one give means, and any others stay on the scale of the fit.
         ref : optional
             The control's level, which is a tuple if there are several `names`. By default it is the first.
         adjust : str, optional
@@ -335,13 +342,14 @@ class Means(PicklesWithVersion):
     def effect_size(self) -> pd.DataFrame:
         """Cohen's d: each row on the scale of the fit, over the total SD of the random effects and the residual.
 
+        Where the residual variance differs between visits or groups, each row has that of its own.
         A generalised fit has both on the scale of its link, with the residual variance that `Results.r2` uses.
 
         Returns
         -------
         DataFrame
             `estimate`, `se`, `lower` and `upper`. The intervals allow for the error of the SD, and are not adjusted
-            for multiplicity.
+            for multiplicity. If the rows differ in their SD, `sd` gives it.
 
         References
         ----------
@@ -355,17 +363,21 @@ class Means(PicklesWithVersion):
         >>> res.emmeans("group").pairs().effect_size()["estimate"].round(2).to_dict()
         {'ctrl - trt1': 0.6, 'ctrl - trt2': -0.79, 'trt1 - trt2': -1.39}
         """
-        sd, df = self._total_sd()
+        sd, df = self._total_sd(self._places)
+        columns = standardised(self._estimates, sd, df, self.alpha)
+        unit = f"which is {sd[0]:.4g}" + f" on {df[0]:.1f} df" * bool(df[0] < np.inf)
+        if not np.allclose(sd, sd[0], 1e-9, 0):
+            columns, unit = columns | {"sd": sd}, "which is that of the visits or groups in each row"
         notes = [
             *self._inherited_notes,
-            f"Cohen's d, in units of the total SD, which is {sd:.4g}" + f" on {df:.1f} df" * bool(df < np.inf) + ".",
+            f"Cohen's d, in units of the total SD, {unit}.",
             f"Intervals cover {100 * (1 - self.alpha):g}% each.",
         ]
         if not self._rows.are_contrasts:
             notes.append("These are distances from zero. For differences, call pairs() first.")
         if self._back.operator == "/":
             notes.append("A row named a / b holds the difference a - b on the scale of the fit, over that SD.")
-        return self._frame(standardised(self._estimates, sd, df, self.alpha), notes)
+        return self._frame(columns, notes)
 
     def letters(self, adjust: str = "tukey", *, by: Names = None) -> pd.DataFrame:
         """The table with a compact letter display: two rows of a family share a letter unless they differ at `alpha`.
@@ -442,6 +454,9 @@ class Means(PicklesWithVersion):
         label = f"{difference * self._rows.are_contrasts}{self.response}, with {100 * (1 - self.alpha):g}% interval"
         return draw(self._rows, limits, label, guides[np.isfinite(guides)].tolist(), panels, ax)
 
+    def _sections(self) -> list[Section]:
+        return self._frame(self._columns, self.notes)._sections()
+
     def __repr__(self) -> str:
         return repr(self.table)
 
@@ -453,9 +468,12 @@ class Means(PicklesWithVersion):
     ) -> Means:
         """From a set of contrasts for each family of `rows`."""
         contrasts, C = rows.contrasted(sets)
-        functions, back = self._functions.combined(C), self._back.of_contrasts()
-        estimates, inherited = functions.estimates(), (*self._inherited_notes, *notes)
-        return Means(self.alpha, contrasts, functions, estimates, back, self._total_sd, inherited, Hypothesis(), adjust)
+        functions, back = self._functions.combined(C), of_combinations(self._back, C.sum(1))
+        estimates, places = functions.estimates(), self._places.combined(C)
+        inherited = (*self._inherited_notes, *notes)
+        return Means(
+            self.alpha, contrasts, functions, estimates, back, self._total_sd, places, inherited, Hypothesis(), adjust
+        )
 
     @cached_property
     def _families(self) -> Families:

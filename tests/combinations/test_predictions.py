@@ -38,6 +38,9 @@ def test_emmeans(case):
     if has_arms:
         assert_same_tests(means.pairs().table, case.t_tests([L[0] - L[1]]))
         total = np.average(case.model.V.diagonal(), weights=case.model.weights)
+        if case.options.get("variance") == "~ arm":  # the two arms' variances count equally, whatever their sizes
+            residual = case.model.R.diagonal()
+            total += (residual.min() + residual.max()) / 2 - residual.mean()
         assert_close(means.pairs().effect_size().estimate, means.pairs().table.estimate / total**0.5)
 
 

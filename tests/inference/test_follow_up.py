@@ -241,11 +241,43 @@ def test_cohens_d_is_in_units_of_the_total_sd(kind):
     )
 
 
-def test_the_total_sd_of_repeated_measures_pools_the_cells():
+@pytest.mark.parametrize("how", ["aov", "us"])
+def test_cohens_d_at_one_visit_has_the_sd_of_that_visit(how):
     data = linmix.datasets.load("Orthodont")
-    pairs = linmix.aov("distance ~ Sex * age + Error(Subject / age)", data).emmeans("age").pairs()
-    sd = linmix.fit("distance ~ Sex * factor(age)", data).sigma
-    assert_allclose(pairs.effect_size().estimate, pairs.table.estimate / sd)
+    res = linmix.aov("distance ~ Sex * age + Error(Subject / age)", data)
+    if how == "us":
+        res = linmix.fit("distance ~ Sex * factor(age)", data, residual="us(age | Subject)")
+    alone = {age: linmix.fit("distance ~ Sex", rows) for age, rows in data.groupby("age")}
+    wanted = pd.concat(each.emmeans("Sex").pairs().effect_size() for each in alone.values())
+    by_age = pickle.loads(pickle.dumps(res.emmeans("Sex", by="age").pairs())).effect_size()
+    assert_allclose(by_age[wanted.columns], wanted, atol=1e-4)
+    assert_allclose(res.emmeans("Sex", at={"age": 12}).pairs().effect_size(), wanted.iloc[[2]], atol=1e-4)
+    variances = np.array([each.scale for each in alone.values()])
+    change = res.emmeans("age").contrast("control").effect_size()
+    assert_allclose(change["sd"] ** 2, (variances[0] + variances[1:]) / 2, rtol=1e-4)
+    overall = res.emmeans("Sex").pairs()
+    assert_allclose(overall.effect_size().estimate, overall.table.estimate / variances.mean() ** 0.5, rtol=1e-4)
+
+
+def test_cohens_d_of_groups_with_their_own_variances_has_the_mean_of_two():
+    data = linmix.datasets.load("PlantGrowth")
+    groups = data.groupby("group", observed=True).weight
+    mean, variance = groups.mean().to_numpy(), groups.var().to_numpy()
+    d = linmix.fit("weight ~ group", data, variance="~ group").emmeans("group").contrast("control").effect_size()
+    assert_allclose(d.estimate, (mean[1:] - mean[0]) / np.sqrt((variance[1:] + variance[0]) / 2), rtol=1e-4)
+
+
+def test_only_coefficients_that_sum_to_zero_make_a_ratio():
+    means = linmix.fit("log(yield) ~ Variety", OATS).emmeans("Variety", type="response")
+    a, b, c = means.table.estimate
+    for weights, wanted, note in [
+        ([1, -0.5, -0.5], a / np.sqrt(b * c), "Estimates are ratios"),
+        ([0.5, 0.5, 0], np.sqrt(a * b), "Back-transformed"),
+        ([1, 1, 0], np.log(a * b), "on the scale of log(yield)"),
+    ]:
+        own = means.contrast({"own": weights})
+        assert own.table.estimate.item() == pytest.approx(wanted)
+        assert note in own.as_text() and ("ratios" in own.as_latex()) == (sum(weights) == 0)
 
 
 @pytest.mark.parametrize(

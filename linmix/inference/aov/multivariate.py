@@ -25,10 +25,11 @@ class Multivariate(Exact):
         super().__init__(WHOLE_SPACE, np.asarray(np.linalg.qr(root, mode="r"))[None], float(df))
         self._loadings = loadings
 
-    def total_sd(self) -> tuple[float, float]:
-        """The root of the cells' mean variance, and its Satterthwaite df."""
+    def total_sd(self, shares: Floats) -> tuple[Floats, Floats]:
+        """The roots of the cells' variances as averaged by each row of `shares`, and their Satterthwaite df."""
         cov = self._cell_root.T @ self._cell_root
-        return (cov.trace() / len(cov)) ** 0.5, self._df * cov.trace() ** 2 / np.square(cov).sum()
+        variances = shares @ cov.diagonal()
+        return variances**0.5, self._df * variances**2 / np.vecdot(shares @ np.square(cov), shares)
 
     def describe(self, L: Floats) -> str:
         return "each row's own error, as in a multivariate model"

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from linmix.inference.aov.subjects import CellMeans
 from linmix.inference.aov.table import Analysis, TableColumns, corrected_p
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.effect_size import TotalSD
+from linmix.inference.prediction.grid_places import GridPlaces
 
 
 class RepeatedMeasuresAnova:
@@ -49,7 +51,7 @@ class RepeatedMeasuresAnova:
         if cells.most > 1:
             design = design.subset(rows.ravel()).with_response(cells.means.ravel())
             rows = np.arange(design.nobs).reshape(rows.shape)
-        self.design, self.fixed = design, FixedPart(design, groups.in_cells(rows), type)
+        self.design, self._rows, self.fixed = design, rows, FixedPart(design, groups.in_cells(rows), type)
         residuals, sizes = self.fixed.residuals[rows], groups.sizes[:, None]
         means = groups.matrix.T @ residuals / sizes
         # Times the roots of the groups' sizes: the orthonormal columns (groups, cells, p), and the residuals.
@@ -120,7 +122,12 @@ class RepeatedMeasuresAnova:
         residuals = np.vstack([residuals - between @ (between.T @ residuals), self.about_groups])
         loadings = (between.T @ Q.reshape(len(Q), -1)).reshape(-1, *Q.shape[1:])
         method = Multivariate(loadings, residuals, self.subjects - len(loadings))
-        return Tester(self.fixed.fit.batch, method), method.total_sd
+        return Tester(self.fixed.fit.batch, method), partial(self._total_sd, method)
+
+    def _total_sd(self, method: Multivariate, places: GridPlaces) -> tuple[Floats, Floats]:
+        cells = np.empty(self.design.nobs, dtype=np.intp)
+        cells[self._rows] = np.arange(self.size)
+        return method.total_sd(places.of_contrasts(places.shares(self.design, self.cells, cells).toarray()))
 
 
 def _subject_patterns(design: Design, between: Term, rows: Ints) -> Patterns:

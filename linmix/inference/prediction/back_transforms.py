@@ -25,6 +25,10 @@ class BackTransform(Protocol):
         """What its values are, as a label."""
 
     @property
+    def scale(self) -> str:
+        """The scale of the fit, as a label."""
+
+    @property
     def note(self) -> str:
         """A sentence for under a table, or nothing."""
 
@@ -61,6 +65,10 @@ class Unchanged:
     response: str
     note: str = ""
     operator = "-"
+
+    @property
+    def scale(self) -> str:
+        return self.response
 
     def value(self, x: Floats) -> Floats:
         return x
@@ -184,6 +192,20 @@ class InverseLink:
         if self.link.name == "logit":
             return Ratios(f"odds of {self.response}", self.scale, kind="odds ratios")
         return Unchanged(self.scale, f"Contrasts are on the scale of {self.scale}.")
+
+
+def of_combinations(back: BackTransform, sums: Floats) -> BackTransform:
+    """The function through which combinations of estimates are shown, if their coefficients have these `sums`.
+
+    Only a sum of zero makes a ratio of logarithms. A sum of one makes another mean, and any other has no way back.
+    """
+    contrasts = back.of_contrasts()
+    if contrasts is back or np.allclose(sums, 0):
+        return contrasts
+    if np.allclose(sums, 1, rtol=0):
+        return back
+    scale = back.scale
+    return Unchanged(scale, f"The coefficients do not all sum to zero, so the estimates are on the scale of {scale}.")
 
 
 def _bare(node: Node) -> Node:

@@ -159,8 +159,12 @@ class MeanCategory:
     def slope(self, x: Floats) -> Floats:
         return self.link.slope(self.thresholds - x[..., None]) @ np.diff(self.categories)
 
+    @property
+    def scale(self) -> str:
+        return f"latent {self.response}"
+
     def of_contrasts(self) -> BackTransform:
-        return Unchanged(f"latent {self.response}")
+        return Unchanged(self.scale)
 
     @classmethod
     def of(cls, estimates: FamilyEstimates) -> MeanCategory:
