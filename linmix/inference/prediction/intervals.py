@@ -133,7 +133,7 @@ def predict_interval(
         quantiles = np.divide(
             half_widths, ses, np.full(len(ses), t_quantiles(np.inf, alpha)), where=np.isfinite(ses) & (ses > 0)
         )
-        estimate, ses = _linearised(fit, fit.family, predictor, rows, new, ses, se == "conditional")
+        estimate, ses = _linearised(fit, fit.family, predictor, rows, new, ses, se)
         half_widths = quantiles * ses
     columns = {"estimate": estimate, "se": np.where(np.isnan(estimate), np.nan, ses)}
     columns |= {"lower": estimate - half_widths, "upper": estimate + half_widths}
@@ -151,23 +151,26 @@ def _runs_off(fit: Fit, new: NewRows) -> Flags:
 
 
 def _linearised(
-    fit: Fit, family: FamilyEstimates, predictor: Predictor, new: NewRows, data: Any, ses: Floats, is_known: bool
+    fit: Fit, family: FamilyEstimates, predictor: Predictor, new: NewRows, data: Any, ses: Floats, se: str
 ) -> tuple[Floats, Floats]:
-    """`ResponseMean.values`, and their standard errors from those of Xβ + Zb. With `is_known`, no parameter has any."""
+    """`ResponseMean.values`, and their standard errors of the kind `se`, from those of Xβ + Zb."""
     mean, span = predictor.mean, family.fixed_span
     assert mean is not None
     arguments, matrices = predictor.arguments(new, fit.design.frame if data is None else None, data)
     values, derivatives = mean.values(arguments), mean.derivatives(arguments)
     with np.errstate(invalid="ignore"):
         variances = np.where(np.isinf(ses), np.inf, np.square(derivatives[0] * ses))
-    for at, rows in () if is_known else new.chunks(max(_BATCH_FLOATS // (len(values) * len(family.cov) * 8), 1)):
+    for at, rows in (
+        () if se == "conditional" else new.chunks(max(_BATCH_FLOATS // (8 * len(values) * len(family.cov)), 1))
+    ):
         by_eta, own = derivatives[0][:, at, None], [each[:, at] for each in derivatives]
         slopes = variance_slopes(fit, family, rows.Z, predictor.omitted(rows))
         of_modes = fit.basis.Z(rows).times(family.mode_gradients).T
-        # `ses` hold the part of the gradient that is `counted`: that of Xβ + Zb by γ.
-        counted = np.zeros(of_modes.shape)
-        counted[:, span] = of_modes[:, span] + rows.X @ fit.basis.fixed * family.model.gamma_unit
-        of_modes[:, span] = 0
+        # `ses` hold the part of the gradient that is `counted`: that of Xβ + Zb by γ and, if they are corrected, by the
+        # variance parameters, which come before γ.
+        counted, own_part = np.zeros(of_modes.shape), slice(0 if se == "corrected" else span.start, span.stop)
+        counted[:, own_part], of_modes[:, own_part] = of_modes[:, own_part], 0
+        counted[:, span] += rows.X @ fit.basis.fixed * family.model.gamma_unit
         direct = other_gradients(family, mean, own, slopes, [X[at] for X in matrices])
         rest = direct + by_eta * of_modes
         added = np.vecdot(rest @ family.cov, rest + 2 * by_eta * counted)
