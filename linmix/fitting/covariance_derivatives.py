@@ -142,7 +142,8 @@ def _information(fits: Fits, directions: Sequence[Floats], parts: Sequence[Float
     stencil = {1: 2.0, 2: -0.5} if objective.work < CENTRAL_WORK or step.max() > 1e-3 else {1: 1.0}
     if len(used):
         lengths = np.outer(list(stencil), step[fit]).ravel()
-        (there,) = in_batches(objective, after_steps, lengths, np.tile(used, len(stencil)))
+        with fits.pls.factorization.differencing():
+            (there,) = in_batches(objective, after_steps, lengths, np.tile(used, len(stencil)))
         changes = there.reshape(-1, len(used), size) - here[fit]
         falls[used] = -np.tensordot(list(stencil.values()), changes, 1) / step[fit, None]
     information = np.zeros((count, size + 1, size + 1))

@@ -68,7 +68,8 @@ def delta_method(fits: Fits, read: Callable[[Fits], Sequence[Floats]]) -> DeltaM
     central = local is not fits or objective.work < CENTRAL_WORK or curvatures.min() < 2 or step.max() > 1e-3
     offsets = (np.concatenate([axes, -axes], axis=1) if central else axes) * step[:, None, None]
     points = (fits.phi[:, None] + offsets).reshape(-1, size)
-    arrays = in_batches(local.objective, evaluate, points, fits.members.repeat(offsets.shape[1]))
+    with fits.solution.factorization.differencing():
+        arrays = in_batches(local.objective, evaluate, points, fits.members.repeat(offsets.shape[1]))
     moved = [each.reshape(count, offsets.shape[1], -1) for each in arrays]
     if central:
         differences = [(each[:, :size] - each[:, size:]) / 2 for each in moved]

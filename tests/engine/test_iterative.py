@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import linmix
-from linmix.engine.solvers import iterative, patterns
+from linmix.engine.solvers import iterative, monte_carlo, patterns
 from linmix.fitting.components import component_values
 from linmix.fitting.parameter_covariance import delta_method
 from linmix.linalg import limits
@@ -82,6 +82,16 @@ def test_the_error_of_the_likelihood_is_a_standard_error():
     z = np.array([(estimated.llf - exact.llf) / estimated.llf_error for estimated, exact in fits])
     assert abs(z.mean()) < 3 / 30**0.5
     assert 0.6 < z.std() < 1.4
+
+
+@pytest.mark.usefixtures("cannot_factor")
+@pytest.mark.parametrize("ddf", ["satterthwaite", "kenward-roger"])
+def test_the_points_of_a_finite_difference_take_the_probes_of_its_centre(ddf, monkeypatch):
+    """Left to themselves they would take more, as happens when the centre had only just enough."""
+    _, estimated, exact = both(nearly_nested)
+    assert estimated.llf_error > 0
+    monkeypatch.setattr(monte_carlo, "GRADIENT_ERROR", monte_carlo.GRADIENT_ERROR / 8)
+    np.testing.assert_allclose(estimated.coef_table(ddf).df, exact.coef_table(ddf).df, rtol=0.01)
 
 
 def test_the_order_of_the_rows_and_a_pickle_change_nothing():

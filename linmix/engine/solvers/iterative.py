@@ -6,6 +6,9 @@ which are the same in every fit. See docs/methods/iterative.md.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +18,7 @@ from linmix.engine.layout import RandomLayout
 from linmix.engine.random_matrix import RandomMatrix
 from linmix.engine.solvers.cholesky import CholeskySolver
 from linmix.engine.solvers.links import LinkMatrix
-from linmix.engine.solvers.monte_carlo import MonteCarloInverse
+from linmix.engine.solvers.monte_carlo import MonteCarloInverse, ProbeCounts
 from linmix.engine.solvers.patterns import deflated_patterns, nesting_directions
 from linmix.engine.solvers.probes import PROBE_TOLERANCE
 from linmix.engine.solvers.protocols import Factorization
@@ -27,6 +30,8 @@ from linmix.linalg.ordering import FRONT_COPIES
 # Work is counted in operations of dense BLAS that take as long.
 LINK_COST, COLUMN_COST = 40, 150  # of an entry of ZᵀZ and of a column of Z, in one product with one vector
 TYPICAL_STEPS = 12  # of conjugate gradients
+
+_CENTRE: ContextVar[IterativeFactorization | None] = ContextVar("centre of a finite difference", default=None)
 
 
 class IterativeSolver:
@@ -93,7 +98,23 @@ class IterativeFactorization:
 
     def __init__(self, solver: IterativeSolver, covs: list[Floats]) -> None:
         self._solver, self._covs = solver, covs
-        self._members = [MonteCarloInverse(solver, list(each)) for each in zip(*covs, strict=True)]
+        centre, members = _CENTRE.get(), map(list, zip(*covs, strict=True))
+        self._members: list[MonteCarloInverse] = [
+            MonteCarloInverse(solver, each, {} if centre is None else centre._counts_near(each)) for each in members
+        ]
+
+    @contextmanager
+    def differencing(self) -> Iterator[None]:
+        token = _CENTRE.set(self)
+        try:
+            yield
+        finally:
+            _CENTRE.reset(token)
+
+    def _counts_near(self, covs: list[Floats]) -> ProbeCounts:
+        """Those of the member that is nearest to `covs`."""
+        distances = sum(np.abs(own - cov).sum((1, 2)) for own, cov in zip(self._covs, covs, strict=True))
+        return self._members[np.argmin(np.nan_to_num(distances, nan=np.inf))].counts
 
     @property
     def logdet(self) -> Floats:

@@ -5,8 +5,9 @@ Where those probes would be more work than a Cholesky factorisation, that is use
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,12 +35,18 @@ LONG_WORK = 6e10  # operations that take a second or two
 FEWEST_PROBES = 16  # for what a result shows
 MOST_PROBES = 1024  # for a gradient, where the model is too large to factor
 
+ProbeCounts = dict[Hashable, int]  # by what is estimated; zero where the Cholesky factorisation is used instead
+
 
 class MonteCarloInverse:
-    """What a `Factorization` gives, at one set of covariances `covs` (k, k). No array here has a batch axis."""
+    """What a `Factorization` gives, at one set of covariances `covs` (k, k). No array here has a batch axis.
 
-    def __init__(self, solver: IterativeSolver, covs: list[Floats]) -> None:
-        self._solver, self._covs, self._layout = solver, covs, solver.layout
+    An estimate takes as many probes as `counts` has for it, or else chooses their number and enters it there. The
+    points of a finite difference share their `counts`, since one batch of probes more would swamp the difference.
+    """
+
+    def __init__(self, solver: IterativeSolver, covs: list[Floats], counts: ProbeCounts) -> None:
+        self._solver, self._covs, self._layout, self.counts = solver, covs, solver.layout, counts
         self._schur = schur = ScaledSchur(solver.layout, solver.ztz, solver.links, covs)
         self._deflated = Deflated(schur.E, schur.directions(solver.patterns))
         self.probing = Probing(schur, self._deflated, solver.width)
@@ -63,6 +70,19 @@ class MonteCarloInverse:
         return self.solve(self._schur.ztz_times(vectors))[1]
 
     def _mean(
+        self, name: Hashable, read: Callable[[ProbeBatch], Floats], needed: Callable[[RunningMean], float], most: float
+    ) -> RunningMean | None:
+        """As `_accurate_mean`, unless `counts` already has this `name`."""
+        if name not in self.counts:
+            running = self._accurate_mean(read, needed, most)
+            self.counts[name] = 0 if running is None else running.count
+            return running
+        running = RunningMean()
+        for batch in islice(self.probing, self.counts[name] // self._solver.width):
+            running.add(read(batch))
+        return running if running.count else None
+
+    def _accurate_mean(
         self, read: Callable[[ProbeBatch], Floats], needed: Callable[[RunningMean], float], most: float
     ) -> RunningMean | None:
         """The mean of what is `read` from as many probes as are `needed`, or None if factoring is less work.
@@ -72,8 +92,7 @@ class MonteCarloInverse:
         solver, running = self._solver, RunningMean()
         for batch in self.probing:
             running.add(read(batch))
-            # Stop only at a power of two, so that both sides of a finite difference take the same probes.
-            if running.count.bit_count() > 1:
+            if running.count.bit_count() > 1:  # each look is a chance to stop on an error that is understated
                 continue
             if not (wanted := needed(running)) > running.count:
                 break
@@ -89,9 +108,8 @@ class MonteCarloInverse:
         def needed(running: RunningMean) -> float:
             return max(running.count * float(running.error / LOGDET_ERROR) ** 2, FEWEST_PROBES)
 
-        running = self._mean(
-            lambda batch: batch.logdets, needed, max(LONG_WORK / self._solver.solve_work, 2 * FEWEST_PROBES)
-        )
+        most = max(LONG_WORK / self._solver.solve_work, 2 * FEWEST_PROBES)
+        running = self._mean("logdet", lambda batch: batch.logdets, needed, most)
         # An error in the gradient of d standard errors leaves the criterion d² above its minimum.
         bias = self._traces[1] + self._solver.size * PROBE_TOLERANCE**2
         if running is None:
@@ -124,7 +142,7 @@ class MonteCarloInverse:
         def needed(running: RunningMean) -> float:
             return running.count * float(np.split(running.error, 2)[1].max() / GRADIENT_ERROR) ** 2
 
-        if (running := self._mean(read, needed, MOST_PROBES)) is None:
+        if (running := self._mean("traces", read, needed, MOST_PROBES)) is None:
             return [each[0] for each in self.exact.traces], 0.0
         means = np.split(running.mean, np.cumsum([each.size for each in known]))
         traces = [each - mean.reshape(each.shape) for each, mean in zip(known, means, strict=False)]
@@ -135,7 +153,7 @@ class MonteCarloInverse:
         return self._traces[0]
 
     def _blocks(
-        self, known: Floats, read: Callable[[ProbeBatch], Floats], solved: Callable[[Ints], Floats]
+        self, name: Hashable, known: Floats, read: Callable[[ProbeBatch], Floats], solved: Callable[[Ints], Floats]
     ) -> Floats | None:
         """(k, k, n): some covariances, each `known` plus the mean of what is `read`. None if factoring is less work.
 
@@ -158,7 +176,7 @@ class MonteCarloInverse:
             return read(batch)
 
         with Progress(None, "Standard errors", "solves") as tick:
-            if (running := self._mean(counted, needed, np.inf)) is None:
+            if (running := self._mean(name, counted, needed, np.inf)) is None:
                 return None
             # The estimate gives way gradually, so that the result is continuous in the covariances.
             blocks = known + running.mean
@@ -180,7 +198,9 @@ class MonteCarloInverse:
             return layout.part(columns, factor)[each, :, :, levels].T
 
         known = congruent(root, excess[..., None])[..., 0]
-        blocks = self._blocks(known, lambda batch: congruent(root, batch.products.excess[factor]), solved)
+        blocks = self._blocks(
+            ("levels", factor), known, lambda batch: congruent(root, batch.products.excess[factor]), solved
+        )
         return self.exact.level_covariances(factor)[0] if blocks is None else blocks
 
     def row_variances(self, Z: RandomMatrix) -> Floats | None:
@@ -195,7 +215,8 @@ class MonteCarloInverse:
         if Z.size <= FEWEST_PROBES:
             return solved(np.arange(Z.size))
         rows = self.probing.scaled_rows(Z)
-        blocks = self._blocks(rows.known[None, None], read, solved)
+        name = ("rows", *(hash(each.tobytes()) for each in (*Z.codes, *Z.columns)))
+        blocks = self._blocks(name, rows.known[None, None], read, solved)
         return None if blocks is None else blocks[0, 0]
 
 

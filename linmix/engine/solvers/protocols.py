@@ -5,6 +5,7 @@ K = (G⁻¹ + ZᵀR⁻¹Z)⁻¹ is the covariance of the random effects given y 
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol, Self
 
 from linmix.arrays import Floats
@@ -29,6 +30,9 @@ class Factorization(Protocol):
     @property
     def exact(self) -> Factorization:
         """The same with nothing estimated. Raises `TooLargeError`."""
+
+    def differencing(self) -> AbstractContextManager[None]:
+        """A context for finite differences: what is factorised within it is estimated from the same probes as this."""
 
     def estimated_row_variances(self, Z: RandomMatrix) -> Floats | None:
         """(B, n): zᵀKz for each row of Z, or None if the blocks of `exact` give them with less work."""
@@ -66,6 +70,9 @@ class ExactFactorization:
     @property
     def exact(self) -> Self:
         return self
+
+    def differencing(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def estimated_row_variances(self, Z: RandomMatrix) -> None:
         return None
