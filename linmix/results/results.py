@@ -749,7 +749,7 @@ class Results(PicklesWithVersion):
         else:
             bounds = self.bootstrap(n, seed=seed, executor=executor, progress=progress).conf_int(alpha).to_numpy()
         table = pd.DataFrame(bounds, index=self._labels.view(), columns=["lower", "upper"])
-        return ResultTable.of(table, [coverage_note(alpha)])
+        return ResultTable.of(table, variances.interval_notes(alpha, method))
 
     def varcorr_int(
         self,

@@ -27,7 +27,7 @@ MAX_PROFILED = 60  # of the residuals' own parameters
 def varcorr_int(
     fit: Fit, alpha: float, method: str, n: int, seed: Any, executor: Any, progress: bool | None
 ) -> pd.DataFrame:
-    notes = _notes(alpha, method)
+    notes = interval_notes(alpha, method)
     if method == "bootstrap":
         return ResultTable.of(Bootstrap(fit, n, seed, None, executor, progress).varcorr_int(alpha), notes)
     table = variance_estimates(fit)
@@ -46,7 +46,7 @@ def derived(
 ) -> pd.DataFrame:
     from linmix.fitting import profile
 
-    notes, functions = _notes(alpha, method), Derived(fit, expressions)
+    notes, functions = interval_notes(alpha, method), Derived(fit, expressions)
     warn(*unidentified(fit))
     table = functions.estimates()
     if method == "profile":
@@ -58,7 +58,8 @@ def derived(
     return _with_bounds(table, bounds, notes)
 
 
-def _notes(alpha: float, method: str) -> list[str]:
+def interval_notes(alpha: float, method: str) -> list[str]:
+    """Check the arguments, and say under a table of intervals what they cover and how they were made."""
     check_choice("method", method, tuple(METHODS))
     check_alpha(alpha)
     return [f"{coverage_note(alpha)} They come from {METHODS[method]}."]

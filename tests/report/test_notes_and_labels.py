@@ -65,6 +65,17 @@ def test_a_table_says_why_separation_leaves_it_blank(no_errors_in_one_task):
     assert "separation" in " ".join(table.notes)
 
 
+def test_a_contrast_that_separation_leaves_infinite_has_no_p_value(no_errors_in_one_task):
+    pairs = no_errors_in_one_task.emmeans("word", by="task", type="response").pairs()
+    assert pairs.table["p"].isna().tolist() == [False, True]
+
+
+def test_intervals_of_coefficients_name_their_method():
+    res = linmix.fit("Reaction ~ Days + (1 | Subject)", load("sleepstudy"))
+    assert "Wald" in str(res.conf_int())
+    assert "profile" in str(res.conf_int(method="profile"))
+
+
 def test_a_matrix_names_its_factor_once():
     res = linmix.fit("distance ~ age", load("Orthodont"), residual="us(age | Subject)")
     assert str(res.residual_cov()).split()[:2] == ["age", "8"]
