@@ -12,7 +12,7 @@ from linmix.engine.objectives.protocols import in_batches
 from linmix.engine.pls import PLSSolution
 from linmix.fitting.fits import Fits
 from linmix.fitting.parameter_covariance import CENTRAL_WORK, delta_method, difference_step
-from linmix.linalg.roots import covariance_root, matrix_roots
+from linmix.linalg.roots import matrix_roots, sampling_root
 from linmix.linalg.threads import one_thread
 
 
@@ -104,7 +104,7 @@ def expected_errors(fits: Fits) -> VarianceErrors:
     units[-1] = fits.pls.df**-0.5
     if parameters.residual is not None:
         units[parameters.residual_span] = 1 / np.linalg.norm(parameters.residual.variance_columns, axis=1)
-    return VarianceErrors(directions, covariance_root(_information(fits, directions, parts, units)) * units)
+    return VarianceErrors(directions, sampling_root(_information(fits, directions, parts, units)) * units)
 
 
 def _information(fits: Fits, directions: Sequence[Floats], parts: Sequence[Floats], units: Floats) -> Floats:

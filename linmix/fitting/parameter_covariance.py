@@ -12,7 +12,7 @@ from linmix.arrays import Floats, Ints
 from linmix.engine.objectives.protocols import in_batches
 from linmix.engine.objectives.residual_expansion import ResidualExpansion, gains_by_expansion
 from linmix.fitting.fits import Fits
-from linmix.linalg.roots import covariance_root, matrix_roots
+from linmix.linalg.roots import matrix_roots, sampling_root
 from linmix.linalg.threads import one_thread
 from linmix.optimize.zero_sigma import rounding_power
 
@@ -76,7 +76,7 @@ def delta_method(fits: Fits, read: Callable[[Fits], Sequence[Floats]]) -> DeltaM
     else:
         bases = [model.gradient, *read(fits)]
         differences = [each - base.reshape(count, 1, -1) for each, base in zip(moved, bases, strict=True)]
-    root = covariance_root(differences[0] @ axes.mT / step[:, None, None])
+    root = sampling_root(differences[0] @ axes.mT / step[:, None, None])
     changes = [
         (root / step[:, None, None] @ difference).reshape(count, size, *each.shape[1:])
         for difference, each in zip(differences[1:], arrays[1:], strict=True)

@@ -24,7 +24,7 @@ def matrix_roots(matrices: Floats) -> tuple[Floats, Floats]:
     return (vectors * (seen * roots)[..., None, :]) @ vectors.mT, (vectors * (seen / roots)[..., None, :]) @ vectors.mT
 
 
-def covariance_root(hessian: Floats) -> Floats:
+def sampling_root(hessian: Floats) -> Floats:
     """Rows whose outer products add up to twice the pseudo-inverse of each well-scaled `hessian` (..., P, P)."""
     values, vectors = eigh(np.nan_to_num(hessian + hessian.mT) / 2)
     return vectors.mT * np.sqrt(2 / np.where(values > FLAT_CURVATURE, values, np.inf))[..., None]

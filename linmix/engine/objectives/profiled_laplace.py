@@ -23,7 +23,7 @@ from linmix.engine.solvers.protocols import Factorization
 from linmix.engine.ztz import ZtZ
 from linmix.linalg.core_space import WHOLE_SPACE, CoreSpace
 from linmix.linalg.dense import inverse_root
-from linmix.linalg.roots import covariance_root
+from linmix.linalg.roots import sampling_root
 from linmix.linalg.threads import one_thread
 
 RUNAWAY_VARIANCE = 1e8  # stands for an infinite one, wherever a coefficient that runs off is not set apart
@@ -132,7 +132,7 @@ class ProfiledLaplace:
         root = inverse_root(hessian[:, size:, size:].copy())
         ridge = -hessian[:, :size, size:] @ root.mT @ root
         profiled, units = hessian[:, :size, :size] + ridge @ hessian[:, size:, :size], model.units[:, None, :size]
-        moves = covariance_root(profiled * units * units.mT) * units
+        moves = sampling_root(profiled * units * units.mT) * units
         moves = np.concatenate([moves, moves @ ridge], axis=2)
         cov = moves.mT @ moves
         cov[:, size:, size:] += 2 * root.mT @ root
