@@ -508,9 +508,9 @@ class Means(Report, PicklesWithVersion):
         if used == "none":
             yield "Not adjusted for multiplicity." * (len(self._rows.index) > 1)
         elif not self._families.tested:
-            families = f"Each level of {levels} has" if self.by else "The family has"
-            advice = " To adjust across them, call test(by=[])." * (len(self._rows.families) > 1)
-            yield f"{families} one test, so the adjustment changed nothing.{advice}"
+            if len(self._rows.families) > 1:
+                advice = "To adjust across them, call test(by=[])."
+                yield f"Each level of {levels} has one test, so p is not adjusted. {advice}"
         else:
             yield f"{ADJUSTMENTS[used].note}{levels and f' within each level of {levels}'}."
             if used != self._adjust:

@@ -128,8 +128,10 @@ def test_tukey_gives_way_to_sidak(call):
 
 def test_families_of_one_test_say_that_nothing_was_adjusted():
     pairs = linmix.fit("y ~ arm * factor(t)", DATA).emmeans("arm", by="t").pairs("holm")
-    assert "changed nothing. To adjust across them, call test(by=[])" in " ".join(pairs.notes)
-    assert "changed nothing" not in " ".join(pairs.test(by=[]).notes)
+    assert "not adjusted. To adjust across them, call test(by=[])" in " ".join(pairs.notes)
+    assert "not adjusted" not in " ".join(pairs.test(by=[]).notes)
+    single = linmix.fit("distance ~ Sex", linmix.datasets.load("Orthodont")).emmeans("Sex").pairs()
+    assert "adjust" not in " ".join(single.notes)
     assert_allclose(pairs.table.p, pairs.test(adjust="none").table.p)
 
 
