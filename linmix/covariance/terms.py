@@ -11,7 +11,7 @@ from linmix.arrays import Floats, Ints
 from linmix.covariance.correlations import CorrelationStructure, Exchangeable
 from linmix.covariance.sine_transform import SineTransform
 from linmix.linalg.blocks import sum_by
-from linmix.linalg.tiny import eigh
+from linmix.linalg.tiny import along_batch, eigh, matmul
 
 
 class TermStructure(ABC):
@@ -79,21 +79,22 @@ class SquaredRoot(TermStructure):
         self._shares = (self._basis * self._basis).sum(2).T  # (k, P): each column's share in each parameter
 
     def _root(self, phi: Floats) -> Floats:
-        return (phi @ self._flat).reshape(-1, self.size, self.size)
+        return along_batch((phi @ self._flat).reshape(-1, self.size, self.size))
 
     def _from_spectrum(self, values: Floats, vectors: Floats) -> Floats:
         return ((vectors * values[:, None]) @ vectors.mT).reshape(len(values), -1) @ self._flat.T
 
     def cov(self, phi: Floats) -> Floats:
         root = self._root(phi)
-        return root @ root
+        return matmul(root, root)
 
     def jacobian(self, phi: Floats) -> Floats:
-        half = (self._basis.reshape(-1, self.size) @ self._root(phi)).reshape(-1, *self._basis.shape)
+        half = matmul(self._basis.reshape(1, -1, self.size), self._root(phi)).reshape(-1, *self._basis.shape)
         return half + half.mT
 
     def curvature(self, phi: Floats, gradient: Floats) -> Floats:
-        return (self._basis.reshape(-1, self.size) @ gradient).reshape(-1, *self._flat.shape) @ (2 * self._flat.T)
+        products = matmul(self._basis.reshape(1, -1, self.size), gradient).reshape(-1, *self._flat.shape)
+        return matmul(products, 2 * self._flat.T[None])
 
     def nearest(self, cov: Floats) -> Floats:
         values, vectors = eigh(self._root(cov.reshape(len(cov), -1) @ self._flat.T))

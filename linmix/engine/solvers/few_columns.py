@@ -94,8 +94,7 @@ class FewColumnsFactorization(ExactFactorization):
     def traces(self) -> list[Floats]:
         columns, (count, k, _) = self._solver.columns, self._cov.shape
         blocks, pairs = self._solver.roots.mT @ self._solved, columns[:, :, None] * k + columns[:, None]
-        trace = sum_by(blocks.reshape(count, -1), pairs.ravel(), k * k).reshape(count, k, k)
-        return [(trace + trace.mT) / 2]
+        return [sum_by((blocks + blocks.mT).reshape(count, -1) / 2, pairs.ravel(), k * k).reshape(count, k, k)]
 
     def level_covariances(self, factor: int) -> Floats:
         """These are k × k whatever is done, and no search needs them."""
