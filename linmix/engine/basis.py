@@ -26,6 +26,11 @@ class WorkingBasis:
     constant: Floats  # (columns of X,): whole numbers with X @ constant = 1, if there are such; else zeros
     random: tuple[Floats, ...]  # per term, (k, k)
 
+    @property
+    def to_params(self) -> Floats:
+        """(p, p): the rows of `fixed` for the kept columns. Each is the hypothesis on γ of one coefficient."""
+        return self.fixed[self.kept]
+
     def Z(self, rows: Rows) -> RandomMatrix:
         """The working Z on some rows."""
         columns = [change.T @ z for change, z in zip(self.random, rows.Z, strict=True)]

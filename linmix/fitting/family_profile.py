@@ -57,7 +57,7 @@ class FamilyProfile:
         """A coefficient that runs off has no finite interval."""
         fit, model, x = self.fit, self.estimates.model, self.estimates.solution.x[0]
         L, finite = np.zeros((len(fit.names), len(x))), ~fit.params_run_off
-        L[:, self.estimates.fixed_span] = fit.basis.fixed[fit.basis.kept] * model.gamma_unit
+        L[:, self.estimates.fixed_span] = fit.basis.to_params * model.gamma_unit
         bounds = np.tile([-np.inf, np.inf], (len(L), 1))
         if finite.any():
             target = LinearTarget(L[finite], x, np.linalg.norm(fit.params_root[finite], axis=1))

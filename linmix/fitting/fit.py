@@ -109,12 +109,12 @@ class Fit(PicklesWithoutCache):
     @cached_property
     def params_root(self) -> Floats:
         """(p, p): its rows' inner products are the covariances of the `params`."""
-        return self.batch.loadings(self.basis.fixed[self.basis.kept])[0]
+        return self.batch.loadings(self.basis.to_params)[0]
 
     @property
     def params_run_off(self) -> Flags:
         """(p,): which of the `params` have no finite estimate."""
-        return self.batch.runs_off(self.basis.fixed[self.basis.kept])[0]
+        return self.batch.runs_off(self.basis.to_params)[0]
 
     @property
     def covs(self) -> list[Floats]:

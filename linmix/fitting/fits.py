@@ -216,7 +216,7 @@ class Fits(PicklesWithoutCache):
         basis, gamma = self.problem.basis, self.gamma
         if not basis.constant.any():
             return gamma @ L.T
-        constant = solve_triangular(basis.fixed[basis.kept], basis.constant[basis.kept])
+        constant = solve_triangular(basis.to_params, basis.constant[basis.kept])
         mean, shares = gamma @ constant / (constant @ constant), L @ constant
         # For a contrast the share is rounding, which a covariate's far origin and then the response's would magnify.
         shares *= np.abs(shares) > 1e-5 * np.linalg.norm(constant)

@@ -167,7 +167,7 @@ class _Profile:
 
     def of_coefficients(self) -> Floats:
         basis, solution = self.fit.basis, self.solution
-        extra = StandardizedCoefficient(solution, basis.fixed[basis.kept])
+        extra = StandardizedCoefficient(solution, basis.to_params)
         target = CoefficientTarget(self.fit.batch.at(self.phi, np.zeros(1, dtype=np.intp)).params[0], extra.se)
         deviance = ProfileDeviance(self.objective, solution.value[0], self.max_ratio, extra)
         return target.bounds(self._search(deviance, target))

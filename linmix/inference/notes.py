@@ -91,7 +91,7 @@ def notes(fit: Fit, ddf: str | None = None, robust: str | None = None) -> Iterat
 
 
 def _test_notes(fit: Fit, is_default: bool) -> Iterator[str]:
-    corrected = corrected_rows(fit.problem, fit.basis.fixed[fit.basis.kept]) & is_default
+    corrected = corrected_rows(fit.problem, fit.basis.to_params) & is_default
     if corrected.any():
         names = [name for name, flag in zip(fit.names, corrected, strict=True) if flag]
         yield (

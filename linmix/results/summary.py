@@ -39,7 +39,7 @@ def summarise(results: Results, fit: Fit, tester: Tester, ddf: str | None, robus
         sigma=results.sigma if has_one_sigma and not by_group else None,
         sigma_known=fit.problem.sigma is not None,
         coefficients=tables.coefficients(tester, results.params.index),
-        df_method=tester.method.describe(fit.basis.fixed[fit.basis.kept]),
+        df_method=tester.method.describe(fit.basis.to_params),
         varcorr=None if plain else results.varcorr.head(len(terms)),
         varcorr_terms=terms,
         ngroups=results.ngroups,

@@ -16,7 +16,7 @@ def coefficients(tester: Tester, labels: pd.Index) -> ResultTable:
     """The table of `Results.coef_table`."""
     basis = tester.fits.problem.basis
     table = pd.DataFrame(tester.coefficients()[0], index=labels, columns=T_COLUMNS)
-    return ResultTable.of(table, _method_notes(tester, basis.fixed[basis.kept]))
+    return ResultTable.of(table, _method_notes(tester, basis.to_params))
 
 
 def anova(tester: Tester, spaces: TermSpaces, type: int | str | None, robust: str | None) -> ResultTable:

@@ -46,4 +46,4 @@ def _working_rows(fit: Fit, caller: str, hypothesis: Any) -> tuple[Restrictions,
     if not fit.p:
         raise InputError(f"{caller} tests fixed effects, and {fit.spec.formula!r} has none.")
     stated = restrictions(hypothesis, fit.names, fit.problem.dropped)
-    return stated, stated.matrix @ fit.basis.fixed[fit.basis.kept], stated.matrix @ fit.params
+    return stated, stated.matrix @ fit.basis.to_params, stated.matrix @ fit.params

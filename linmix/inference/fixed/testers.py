@@ -52,8 +52,7 @@ class Tester:
 
     def coefficients(self) -> Floats:
         """(B, p, `T_COLUMNS`): the test of each coefficient."""
-        basis = self.fits.problem.basis
-        return self.t_tests(basis.fixed[basis.kept], self.fits.params)
+        return self.t_tests(self.fits.problem.basis.to_params, self.fits.params)
 
     def f_test(self, L: Floats, values: Floats) -> Floats:
         """(B, `F_COLUMNS`): the joint test of independent rows, whose estimates less their null values are (B, c)."""

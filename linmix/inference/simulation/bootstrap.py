@@ -35,8 +35,7 @@ def replicate_estimates(fits: Fits, statistic: Statistic | None, labels: pd.Inde
                 )
             values[i] = numbers
     rows = VarianceParameters(fits.problem).rows(Variances.of(fits))
-    basis = fits.problem.basis
-    runs_off = fits.runs_off(basis.fixed[basis.kept])
+    runs_off = fits.runs_off(fits.problem.basis.to_params)
     return [fits.params, component_values(fits)[0], rows, fits.is_singular, runs_off, values]
 
 
