@@ -114,11 +114,10 @@ def of_strata(
 def _fixed_error_notes(design: Design, errors: Sequence[Term], subjects: Subjects) -> Iterator[str]:
     """What to write in place of Error(group / id), whose first stratum the fixed term `group` uses up."""
     if set(errors[0]) <= set(subjects.between) and len(subjects.names) > len(errors[0]):
-        name, within = ":".join(errors[0]), " * ".join(subjects.within)
-        cells = f" / ({within})" if len(subjects.within) > 1 else f" / {within}" * bool(within)
+        name = ":".join(errors[0])
         yield (
             f"{name} is both a predictor and a stratum of Error(), where nothing is left to test it against. To test "
-            f"it between subjects, write Error({subjects.name}{cells})."
+            f"it between subjects, write Error({subjects.nesting})."
         )
 
 

@@ -79,6 +79,12 @@ class Subjects:
     def name(self) -> str:
         return ":".join(self.names)
 
+    @property
+    def nesting(self) -> str:
+        """As Error() spells these subjects and the factors within them: "id / (a * b)"."""
+        cells = " * ".join(self.within)
+        return self.name + (f" / ({cells})" if len(self.within) > 1 else f" / {cells}" * bool(cells))
+
     def cells(self, design: Design, errors: Sequence[Term], mixed_formula: Callable[[], str]) -> CellMeans:
         """Average each subject's rows in each cell. A subject that lacks a cell is refused."""
         codes, cells = crossed(design, self.within)
@@ -128,12 +134,10 @@ class Subjects:
 
     def notes(self, design: Design, errors: Sequence[Term]) -> Iterator[str]:
         """Two ways in which Error() may not say what was meant."""
-        cells = " * ".join(self.within)
-        cells = f" / ({cells})" if len(self.within) > 1 else f" / {cells}" * bool(cells)
         if apart := [":".join(term) for term in errors if set(term) <= set(self.within)]:
             yield (
                 f"Error() has {apart[0]} outside {self.name}, so its stratum is the effect itself, with no error. "
-                f"For repeated measures, write Error({self.name}{cells})."
+                f"For repeated measures, write Error({self.nesting})."
             )
         columns = (each.columns for each in design.spec.variables.values() if each.categorical)
         factors = {name for names in columns for name in names}
@@ -141,5 +145,5 @@ class Subjects:
             yield (
                 f"{' and '.join(varying)} {'are' if len(varying) > 1 else 'is'} tested within {self.name}, as in a "
                 f"split plot. If the same {self.name} label means another {self.name} at each level of {varying[0]}, "
-                f"write Error({varying[0]}:{self.name}{cells})."
+                f"write Error({varying[0]}:{self.nesting})."
             )
