@@ -118,7 +118,7 @@ class BetaBinomial:
         """
         failures = _trials(y.trials) - y.values
         of_order, of_chance = (np.maximum(y.values, 0) + 1, np.maximum(failures, 1)), self._shapes(eta, extras)
-        is_narrower = sum(1 / each for each in of_chance) < sum(1 / each for each in of_order)
+        is_narrower = 1 / of_chance[0] + 1 / of_chance[1] < 1 / of_order[0] + 1 / of_order[1]
         shapes = [each[is_narrower] for each in np.broadcast_arrays(*of_order, *of_chance)]
         total = np.zeros(is_narrower.shape)
         for level, weight in zip(scipy.special.ndtr(_NODES), _WEIGHTS / _WEIGHTS.sum(), strict=True):
