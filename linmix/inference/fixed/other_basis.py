@@ -23,7 +23,7 @@ class InOtherBasis:
     def of(cls, method: Method, fit: Fit, other: Fit) -> InOtherBasis:
         if other.names != fit.names:
             raise InputError("Some rows carry so little information that a robust test is not determined.")
-        return cls(method, np.linalg.solve(*(each.basis.to_params for each in (fit, other))))
+        return cls(method, np.asarray(np.linalg.solve(fit.basis.to_params, other.basis.to_params), np.float64))
 
     def describe(self, L: Floats) -> str:
         return self.method.describe(L @ self.change)
