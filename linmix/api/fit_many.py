@@ -73,7 +73,7 @@ def fit_many(
     family = problem.family
     takes_labels = family is not None and family.form.support in ("successes", "categories")
     responses = read_responses(problem.design, data, Y, family.read_response if family and takes_labels else None)
-    if family is not None and family.form.support == "categories":
+    if problem.is_ordinal:
         problem = with_usual_categories(problem, responses.values)
     return ManyResults(fit_to_noise(problem, chosen_reml(problem, reml)), responses, executor, progress)
 
