@@ -21,7 +21,7 @@ from linmix.inference.prediction.effect_size import TotalSD, standardised
 from linmix.inference.prediction.grid_places import GridPlaces
 from linmix.inference.prediction.hypotheses import Hypothesis
 from linmix.inference.prediction.labelled_rows import LabelledRows
-from linmix.inference.prediction.letters import letter_display
+from linmix.inference.prediction.letters import letters_by_family
 from linmix.inference.prediction.linear_functions import LinearEstimates, LinearFunctions
 from linmix.inference.prediction.multiplicity import ADJUSTMENTS, Families, are_all_pairs
 from linmix.pickling import PicklesWithVersion
@@ -409,12 +409,7 @@ class Means(Report, PicklesWithVersion):
         rows, pairs, estimate = self._rows.regrouped(by), self.pairs(adjust, by=by), self._columns["estimate"]
         differs = pairs._tests(Hypothesis())["p"] < self.alpha
         estimate = np.where(np.isinf(self._estimates.se), np.nan, estimate)  # what has no test gets no letter
-        letters, start = np.full(len(estimate), "", dtype=object), 0
-        for family in rows.families:
-            alike, above = np.ones((len(family), len(family)), dtype=bool), np.triu_indices(len(family), 1)
-            alike[above] = alike.T[above] = ~differs[start : start + len(above[0])]
-            order = estimate[family].argsort(kind="stable")[: (~np.isnan(estimate[family])).sum()]
-            letters[family[order]], start = letter_display(alike[np.ix_(order, order)]), start + len(above[0])
+        letters = letters_by_family(estimate, differs, rows.families)
         within = f" within a level of {' and '.join(rows.by)}" * bool(rows.by)
         by_method = f"adjusted by {ADJUSTMENTS[adjust].name}" if adjust != "none" else "not adjusted for multiplicity"
         note = (

@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from string import ascii_letters
 
 import numpy as np
 
-from linmix.arrays import Flags
+from linmix.arrays import Flags, Floats, Ints
+
+
+def letters_by_family(estimate: Floats, differs: Flags, families: Sequence[Ints]) -> np.ndarray:
+    """Each row's letters, or none if its `estimate` is NaN. `differs` runs over the pairs of each family in turn."""
+    letters, start = np.full(len(estimate), "", dtype=object), 0
+    for family in families:
+        alike, above = np.ones((len(family), len(family)), dtype=bool), np.triu_indices(len(family), 1)
+        alike[above] = alike.T[above] = ~differs[start : start + len(above[0])]
+        order = estimate[family].argsort(kind="stable")[: (~np.isnan(estimate[family])).sum()]
+        letters[family[order]], start = letter_display(alike[np.ix_(order, order)]), start + len(above[0])
+    return letters
 
 
 def letter_display(alike: Flags) -> list[str]:
