@@ -5,5 +5,5 @@
 A `problem` has a `likelihood`: `gaussian_model`, with any `residual_model`, or `family_model` and the other `family_`
 modules. `fit`, `fits`, `refits` and `gaps` fit it. The rest read a fit where that needs the engine: the variances
 (`components`, `variance_parameters`), their sampling errors (`parameter_covariance`, `covariance_derivatives`), those
-of the random effects (`conditional`), and the `profile`.
+of the random effects (`conditional`), and the `profile`. `working_fit` gives a generalised fit a linear one to match.
 """
