@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 
 from linmix.arrays import Flags, Floats, Ints
+from linmix.linalg.dense import LARGE, lower_gram
 
 LAPACK_BLOCK = 64  # the workspace for each row or column with which LAPACK can work in blocks
 MIN_EIGENVALUE_RATIO = 1e-5  # above which the eigenvectors of AAᵀ have all the digits that are needed
+CLEAR, NEGLIGIBLE = 1e-3, 1e-9  # relative lengths; between them, cross-products cannot settle a rank
 
 
 def split_space(space: Floats, vectors: Floats) -> tuple[Floats, Floats]:
@@ -20,6 +22,8 @@ def split_space(space: Floats, vectors: Floats) -> tuple[Floats, Floats]:
     """
     if not (len(space) and len(vectors)):
         return space[:0], space
+    if len(vectors) > 0.75 * space.shape[1] > LARGE and (rest := _orthogonal_part(space, vectors)) is not None:
+        return split_space(space, rest / CLEAR)[::-1]
     workspace = LAPACK_BLOCK * (max(space.shape[1], len(vectors)) + LAPACK_BLOCK + 1)
     reflectors, _, factors, *_ = lapack.dgeqp3((vectors @ space.T).T, workspace, overwrite_a=True)
     rank = np.count_nonzero(np.abs(reflectors.diagonal()) > 1)
@@ -27,6 +31,25 @@ def split_space(space: Floats, vectors: Floats) -> tuple[Floats, Floats]:
         return space[:rank], space[rank:]
     rotated = lapack.dormqr("R", "N", reflectors[:, :rank], factors[:rank], space.T, workspace)[0].T
     return rotated[:rank], rotated[rank:]
+
+
+def _orthogonal_part(space: Floats, vectors: Floats) -> Floats | None:
+    """Orthonormal rows for the part of `space` that is orthogonal to `vectors`, or None if its size is in any doubt.
+
+    Where little is left, a pivoted Cholesky factor of the vectors' cross-products is several times as quick as a QR.
+    """
+    gram = lower_gram(vectors[None])[0]
+    floor = max(CLEAR**2 * gram.diagonal().max(), CLEAR**-2)
+    root, order, rank, _ = lapack.dpstrf(gram.T, tol=floor, overwrite_a=True)
+    if 2 * rank <= len(gram):
+        return None
+    null = np.empty((len(gram), len(gram) - rank))
+    null[order[:rank] - 1] = -solve_triangular(root[:rank, :rank], root[:rank, rank:], check_finite=False)
+    null[order[rank:] - 1] = np.eye(len(gram) - rank)
+    null = np.linalg.qr(null).Q.T
+    turn, sines, _ = np.linalg.svd(null - null @ space.T @ space, full_matrices=False)
+    is_clear = ((sines > CLEAR) | (sines < NEGLIGIBLE)).all() and (np.linalg.norm(vectors @ null.T, axis=1) < 1).all()
+    return turn[:, sines < NEGLIGIBLE].T @ null if is_clear else None
 
 
 def complements(space: Floats, sets: Flags, vectors_of: Callable[[Ints], Floats]) -> Iterator[Floats]:

@@ -9,6 +9,7 @@ import pytest
 import linmix
 from linmix.engine.objectives import known_weights
 from linmix.inference.fixed import anova_types
+from linmix.linalg import subspaces
 from linmix.linalg.core_space import CoreSpace, condensed_product
 
 LEVELS = 90
@@ -87,6 +88,19 @@ def test_hypotheses_from_cross_products_are_those_from_the_rows(formula, monkeyp
     ours = linmix.fit(formula, data, weights="w").anova()
     monkeypatch.setattr(anova_types, "_MAX_CANCELLATION", 0)
     pd.testing.assert_frame_equal(ours, linmix.fit(formula, data, weights="w").anova(), rtol=1e-7)
+
+
+@pytest.mark.parametrize("type", [1, 2, 3])
+@pytest.mark.parametrize(
+    "right", ["f + x + arm", "time + arm + f", "f + x + within", "f + x + nearly_within", "f + x * arm", "f:x + time"]
+)
+def test_what_a_wide_term_leaves_is_the_same_from_cross_products_as_by_qr(right, type, monkeypatch):
+    data = simulated(25).assign(within=lambda d: np.sin(d.f.astype(int)))
+    data["nearly_within"] = data.within + 1e-5 * data.w
+    res = linmix.fit(f"y ~ {right} + (1 | g)", data, weights="w")
+    by_qr = res.anova(type)
+    monkeypatch.setattr(subspaces, "LARGE", 10)
+    pd.testing.assert_frame_equal(res.anova(type), by_qr, rtol=1e-7)
 
 
 def test_a_condensed_matrix_acts_as_the_whole_one():
