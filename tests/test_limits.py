@@ -27,9 +27,11 @@ PAST_THE_LIMIT = {  # a call, and the limit as its message has it
     "count": (lambda: linmix.fit("I(k * 1e12) ~ x", DATA, family="poisson"), "1e.12"),
     "trials": (lambda: linmix.fit("cbind(k, 2e12) ~ x", DATA, family="binomial"), "1e.12"),
     "loadings": (lambda: linmix.fit("k ~ rr(0 + factor(some) | subject, d = 30)", DATA), "2,000"),
+    "cells": (lambda: linmix.aov("k ~ many + Error(subject / many)", DATA), "2,000"),
     "means": (lambda: linmix.fit("k ~ x", DATA).emmeans("x", at={"x": np.arange(200_001)}), "200,000"),
     "pairs": (lambda: means("some").pairs().pairs(), "200,000"),
     "multivariate t": (lambda: means("some").pairs("mvt").table, "5,000"),
+    "covariance of pairs": (lambda: means("some").pairs().cov(), "5,000"),
     "expressions": (lambda: linmix.fit("k ~ x", DATA).derived({str(i): "Residual" for i in range(201)}), "200"),
 }
 

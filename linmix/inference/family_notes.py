@@ -18,8 +18,8 @@ HUGE_SD = 10.0  # which puts most levels' probabilities at 0 or 1, where too few
 CLEAR_RATIO = 1.1  # of the variance to the family's, below which it does little harm
 
 
-def family_doubts(fit: Fit) -> Iterator[str]:
-    """The notes that put some of the numbers in doubt."""
+def family_doubts(fit: Fit, is_robust: bool) -> Iterator[str]:
+    """The notes that put some of the numbers in doubt. Robust tests allow for overdispersion."""
     if (estimates := fit.family) is None:
         return
     names = [name for name, flag in zip(fit.names, fit.params_run_off, strict=True) if flag]
@@ -41,7 +41,7 @@ def family_doubts(fit: Fit) -> Iterator[str]:
             f"The random effects of {some(terms)} have an SD of over {HUGE_SD:g} on the scale of the link. It may be "
             "infinite, as it is when the responses never vary within a group or events are very few."
         )
-    if (ratio := overdispersion(estimates)[0]) > 1:
+    if not is_robust and (ratio := overdispersion(estimates)[0]) > 1:
         yield overdispersion_note(estimates.model.call, ratio)
 
 

@@ -15,7 +15,7 @@ from linmix.inference.fixed.few_groups import corrected_rows
 from linmix.linalg.limits import RESIDUAL
 
 
-def doubts(fit: Fit) -> Iterator[str]:
+def doubts(fit: Fit, is_robust: bool = False) -> Iterator[str]:
     """The notes that put some of the numbers in doubt. A call that hands the user a new fit also warns of them."""
     if not fit.converged:
         yield "The fit did not converge: these numbers may not be the optimum."
@@ -27,7 +27,7 @@ def doubts(fit: Fit) -> Iterator[str]:
     elif fit.batch.sigma_is_zero[0]:
         yield "The fit is singular: the residual variance is estimated as zero, and the figure shown is only near it."
     yield from unidentified(fit)
-    yield from family_doubts(fit)
+    yield from family_doubts(fit, is_robust)
 
 
 def confounded(fit: Fit) -> Iterator[str]:
@@ -67,7 +67,7 @@ def unidentified(fit: Fit) -> Iterator[str]:
 
 def notes(fit: Fit, ddf: str | None = None, robust: str | None = None) -> Iterator[str]:
     """All the notes of the summary, with the doubts first. `ddf` and `robust` name its tests."""
-    yield from doubts(fit)
+    yield from doubts(fit, robust is not None)
     yield from fit.design.notes
     if dropped := fit.problem.dropped:
         yield f"Dropped from the fixed effects, being empty or collinear with earlier columns: {some(dropped, 20)}."

@@ -45,6 +45,7 @@ def outer_sum(first: Floats, second: Floats) -> Floats:
     return first.reshape(*first.shape[:2], -1) @ second.reshape(*second.shape[:2], -1).mT
 
 
+@np.errstate(invalid="ignore", divide="ignore")
 def invert_roots(blocks: Floats) -> Floats:
     """Overwrite each positive definite block LLᵀ, of which the lower triangle is read, with L⁻¹.
 

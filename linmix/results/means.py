@@ -22,7 +22,7 @@ from linmix.inference.prediction.grid_places import GridPlaces
 from linmix.inference.prediction.hypotheses import Hypothesis
 from linmix.inference.prediction.labelled_rows import LabelledRows
 from linmix.inference.prediction.letters import letters_by_family
-from linmix.inference.prediction.linear_functions import LinearEstimates, LinearFunctions
+from linmix.inference.prediction.linear_functions import LinearEstimates, LinearFunctions, check_correlated
 from linmix.inference.prediction.multiplicity import ADJUSTMENTS, Families, are_all_pairs
 from linmix.pickling import PicklesWithVersion
 from linmix.report.document import Section
@@ -136,7 +136,7 @@ class Means(Report, PicklesWithVersion):
         [0.0777, 0.0389, -0.0389]
         """
         (estimate, se, _), index = self._estimates, self._rows.index
-        check_size(len(se), len(se), "rows of a covariance matrix")
+        check_correlated(len(se))
         correlation, varies = np.zeros((len(se), len(se))), np.flatnonzero(se > 0)
         if len(varies):
             correlation[np.ix_(varies, varies)] = self._functions.correlation(varies)

@@ -229,6 +229,7 @@ def test_robust(case):
             for each, ids in ((case.res, case.data.id), (linear, case.rows.id))
         )
         assert_close(*tests, 1e-4)
+        assert "too small" not in str(case.res.summary(robust="HC3"))
 
 
 def test_coef_table(case):

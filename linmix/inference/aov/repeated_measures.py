@@ -17,6 +17,7 @@ from linmix.arrays import Floats, Ints, probe_stream
 from linmix.design import Design
 from linmix.design.columns import as_factor
 from linmix.design.levels import cell_codes
+from linmix.exceptions import InputError
 from linmix.formula import Term
 from linmix.inference.aov.fixed_part import FixedPart, Regression
 from linmix.inference.aov.multivariate import Multivariate
@@ -28,6 +29,8 @@ from linmix.inference.aov.table import Analysis, TableColumns, corrected_p
 from linmix.inference.fixed.testers import Tester
 from linmix.inference.prediction.effect_size import TotalSD
 from linmix.inference.prediction.grid_places import GridPlaces
+
+MAX_CELLS = 2000  # of a subject; the time grows as their cube
 
 
 class RepeatedMeasuresAnova:
@@ -43,6 +46,11 @@ class RepeatedMeasuresAnova:
 
     def __init__(self, design: Design, between: Term, cells: CellMeans, type: int | None) -> None:
         self.subjects, self.size = cells.means.shape
+        if self.size > MAX_CELLS:
+            raise InputError(
+                f"Error() gives each subject {self.size:,} cells, and the limit is {MAX_CELLS:,}. Every column in it "
+                "is a factor: leave out any covariate, or use linmix.fit."
+            )
         self.cells = cells.factors
         # With equal replicates the sums of squares are those of the rows, as in R.
         self.replicates = cells.most if cells.fewest == cells.most else 1
