@@ -134,12 +134,14 @@ class ReferenceGrid:
     ) -> None:
         design = with_group_means_as_columns(design)
         self.design, self.proportional = design, proportional
-        self._specs = [each.spec for each in (design, *further)]
+        self._specs = [design.spec, *(with_group_means_as_columns(each).spec for each in further)]
         formulas = [spec.bound_formula for spec in self._specs]
         self._variables = {name: each.variables[name] for each in formulas for name in each.formula.fixed.variables}
         self.columns = columns_of(
             [*self._variables.values(), *(offset for each in formulas for offset in each.offsets)]
         )
+        if further:  # a group mean that only they use stays at its average
+            self.columns = tuple(name for name in self.columns if name in design.model_frame.columns)
         named = [self.column_named(name) for name in names + by]
         if len(set(named)) < len(named):
             raise InputError(f"Name each predictor once, not {some(names + by, 10)}.")

@@ -440,3 +440,15 @@ def test_a_band_allows_for_the_error_of_the_zero_inflation_or_the_thresholds(kin
     values = np.kron(np.arange(4), np.eye(2)) if kind == "ordinal" else np.eye(2)
     se = np.sqrt(np.diag(values @ means.cov() @ values.T))
     assert_allclose(widths, 2 * stats.t.ppf(0.505, means.table.df.iloc[:2]) * se, rtol=1e-3)
+
+
+@pytest.mark.parametrize("terms", ["arm", "arm + ave(u, g)"])
+def test_a_group_mean_in_a_zero_inflation_is_a_covariate_of_the_means(terms):
+    data = simulated("inflated poisson").assign(level=lambda rows: rows.groupby("g").u.transform("mean"))
+    fits = (
+        linmix.fit(
+            f"y ~ {terms.replace('ave(u, g)', name)} + (1 | g)", data, family="poisson", zero_inflation=f"~ {name}"
+        )
+        for name in ("ave(u, g)", "level")
+    )
+    assert_allclose(*(each.emmeans("arm", type="response").table for each in fits), rtol=1e-4)
