@@ -31,35 +31,41 @@ def test_the_files_that_the_docs_name_exist():
 
 
 @pytest.mark.parametrize(
-    ("row", "constant"),
+    ("phrase", "constant"),
     [
-        ("characters of a formula", "formula.parser.MAX_LENGTH"),
-        ("nesting of brackets", "formula.parser.MAX_DEPTH"),
-        ("terms in an expansion", "formula.terms.MAX_TERMS"),
-        ("pairs of terms", "formula.terms.MAX_PRODUCTS"),
-        ("distance between the ends", "design.calls.functions.MAX_RANGE"),
-        ("degree of `poly`", "design.calls.transforms.MAX_BASIS"),
-        ("fixed columns", "design.make_spec.MAX_COLUMNS"),
-        ("columns of one random term", "design.make_spec.MAX_RANDOM_COLUMNS"),
-        ("columns of an unstructured one", "design.make_spec.MAX_UNSTRUCTURED"),
-        ("parameters of `residual=`", "fitting.residual_model.MAX_PARAMETERS"),
-        ("levels of a `cov=`", "fitting.known_covariance.MAX_LEVELS"),
-        ("replicates", "inference.simulation.simulate.MAX_REPLICATES"),
-        ("random effects in one cluster", "inference.fixed.sandwich.MAX_EFFECTS"),
-        ("rows of `residual_cov`", "inference.estimates.residual_covariance.MAX_ROWS"),
-        ("cells of the grid", "design.reference_grid.MAX_CELLS"),
-        ("Dunnett's contrasts", "inference.prediction.max_t.MAX_SIMULATED"),
-        ("in `influence`,", "inference.checks.row_influence.MAX_NEIGHBOURS"),
-        ("in `influence(groups)`", "inference.checks.level_influence.MAX_WORK"),
-        ("levels of a term of `aov`", "inference.aov.indicators.MAX_CROSSED_LEVELS"),
-        ("levels of all random terms of `aov`", "inference.aov.henderson.MAX_TYPE_III_LEVELS"),
-        ("panels", "report.plots.canvas.MAX_PANELS"),
-        ("colours", "inference.checks.moderators.MAX_COLOURS"),
-        ("`levels=`", "inference.checks.partial_residuals.MAX_LINES"),
+        ("A formula may have {} characters", "formula.parser.MAX_LENGTH"),
+        ("nested {} deep", "formula.parser.MAX_DEPTH"),
+        ("expand to {} terms", "formula.terms.MAX_TERMS"),
+        ("multiply {} pairs of terms", "formula.terms.MAX_PRODUCTS"),
+        ("`1:3` may be {} apart", "design.calls.functions.MAX_RANGE"),
+        ("`cut(x, n)` may be up to {}.", "design.calls.transforms.MAX_BASIS"),
+        ("may be {} fixed columns", "design.make_spec.MAX_COLUMNS"),
+        ("One random term may have {} columns", "design.make_spec.MAX_RANDOM_COLUMNS"),
+        ("or {} if it is unstructured", "design.make_spec.MAX_UNSTRUCTURED"),
+        ("may have {} loadings", "design.make_spec.MAX_LOADINGS"),
+        ("`variance=` may have {} parameters", "fitting.residual_model.MAX_PARAMETERS"),
+        ("may join {} rows", "design.known_residual.MAX_BLOCK"),
+        ("`cov=` matrix may have {} levels", "fitting.known_covariance.MAX_LEVELS"),
+        ("may have {} categories", "fitting.family_response.MAX_CATEGORIES"),
+        ("may each have {} columns", "fitting.family_model.MAX_EXTRA_COLUMNS"),
+        ("up to {} replicates", "inference.simulation.simulate.MAX_REPLICATES"),
+        ("takes {} expressions", "inference.estimates.derived.MAX_EXPRESSIONS"),
+        ("CR2 may have {} random effects", "inference.fixed.sandwich.MAX_EFFECTS"),
+        ("`marginal_cov` give up to {} rows", "inference.estimates.blups.MAX_EFFECTS"),
+        ("`cov` of means up to {}.", "inference.estimates.residual_covariance.MAX_ROWS"),
+        ("span {} cells of the grid", "design.reference_grid.MAX_CELLS"),
+        ("take {} contrasts in a family", "inference.prediction.max_t.MAX_SIMULATED"),
+        ("up to {} residuals may depend", "inference.checks.row_influence.MAX_NEIGHBOURS"),
+        ("the number of rows, may be {}.", "inference.checks.level_influence.MAX_WORK"),
+        ("give a subject {} cells", "inference.aov.repeated_measures.MAX_CELLS"),
+        ("a larger one may have {} levels", "inference.aov.indicators.MAX_CROSSED_LEVELS"),
+        ("random terms together may have {}.", "inference.aov.henderson.MAX_TYPE_III_LEVELS"),
+        ("may have {} panels", "report.plots.canvas.MAX_PANELS"),
+        ("and {} colours", "inference.checks.moderators.MAX_COLOURS"),
+        ("may name {} levels", "inference.checks.partial_residuals.MAX_LINES"),
     ],
 )
-def test_a_stated_limit_is_the_sources(row, constant):
+def test_a_stated_limit_is_the_sources(phrase, constant):
     module, name = constant.rsplit(".", 1)
-    lines = (DOCS / "limits.md").read_text(encoding="utf-8").splitlines()
-    (line,) = (line for line in lines if line.startswith(f"| {row}"))
-    assert line.endswith(f"| {getattr(import_module(f'linmix.{module}'), name):,} |")
+    text = " ".join((DOCS / "limits.md").read_text(encoding="utf-8").split())
+    assert phrase.format(f"{getattr(import_module(f'linmix.{module}'), name):,}") in text
