@@ -136,7 +136,7 @@ class Unstructured(SquaredRoot):
     invariance = "basis"
 
     def __init__(self, size: int) -> None:
-        rows, columns = np.tril_indices(size)
+        rows, columns = np.tri(size).nonzero()
         basis = np.zeros((len(rows), size, size))
         basis[np.arange(len(rows)), rows, columns] = basis[np.arange(len(rows)), columns, rows] = 1
         super().__init__(basis)

@@ -1,4 +1,4 @@
-"""The evaluations of a costly objective, which reuse what a short step has not changed."""
+"""The evaluations of a search, which reuse what a short step has not changed."""
 
 from __future__ import annotations
 
@@ -50,4 +50,4 @@ class ReusingObjective:
         else:
             model = self._objective.model_at(phi, solution)
             self._model = _Point(phi.copy(), members), model
-        return [each.copy() for each in model]  # the search adds its penalties in place
+        return [np.copy(each) for each in model]  # the search adds its penalties in place

@@ -44,7 +44,7 @@ class _Search:
         self._is_precise = np.empty(len(objective.products.block), dtype=bool)
         self._rss = np.empty(len(self._is_precise))
         self._is_costly = objective.work >= CHEAP_WORK
-        self._evaluations = ReusingObjective(objective) if self._is_costly else objective
+        self._evaluations = ReusingObjective(objective)
         self._last: tuple[Floats, PLSSolution] | None = None
         self._scaling: Flags | None = None  # the terms' SDs, where the residuals have several variances
         parameters = objective.parameters
