@@ -41,8 +41,9 @@ def grouped(seed=0, m=12, size=6):
 
 @pytest.mark.parametrize("sigma", [1e-3, 1e-6, 1e-9, 1e-11])
 @pytest.mark.parametrize("random", ["(1 | g)", "(x | g)"])
-def test_a_tiny_sigma(sigma, random):
-    data = grouped()
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tiny_sigma(sigma, random, seed):
+    data = grouped(seed)
     slope = "x" in random
     data["y"] = data.x + data.u + slope * data.v * data.x + sigma * data.e
     res = linmix.fit(f"y ~ x + {random}", data)

@@ -20,6 +20,7 @@ from linmix.optimize.starts import CHEAP_WORK, further_starts, may_have_another
 from linmix.optimize.trust_region import ERROR_MARGIN, Minimum, minimise
 
 MAX_REREADINGS = 5  # of the rows, when σ is tiny
+TOTAL_CANCELLATION = 1e14  # at which rounding leaves no digit
 NEGLIGIBLE_STEP = 1e-5  # in `QuadraticModel.units`: a last step that is not worth a costly evaluation
 
 
@@ -133,8 +134,11 @@ def refine(optima: Optima, source: Source, tick: Tick = lambda: None) -> Optima:
         settled = optima.is_precise[0] or (passes and zero_sigma.is_exact(solution)[0])
         if settled or passes == MAX_REREADINGS or not objective.parameters.count:
             break
-        search, passes = _Search(objective.near(optima.phi, source), tick, penalise=False), passes + 1
-        minimum = search.descend(optima.phi, member)
+        start, parameters = optima.phi, objective.parameters
+        if not solution.cancellation[0] < TOTAL_CANCELLATION:  # then go back to where some digits are left
+            start = parameters.with_term_covs(start, [cov / 100 for cov in parameters.term_covs(start)])
+        search, passes = _Search(objective.near(start, source), tick, penalise=False), passes + 1
+        minimum = search.descend(start, member)
         optima = search.optima(settle(search, minimum, member), minimum.converged, optima.flat)
     if objective.known_scale is None and (passes or not optima.converged[0]):
         optima.sigma_is_zero[0] |= zero_sigma.tends_to_zero(objective, optima.phi, solution)
