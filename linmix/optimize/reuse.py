@@ -32,7 +32,7 @@ class ReusingObjective:
 
     def at(self, phi: Floats, members: Ints) -> PLSSolution:
         """The last solution again, if only rounding has moved φ."""
-        rounding = 1e-14 * np.abs(phi).max(initial=0)
+        rounding = 1e-12 * np.abs(phi)
         if self._solution is None or not self._solution[0].is_within(rounding, phi, members):
             self._solution = None  # so that two large factorisations are never held at once
             self._solution = _Point(phi.copy(), members), self._objective.at(phi, members)
