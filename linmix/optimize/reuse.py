@@ -10,8 +10,7 @@ from linmix.arrays import Floats, Ints
 from linmix.engine.objectives.gaussian import GaussianObjective
 from linmix.engine.objectives.protocols import QuadraticModel, in_batches
 from linmix.engine.pls import PLSSolution
-
-SHORT_STEP = 0.01  # in `QuadraticModel.units`, over which the Hessian changes less than its approximation errs
+from linmix.optimize.trust_region import SHORT_STEP
 
 
 class _Point(NamedTuple):

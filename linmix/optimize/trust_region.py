@@ -13,6 +13,7 @@ from linmix.linalg.tiny import eigh, matmul
 
 MAX_STEPS = 500
 FIRST_RADIUS, LARGEST_RADIUS = 0.5, 4.0  # in `QuadraticModel.units`
+SHORT_STEP = 0.01  # in those units, over which the Hessian changes less than its approximation errs
 NEAR_GAIN = 0.3  # a step that promises less than this is near the optimum
 ERROR_MARGIN = 5  # standard errors, within which estimated values may be equal
 
@@ -76,14 +77,14 @@ def minimise(
         # When σ is tiny, rounding can hide a small fall of the value, which the gradients still show. So can the
         # error of a value that is an estimate.
         fall, by_gradients = here.value - there.value, -((here.gradient + there.gradient) * step).sum(1) / 2
-        hidden = 1e-3 * (length < 0.01) + ERROR_MARGIN * (here.error + there.error)
+        hidden = 1e-3 * (length < SHORT_STEP) + ERROR_MARGIN * (here.error + there.error)
         fall = np.where(np.abs(fall - by_gradients) < hidden, by_gradients, fall)
         ratio = np.where(_is_finite(there), (fall + rounding) / (gain + rounding), -1)
         radius = np.where(ratio < 0.25, length / 3, np.where(ratio > 0.55, np.maximum(radius, 2 * length), radius))
         radius = np.minimum(radius, LARGEST_RADIUS)
         better = ratio > 0
         earlier = gain * better
-        secant = _secant_update(secant, here, there, step, better & (gain < NEAR_GAIN))
+        secant = _secant_update(secant, here, there, step, better & ((gain < NEAR_GAIN) | (length < SHORT_STEP)))
         if better.all():
             phi, here = moved, there
         else:
