@@ -1,5 +1,6 @@
 """A report's content, free of any format: sections of lines and of tables whose cells are already text."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -43,3 +44,8 @@ def labelled_table(header: Row, labels: Sequence[object], columns: Sequence[Row]
 def single_row(cells: dict[str, str]) -> Table:
     """One row of numbers, each under its name."""
     return Table(list(cells), [[list(cells.values())]], "r" * len(cells))
+
+
+def escape_controls(text: str) -> str:
+    """Spell out control characters: a line break in a label would break its table."""
+    return text if text.isprintable() else re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
