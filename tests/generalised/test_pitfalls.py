@@ -336,7 +336,9 @@ def test_a_pickle_and_a_refit_give_the_same_fit(kind):
     res = fit(kind, "x + (1 | g) + (1 | h)")
     model = linmix.Model(res.formula, simulated(kind), **KINDS[kind])
     for other in (pickle.loads(pickle.dumps(res)), pickle.loads(pickle.dumps(model)).fit(), res.refit(model.y)):
-        assert str(other) == str(res)
+        assert other.notes == res.notes and other.llf == pytest.approx(res.llf, abs=1e-9)
+        for table in (lambda each: each.coef_table(), lambda each: each.varcorr):
+            pd.testing.assert_frame_equal(table(other), table(res), rtol=1e-7)
         assert_allclose(other.predict(simulated(kind)), res.predict(), rtol=1e-7)
     fewer = res.refit(np.where(np.arange(128) < 9, np.nan, model.y))
     assert_allclose(fewer.llf, fit(kind, "x + (1 | g) + (1 | h)", simulated(kind)[9:]).llf)

@@ -142,7 +142,7 @@ class SymbolicFactorization:
             return _NO_ENTRIES
         if is_diagonal:
             return np.arange(self.layout.levels[f]), np.arange(self.layout.levels[f]), precision.matrix.diagonal() - 1
-        below = sparse.tril(precision.matrix, -1)
+        below = sparse.tril(sparse.coo_array(precision.matrix), -1)
         return below.row.astype(np.intp), below.col.astype(np.intp), below.data
 
     def _partners(self, f: int, g: int, is_diagonal: bool) -> Ints:
