@@ -23,6 +23,7 @@ SETTLED_VALUE = 0.01, 1e-6  # a change of −2 log L: absolute, and relative
 QUICK_STEPS, NEWTON_STEPS = 10, 100  # on the working model's information, and then on the Hessian itself
 SUSPECT_VARIANCE = 25.0  # beyond which an optimum may be only an error of too few nodes
 HOPELESS_VARIANCE, HOPELESS_NODES = 900.0, 17  # if so many nodes leave such a variance, none will settle it
+INFINITE_VARIANCE = 1e6  # a search that gets this far has no optimum to reach, wherever it stops
 FEW_EVENTS = 10  # the sum of the rows' weights, below which Laplace's approximation may prefer a huge variance
 FEW_LEVELS = 8  # for each effect of a level, below which a term often has several optima
 
@@ -147,10 +148,11 @@ class LaplaceSearch:
                 x[moving], converged[moving] = self._descend_again(x[moving], converged[moving], moving, model)
                 moving = moving[(self._largest_variances(x[moving]) < HOPELESS_VARIANCE) | (more < HOPELESS_NODES)]
         optimum = LaplaceOptimum(x, objective.nodes, has_enough_nodes, objective.working)
-        return optimum, converged & np.isfinite(self.latest)
+        return optimum, converged & np.isfinite(self.latest) & (self._largest_variances(x) < INFINITE_VARIANCE)
 
     def _largest_variances(self, x: Floats) -> Floats:
-        return np.max([cov.trace(0, 1, 2) for cov in self.objective.parameters.term_covs(x)], axis=0)
+        totals = [cov.trace(0, 1, 2) for cov in self.objective.parameters.term_covs(x)]
+        return np.max([np.zeros(len(x)), *totals], axis=0)
 
     def _descend_again(self, x: Floats, converged: Flags, members: Ints, model: QuadraticModel) -> tuple[Floats, Flags]:
         """From the optimum `x` under fewer nodes; or from the first start, where that optimum is suspect."""
